@@ -1,0 +1,20 @@
+# One non-recursive build. Each folder's Makefile.am appends to the lists below.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src
+STRICT_CFLAGS = -std=gnu11 -pthread $(WARNINGS) -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+AM_CFLAGS = $(STRICT_CFLAGS) $(SANITIZE)
+AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) $(SANITIZE)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+lib_LTLIBRARIES =
+pkglib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+TESTS =
+EXTRA_DIST = autogen.sh
+
+include contrib/softmlx5/Makefile.am
+include test/Makefile.am

@@ -1,0 +1,55 @@
+AC_INIT([Weft], [0.1.0], [], [weft])
+AC_CONFIG_AUX_DIR([aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AM_INIT_AUTOMAKE([foreign subdir-objects -Wall tar-ustar])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AC_PROG_AWK
+AM_PROG_AR
+LT_INIT([disable-static dlopen])
+PKG_PROG_PKG_CONFIG
+
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
+    [AC_MSG_ERROR([hwloc 2 is required (Debian: libhwloc-dev)])])
+
+AC_ARG_WITH([rdma],
+    [AS_HELP_STRING([--without-rdma], [leave out the RDMA transports and softmlx5])],
+    [], [with_rdma=check])
+have_rdma=no
+rdma_note="no (--without-rdma)"
+AS_IF([test "$with_rdma" != no],
+    [PKG_CHECK_MODULES([VERBS], [libibverbs librdmacm],
+        [PKG_CHECK_MODULES([MLX5], [libmlx5], [have_rdma=yes], [:])], [:])
+     AS_IF([test $have_rdma = yes], [rdma_note=yes],
+        [rdma_note="no: rdma-core's headers are missing (Debian: libibverbs-dev librdmacm-dev)"
+         AS_IF([test "$with_rdma" = yes], [AC_MSG_ERROR([--with-rdma: $rdma_note])])])])
+AM_CONDITIONAL([HAVE_RDMA], [test $have_rdma = yes])
+AS_IF([test $have_rdma = yes],
+    [AC_DEFINE([HAVE_RDMA], [1], [The RDMA modules are built.])])
+
+PKG_CHECK_MODULES([GTEST], [gtest], [gtest_note=yes],
+    [gtest_note="no: GoogleTest is missing (Debian: libgtest-dev)"])
+AM_CONDITIONAL([HAVE_GTEST], [test "$gtest_note" = yes])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
+WARNINGS="-Wall -Wextra"
+AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
+AC_SUBST([WARNINGS])
+
+dnl softmlx5 stands for the kernel and the card, so it is never instrumented.
+AC_ARG_ENABLE([sanitize],
+    [AS_HELP_STRING([--enable-sanitize=LIST],
+        [build the library, tools and tests with -fsanitize=LIST])])
+AS_IF([test -n "$enable_sanitize" && test "$enable_sanitize" != no],
+    [SANITIZE="-fsanitize=$enable_sanitize -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZE])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([rc_verbs, rc_mlx5 and softmlx5: $rdma_note])
+AC_MSG_NOTICE([unit tests: $gtest_note])

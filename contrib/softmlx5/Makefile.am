@@ -1,0 +1,1 @@
+# softmlx5: the card model.

@@ -1,0 +1,15 @@
+# Every test prints TAP, so that `make check` counts cases and not programs.
+TEST_EXTENSIONS = .sh
+LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/aux/tap-driver.sh
+SH_LOG_DRIVER = $(LOG_DRIVER)
+SH_LOG_COMPILER = bash
+AM_TESTS_ENVIRONMENT = export PATH="$(abs_top_builddir):$$PATH" \
+    SRCDIR='$(abs_top_srcdir)' BUILDDIR='$(abs_top_builddir)' SANITIZE='$(SANITIZE)';
+EXTRA_DIST += test/cli/tap.sh
+
+if HAVE_GTEST
+check_LTLIBRARIES += test/libtapmain.la
+test_libtapmain_la_SOURCES = test/gtest/main.cc
+test_libtapmain_la_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
+test_libtapmain_la_LIBADD = $(GTEST_LIBS)
+endif
