@@ -1,0 +1,61 @@
+/*
+ * The dispatcher: one event thread for each context, which watches descriptors and runs timers.
+ *
+ * Its callbacks run with the dispatcher's lock held, must not block, and hand work to a worker
+ * by posting a task. That lock, which is recursive, guards all that the event thread shares
+ * with workers. So once a watch is removed or a timer stopped, its callback is not running.
+ */
+#ifndef WEFT_TL_ASYNC_H
+#define WEFT_TL_ASYNC_H
+
+#include <stdint.h>
+
+#include <weft/tl/env.h>
+#include <weft/tl/list.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+void weft_async_lock(weft_env_t *env);
+void weft_async_unlock(weft_env_t *env);
+
+typedef struct weft_watch weft_watch_t;
+struct weft_watch {
+    void (*ready)(weft_watch_t *watch, uint32_t events); /* NULL while it is not watching */
+    int fd;
+    uint32_t serial;
+};
+
+/*
+ * Watches `fd` for epoll `events`. A child of fork() closes every watched descriptor, so that it
+ * cannot hide its parent's death from peers.
+ */
+int weft_watch_add(weft_env_t *env, weft_watch_t *watch, int fd, uint32_t events,
+                   void (*ready)(weft_watch_t *watch, uint32_t events));
+void weft_watch_modify(weft_env_t *env, weft_watch_t *watch, uint32_t events);
+
+/* Call it before closing the descriptor. Does nothing to a zeroed or removed watch. */
+void weft_watch_remove(weft_env_t *env, weft_watch_t *watch);
+
+typedef struct weft_timer weft_timer_t;
+struct weft_timer {
+    weft_list_t node;
+    uint64_t deadline;
+    void (*expired)(weft_timer_t *timer);
+};
+
+void weft_timer_init(weft_timer_t *timer, void (*expired)(weft_timer_t *timer));
+
+/* Runs the callback once, after `delay` nanoseconds. A running timer starts anew. */
+void weft_timer_start(weft_env_t *env, weft_timer_t *timer, uint64_t delay);
+void weft_timer_stop(weft_env_t *env, weft_timer_t *timer);
+
+/* Monotonic nanoseconds. */
+uint64_t weft_now(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

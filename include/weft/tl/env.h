@@ -1,0 +1,47 @@
+/* What a context offers to components: settings, shared objects, memory placement, identity. */
+#ifndef WEFT_TL_ENV_H
+#define WEFT_TL_ENV_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct weft_env weft_env_t;
+
+/* The value of a setting that says "auto". */
+#define WEFT_AUTO UINT64_MAX
+
+/* A setting by its full name, as a count, bytes or nanoseconds; "off" is 0. */
+uint64_t weft_setting_number(const weft_env_t *env, const char *name);
+const char *weft_setting_text(const weft_env_t *env, const char *name);
+
+/* Objects that components share by name, such as an open card. For use while probing. */
+void *weft_shared_find(weft_env_t *env, const char *name);
+int weft_shared_add(weft_env_t *env, const char *name, void *object, void (*destroy)(void *object));
+
+/* Asks that untouched pages come from the memory nearest a CPU. It is only a wish. */
+void weft_memory_place(weft_env_t *env, int32_t cpu, void *address, size_t length);
+
+/* Where a process runs. Two processes share a thing if they have the same number for it. */
+typedef struct weft_host {
+    uint64_t kernel;
+    uint64_t network; /* the kernel and the network namespace */
+    uint64_t pids;    /* the kernel and the PID namespace; 0 if that is unknown */
+    uint32_t pid;
+    uint32_t uid;
+    char name[65];
+} weft_host_t;
+
+const weft_host_t *weft_host(const weft_env_t *env);
+
+/* Random bytes, fit for a secret. */
+int weft_random(void *bytes, size_t length);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,32 @@
+/* The callback queue: tasks posted from any thread, and run inside a worker's progress. */
+#ifndef WEFT_TL_QUEUE_H
+#define WEFT_TL_QUEUE_H
+
+#include <weft/tl/list.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct weft_queue weft_queue_t;
+
+typedef struct weft_task weft_task_t;
+struct weft_task {
+    weft_list_t node;
+    weft_queue_t *queue;
+    void (*run)(weft_task_t *task); /* may post, cancel or free its own task */
+};
+
+void weft_task_init(weft_task_t *task, weft_queue_t *queue, void (*run)(weft_task_t *task));
+
+/* From any thread. It wakes a sleeping worker. A task that is already queued runs only once. */
+void weft_task_post(weft_task_t *task);
+
+/* From the worker's thread. */
+void weft_task_cancel(weft_task_t *task);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

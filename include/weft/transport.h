@@ -1,0 +1,225 @@
+/*
+ * The transport interface: what a component implements, and what the core calls.
+ *
+ * A component finds devices. A worker opens an interface on a device. An interface has links:
+ * reliable, ordered, two-way streams of segments, each with an 8-bit id. The core builds
+ * endpoints, messages of any size and the orderly goodbye on top of them.
+ *
+ * Every operation is called on the worker's thread. Upcalls, handlers and completions run only
+ * from `progress` or from a task on the worker's queue, and may call any operation on any link.
+ */
+#ifndef WEFT_TRANSPORT_H
+#define WEFT_TRANSPORT_H
+
+#include <stdbool.h>
+
+#include <weft/tl/async.h>
+#include <weft/tl/env.h>
+#include <weft/tl/events.h>
+#include <weft/tl/hash.h>
+#include <weft/tl/log.h>
+#include <weft/tl/queue.h>
+#include <weft/tl/wire.h>
+#include <weft/weft.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    WEFT_TL_ABI = 1,
+    WEFT_TL_IDS = 256,
+    WEFT_TL_MIN_SEGMENT = WEFT_MAX_INJECT + 64, /* every link carries segments this long */
+    WEFT_TL_MAX_IOV = 16,                       /* the most pieces that `sendv` is given */
+    WEFT_TL_MAX_ADDRESS = 224,
+    WEFT_TL_WHY = 320, /* room for one sentence */
+    /* A peer is silent after this many ticks without a sign of life from its event thread.
+     * Counting ticks, not time, lets a job that was suspended as a whole resume. */
+    WEFT_TL_SILENT_TICKS = 8,
+};
+
+typedef struct weft_tl_iface weft_tl_iface_t;
+typedef struct weft_tl_link weft_tl_link_t;
+typedef struct weft_tl_component weft_tl_component_t;
+
+/* Counts the parts of an operation that a transport still holds. */
+typedef struct weft_tl_completion weft_tl_completion_t;
+struct weft_tl_completion {
+    void (*done)(weft_tl_completion_t *completion);
+    uint32_t parts; /* a transport adds one for each call that it accepts with WEFT_PENDING */
+    int32_t status; /* the first failure */
+};
+
+static inline void weft_tl_complete(weft_tl_completion_t *completion, int status)
+{
+    if (completion->status == 0)
+        completion->status = status;
+    if (--completion->parts == 0)
+        completion->done(completion);
+}
+
+/* A registration with a card. */
+typedef struct weft_tl_region {
+    void *handle;
+    uint32_t lkey;
+    uint32_t rkey;
+} weft_tl_region_t;
+
+/* How memory is registered with a card; transports on one card share it. Thread-safe. */
+typedef struct weft_tl_memory weft_tl_memory_t;
+struct weft_tl_memory {
+    int (*reg)(weft_tl_memory_t *memory, void *address, size_t length, uint32_t access,
+               weft_tl_region_t *region);
+    void (*dereg)(weft_tl_memory_t *memory, weft_tl_region_t *region);
+};
+
+/* One component on one device. */
+typedef struct weft_tl_device {
+    const weft_tl_component_t *component;
+    char name[96];
+    char why[WEFT_TL_WHY]; /* empty if it is usable, else why not */
+    char detail[WEFT_TL_WHY];
+    char cpus[256];   /* the CPUs near it, as "0-7,16-23"; empty if unknown */
+    uint64_t network; /* a worker opens one device for each wire protocol and network */
+    uint64_t mbits;   /* breaks ties between devices that are equally near */
+    uint64_t caps;    /* WEFT_CAP_* */
+    uint32_t max_inline;
+    uint32_t max_segment;
+    weft_tl_memory_t *memory; /* with WEFT_CAP_ZCOPY */
+    void *verbs_context;
+    void *verbs_pd;
+    void *data; /* the component's own */
+} weft_tl_device_t;
+
+/* What a component is told while it looks for devices. */
+typedef struct weft_tl_probe {
+    weft_env_t *env;
+    size_t wanted_count; /* the entries of WEFT_NET_DEVICES; with none, the component chooses */
+    char **wanted;
+    bool *matched; /* the component sets matched[i] if wanted[i] names a device of its own */
+} weft_tl_probe_t;
+
+/* Adds a zeroed device to the table, for the component to fill in. NULL if out of memory. */
+weft_tl_device_t *weft_tl_device_add(weft_tl_probe_t *probe, const char *name);
+
+/* Says whether WEFT_NET_DEVICES has an entry `name`, and marks that entry as matched. */
+bool weft_tl_device_wanted(weft_tl_probe_t *probe, const char *name);
+
+/* How a transport calls the core. */
+typedef struct weft_tl_upcalls {
+    /* A peer has connected. On 0 the core has set `owner` and `handlers`, and will close the
+     * link some day. Otherwise the transport disposes of it with no further upcall. */
+    int (*accepted)(weft_tl_link_t *link);
+    /* There may be room again. It follows every -EAGAIN, unless `failed` or `close` does. */
+    void (*writable)(weft_tl_link_t *link);
+    /* The link is dead, and all that had arrived was delivered. At most once, not after `close`. */
+    void (*failed)(weft_tl_link_t *link, int status, const char *why);
+    /* It follows `close`, after the link's last completion. The transport then frees the link. */
+    void (*closed)(weft_tl_link_t *link);
+} weft_tl_upcalls_t;
+
+/* What a worker lends to its interfaces. */
+typedef struct weft_tl_worker {
+    weft_env_t *env;
+    weft_queue_t *queue;
+    const weft_tl_upcalls_t *up;
+    uint64_t id; /* random, and no secret */
+    int32_t cpu; /* where it runs, for weft_memory_place() */
+} weft_tl_worker_t;
+
+/*
+ * The calls that send take a whole segment (0 or WEFT_PENDING) or nothing (-EAGAIN), and return
+ * nothing else: a link that is not yet connected, or is broken, answers -EAGAIN. A segment that
+ * was taken without WEFT_MORE reaches the peer with no further call. The accepting side of a
+ * link sends only after it has received.
+ */
+typedef struct weft_tl_ops {
+    size_t size;
+
+    /* Copies and sends up to link->max_segment bytes. */
+    int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
+    /* The same from pieces, which may be empty, and whose lengths add up to `length`. */
+    int (*sendv)(weft_tl_link_t *link, uint32_t id, const struct iovec *iov, size_t count,
+                 size_t length, uint32_t flags);
+    /* Sends from registered memory (WEFT_PENDING). Only with WEFT_CAP_ZCOPY. */
+    int (*send_zcopy)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length,
+                      uint32_t lkey, uint32_t flags, weft_tl_completion_t *completion);
+    /* 0 if a segment of WEFT_TL_MIN_SEGMENT bytes would be taken now. */
+    int (*room)(weft_tl_link_t *link);
+    /* Completes when all that was sent is in the peer's memory: 0, WEFT_PENDING or -EAGAIN.
+     * If it is NULL, the core asks the peer instead. */
+    int (*flush)(weft_tl_link_t *link, weft_tl_completion_t *completion);
+
+    /* Delivers, completes and unblocks, a bounded amount; returns how much. It is called only
+     * while the core holds a link of the interface. */
+    int (*progress)(weft_tl_iface_t *iface);
+    /* Makes iface->fd, or a task, wake the worker when `progress` has work; or -EBUSY. */
+    int (*arm)(weft_tl_iface_t *iface);
+
+    /* 0 if the interface with this address may be reachable, else an error from weft_fail(). */
+    int (*reach)(weft_tl_iface_t *iface, const void *address, size_t length);
+    /* Starts to connect to an address that `reach` accepted. It does not wait for the peer. */
+    int (*connect)(weft_tl_iface_t *iface, const void *address, size_t length,
+                   weft_tl_link_t **link);
+    /* Delivers nothing more, tells the peer, and leads to `closed` within twice
+     * WEFT_CLOSE_TIMEOUT. With `linger`, what was sent first gets that timeout to arrive. */
+    void (*close)(weft_tl_link_t *link, bool linger);
+    /* Called once the core holds no link of the interface. */
+    void (*destroy)(weft_tl_iface_t *iface);
+} weft_tl_ops_t;
+
+/* The head of a transport's interface struct. The component's `open` fills all of it. */
+struct weft_tl_iface {
+    const weft_tl_ops_t *ops;
+    weft_tl_worker_t *worker;
+    const weft_tl_device_t *device;
+    int fd; /* joins the worker's descriptor, or -1 */
+    uint32_t address_length;
+    uint8_t address[WEFT_TL_MAX_ADDRESS]; /* starts with a version byte; little-endian */
+};
+
+typedef struct weft_tl_handler {
+    weft_am_handler_t run;
+    void *arg;
+} weft_tl_handler_t;
+
+/* The head of a transport's link struct. */
+struct weft_tl_link {
+    const weft_tl_handler_t *handlers; /* set by the core: WEFT_TL_IDS of them */
+    weft_ep_t *owner;                  /* set by the core */
+    weft_tl_iface_t *iface;
+    uint64_t sent; /* the transport counts each segment that it takes */
+    uint64_t received;
+    uint32_t max_segment; /* final once the link has taken a segment */
+    uint32_t qp_num;
+};
+
+/* Hands a segment to the core. `data` is aligned to 8 bytes. */
+static inline void weft_tl_deliver(weft_tl_link_t *link, uint8_t id, const void *data,
+                                   size_t length)
+{
+    const weft_tl_handler_t *handler = &link->handlers[id];
+
+    link->received++;
+    handler->run(handler->arg, link->owner, data, length);
+}
+
+/* A module weft_tl_NAME.so exports one of these as `weft_tl_component`. */
+struct weft_tl_component {
+    uint32_t abi; /* WEFT_TL_ABI */
+    int32_t rank; /* lower is better: self 10, shm 20, rc_mlx5 30, rc_verbs 40, tcp 90 */
+    const char *name;
+    const char *wire;    /* components with one wire protocol talk to each other; 15 bytes */
+    const char *purpose; /* when it is chosen, for weft-info --why */
+    /* Adds its devices, usable or not. With none to add, it fails through weft_fail(). */
+    int (*probe)(weft_tl_probe_t *probe);
+    /* Frees what `probe` put in device->data. May be NULL. */
+    void (*release)(weft_tl_device_t *device);
+    int (*open)(weft_tl_worker_t *worker, const weft_tl_device_t *device, weft_tl_iface_t **iface);
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
