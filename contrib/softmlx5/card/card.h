@@ -1,0 +1,133 @@
+/* One modelled card: its identity, port, counters, injected faults and events. */
+#ifndef SM_CARD_H
+#define SM_CARD_H
+
+#include "base/channel.h"
+#include "base/list.h"
+#include "base/protocol.h"
+
+#include <infiniband/verbs.h>
+
+/* The limits of a ConnectX-5. */
+enum {
+    SM_PORT = 1,
+    SM_GID_TABLE_SIZE = 16,
+    SM_MAX_QUEUE = 32768,
+    SM_MAX_CQ = 1 << 22,
+    SM_MAX_SEND_WQE = 1024,
+    SM_MAX_RECEIVE_WQE = 512,
+    SM_MAX_SGE = 30,
+    SM_MAX_READS = 16,
+    SM_COMPLETION_VECTORS = 8,
+    SM_MAX_MESSAGE = 1 << 30,
+    SM_MAX_OBJECTS = 1 << 18,
+    SM_24_BITS = 0xffffff,
+};
+
+enum sm_counter {
+    /* What is alive now. */
+    SM_CONTEXTS,
+    SM_PDS,
+    SM_MRS,
+    SM_CQS,
+    SM_QPS,
+    SM_SRQS,
+    SM_AHS,
+    SM_XRCDS,
+    SM_UARS,
+    SM_PINNED_BYTES,
+    SM_SRQ_POSTED,
+    /* What has happened so far. */
+    SM_BLUEFLAME_DOORBELLS,
+    SM_PLAIN_DOORBELLS,
+    SM_SENDS,
+    SM_DATAGRAMS,
+    SM_RDMA_WRITES,
+    SM_RDMA_READS,
+    SM_ATOMICS,
+    SM_NOPS,
+    SM_FENCES,
+    SM_BYTES,
+    SM_RECEIVES,
+    SM_COMPLETIONS,
+    SM_ERROR_COMPLETIONS,
+    SM_SCATTERED_TO_CQE,
+    SM_CQ_EVENTS,
+    SM_RNR_WAITS,
+    SM_RETRIES,
+    SM_DROPPED_DATAGRAMS,
+    SM_REGISTRATIONS,
+    SM_RELAXED_REGISTRATIONS,
+    SM_FAILED_CREATES,
+    SM_MISUSES,
+    SM_COUNTERS,
+};
+
+struct sm_faults {
+    bool port_down, dead, retry_exceeded, withhold_last_wqe;
+    uint32_t rnr, late_ms, fail_create, drop_datagrams;
+};
+
+/* Where a card's reports go. */
+struct sm_console {
+    bool verbose;
+    void (*print)(struct sm_console *console, const char *line);
+};
+
+/* One subscription to the events of a card or a queue. */
+struct sm_listener {
+    struct sm_list link;
+    struct sm_channel *channel; /* NULL while not subscribed */
+    uint64_t cookie;
+    uint32_t posted;
+};
+
+struct sm_gid {
+    union ibv_gid gid;
+    enum ibv_gid_type type;
+};
+
+struct sm_card {
+    char name[16];
+    struct sm_card_profile profile;
+    struct sm_console *console;
+    uint16_t lid; /* unique in the fabric, also on RoCE, where it is not shown */
+    enum ibv_mtu mtu;
+    __be64 guid;
+    uint32_t gid_count;
+    struct sm_gid gids[SM_GID_TABLE_SIZE];
+    struct sm_faults faults;
+    uint64_t counters[SM_COUNTERS];
+    struct sm_list listeners, qps, cqs, srqs;
+};
+
+/* Returns false if the fabric has no address left. */
+bool sm_card_init(struct sm_card *card, int index, const struct sm_card_profile *profile,
+                  struct sm_console *console);
+void sm_card_cleanup(struct sm_card *card);
+bool sm_card_has_gid(const struct sm_card *card, const uint8_t gid[16]);
+bool sm_gid_is_ipv4(const uint8_t gid[16]);
+
+static inline bool sm_card_is_up(const struct sm_card *card)
+{
+    return !card->faults.port_down && !card->faults.dead;
+}
+
+static inline uint32_t sm_mtu_bytes(uint32_t mtu)
+{
+    return 128U << mtu;
+}
+
+/* Reports what a real card would punish silently. It fails the run. */
+__attribute__((format(printf, 2, 3))) void sm_misuse(struct sm_card *card, const char *format, ...);
+/* Explains, under --verbose, an error that the application is told of. Returns `result`. */
+__attribute__((format(printf, 3, 4))) int sm_explain(struct sm_card *card, int result,
+                                                     const char *format, ...);
+
+void sm_listen(struct sm_listener *listener, struct sm_list *listeners, struct sm_channel *channel,
+               uint64_t cookie);
+/* Takes back the unread events, and returns how many were read. */
+uint32_t sm_unlisten(struct sm_listener *listener);
+void sm_raise(struct sm_list *listeners, enum ibv_event_type type);
+
+#endif

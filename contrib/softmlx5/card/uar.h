@@ -1,0 +1,53 @@
+/* Doorbell pages (UARs), which the application and the fabric both map. */
+#ifndef SM_UAR_H
+#define SM_UAR_H
+
+#include "base/dma.h"
+#include "base/loop.h"
+#include "card/blueflame.h"
+
+enum { SM_UAR_HALVES = 4 };
+
+/* A process's userfaultfd, through which a store to a protected page wakes the fabric. */
+struct sm_waker {
+    struct sm_watch watch; /* its descriptor is -1 if there is none */
+    struct sm_list uars;
+};
+
+struct sm_uar {
+    /* Set by the creator. */
+    struct sm_card *card;
+    struct sm_memory *memory;
+    struct sm_waker *waker;
+
+    int fd; /* until the application has it */
+    uint8_t *page;
+    uint64_t address; /* in the application */
+    bool can_sleep;
+    uint64_t last_rung;
+    struct sm_blueflame halves[SM_UAR_HALVES];
+    struct sm_list qps, cqs;
+    struct sm_list awake_link, waker_link;
+};
+
+/* Takes over `fd`, which may be -1. */
+void sm_waker_init(struct sm_waker *waker, int fd);
+
+/* Returns 0 or a negative errno. */
+int sm_uar_add(struct sm_uar *uar);
+void sm_uar_mapped(struct sm_uar *uar, uint64_t address);
+void sm_uar_remove(struct sm_uar *uar);
+
+/* Looks at the pages that are awake. Returns how long the fabric may then sleep. */
+uint64_t sm_uars_poll(void);
+/* Does all that the doorbells rung so far ask for, short of waiting. */
+void sm_uars_settle(void);
+
+/* Serves the page's doorbells. Returns true if any was rung. */
+bool sm_uar_serve(struct sm_uar *uar);
+/* Fetches the new entries of the page's QPs, rung or not. */
+void sm_uar_fetch(struct sm_uar *uar);
+/* Looks again at BlueFlame copies that were not whole. */
+void sm_uar_review(struct sm_uar *uar);
+
+#endif

@@ -1,0 +1,107 @@
+/* Keeps a file's handles, the order in which they depend on each other, and its pinned memory. */
+#include "kernel/file.h"
+#include "base/util.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+static struct sm_list processes = {&processes, &processes};
+
+static struct sm_process *hold_process(pid_t pid)
+{
+    struct sm_process *process;
+
+    /* Processes that our PID namespace cannot see all have number 0. */
+    sm_list_each (node, &processes) {
+        process = sm_container(node, struct sm_process, link);
+        if (pid && process->pid == pid) {
+            process->files++;
+            return process;
+        }
+    }
+    process = sm_alloc(sizeof(*process));
+    *process = (struct sm_process){.pid = pid, .files = 1};
+    sm_list_append(&processes, &process->link);
+    return process;
+}
+
+static void memory_faulted(struct sm_memory *memory, uint64_t address)
+{
+    sm_misuse(sm_container(memory, struct sm_file, memory)->card,
+              "process %d unmapped %#" PRIx64 " while the card was using it", memory->pid, address);
+}
+
+void sm_file_open(struct sm_file *file, int userfaultfd)
+{
+    file->memory.fault = memory_faulted;
+    file->process = hold_process(file->memory.pid);
+    file->handles = (struct sm_table){.first = 1, .last = INT32_MAX};
+    sm_list_init(&file->objects);
+    sm_waker_init(&file->waker, userfaultfd);
+}
+
+void sm_file_close(struct sm_file *file)
+{
+    sm_dma_flush();
+    file->memory.gone = true;
+    /* An object uses only older ones. */
+    while (!sm_list_empty(&file->objects))
+        sm_object_destroy(sm_container(file->objects.previous, struct sm_object, link));
+    sm_dma_flush();
+    sm_unlisten(&file->port_listener);
+    sm_channel_release(file->events);
+    sm_watch_close(&file->waker.watch);
+    close(file->memory.fd);
+    free(file->handles.slots);
+    file->card->counters[SM_CONTEXTS] -= file->has_context;
+    if (--file->process->files == 0) {
+        sm_list_remove(&file->process->link);
+        free(file->process);
+    }
+}
+
+void *sm_object_new(struct sm_file *file, const struct sm_object_type *type)
+{
+    struct sm_object *object = sm_alloc(type->size);
+
+    object->type = type;
+    object->file = file;
+    return object;
+}
+
+void sm_object_add(struct sm_object *object)
+{
+    struct sm_file *file = object->file;
+
+    object->handle = sm_table_add(&file->handles, object);
+    sm_list_append(&file->objects, &object->link);
+    for (int i = 0; i < SM_MAX_USES; i++)
+        if (object->uses[i])
+            object->uses[i]->users++;
+    file->process->pinned += object->pinned;
+    file->card->counters[SM_PINNED_BYTES] += object->pinned;
+}
+
+void *sm_object_find(struct sm_file *file, const struct sm_object_type *type, uint64_t handle)
+{
+    struct sm_object *object = sm_table_find(&file->handles, handle);
+
+    return object && object->type == type ? object : NULL;
+}
+
+void sm_object_destroy(struct sm_object *object)
+{
+    struct sm_file *file = object->file;
+
+    sm_unlisten(&object->listener);
+    if (object->type->destroy)
+        object->type->destroy(object);
+    for (int i = 0; i < SM_MAX_USES; i++)
+        if (object->uses[i])
+            object->uses[i]->users--;
+    file->process->pinned -= object->pinned;
+    file->card->counters[SM_PINNED_BYTES] -= object->pinned;
+    sm_table_remove(&file->handles, object->handle);
+    sm_list_remove(&object->link);
+    free(object);
+}

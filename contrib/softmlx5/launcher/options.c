@@ -1,0 +1,260 @@
+/* Turns the command line into a profile of cards and a list of requests. */
+#include "base/util.h"
+#include "launcher/launcher.h"
+
+#include <arpa/inet.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char usage[] =
+    "Usage: softmlx5 [OPTION]... COMMAND [ARGUMENT]...\n"
+    "       softmlx5 [--device NAME] --inject FAULT | --stats\n"
+    "Runs COMMAND and its children with a modelled ConnectX card, mlx5_0.\n"
+    "The second form acts on the cards that it runs under.\n"
+    "\n"
+    "  --cards N              present N cards, up to 8\n"
+    "  --allow-misuse         report misuse, but keep COMMAND's exit status\n"
+    "  --verbose              explain refused commands, error completions and lost packets\n"
+    "  --portable             do without userfaultfd and process_vm_readv\n"
+    "  --unlimited-memlock    let registrations pass the locked-memory limit\n"
+    "  --device NAME          apply the options that follow to this card, not to all\n"
+    "\n"
+    "  --link ib|roce         the port's link layer (ib)\n"
+    "  --mtu BYTES            the port's MTU (4096 on ib, 1024 on roce)\n"
+    "  --address IP           an address of the card, up to 4 (127.0.0.1 and ::1)\n"
+    "  --local-cpus LIST      the CPUs near the card, as in 0-3,8 (all)\n"
+    "  --numa-node N          the card's NUMA node (none)\n"
+    "  --no-atomics           a card without atomic operations\n"
+    "  --no-relaxed-ordering  refuse to register memory with relaxed ordering\n"
+    "  --fault FAULT          start with this fault\n"
+    "  --inject FAULT         cause this fault now\n"
+    "  --stats                print the counters\n"
+    "\n"
+    "FAULT: port-down, port-up, gid-change, device-fatal, retry-exceeded[=QPN], rnr=COUNT,\n"
+    "  withhold-last-wqe, late-completions=MS, fail-create=N, drop-datagrams=COUNT,\n"
+    "  qp-fatal=QPN, cq-error[=CQN], clear\n";
+
+static const struct option known[] = {
+    {"cards", required_argument, NULL, 'c'},
+    {"allow-misuse", no_argument, NULL, 'M'},
+    {"verbose", no_argument, NULL, 'v'},
+    {"portable", no_argument, NULL, 'p'},
+    {"unlimited-memlock", no_argument, NULL, 'u'},
+    {"device", required_argument, NULL, 'd'},
+    {"link", required_argument, NULL, 'l'},
+    {"mtu", required_argument, NULL, 'm'},
+    {"address", required_argument, NULL, 'a'},
+    {"local-cpus", required_argument, NULL, 'C'},
+    {"numa-node", required_argument, NULL, 'n'},
+    {"no-atomics", no_argument, NULL, 'A'},
+    {"no-relaxed-ordering", no_argument, NULL, 'R'},
+    {"fault", required_argument, NULL, 'f'},
+    {"inject", required_argument, NULL, 'i'},
+    {"stats", no_argument, NULL, 's'},
+    {"help", no_argument, NULL, 'h'},
+    {0},
+};
+
+struct parser {
+    struct sm_options *options;
+    int device, highest_device;
+    bool needs_command, refuses_command;
+};
+
+static uint32_t number_option(const char *name, uint32_t least, uint32_t most)
+{
+    uint32_t number;
+
+    if (!sm_parse_number(optarg, most, &number) || number < least)
+        sm_quit(SM_EXIT_USAGE, "%s %s: expected a number from %u to %u", name, optarg, least, most);
+    return number;
+}
+
+static uint8_t mtu_option(void)
+{
+    uint32_t bytes = number_option("--mtu", 256, 4096);
+
+    if (!sm_is_power_of_two(bytes))
+        sm_quit(SM_EXIT_USAGE, "--mtu %s: expected 256, 512, 1024, 2048 or 4096", optarg);
+    return __builtin_ctz(bytes) - 7;
+}
+
+static void add_address(struct sm_card_profile *card, const char *text)
+{
+    uint8_t address[16] = {[10] = 0xff, [11] = 0xff};
+
+    if (inet_pton(AF_INET, text, address + 12) != 1 && inet_pton(AF_INET6, text, address) != 1)
+        sm_quit(SM_EXIT_USAGE, "--address %s: expected an IPv4 or IPv6 address", text);
+    if (card->address_count == SM_MAX_ADDRESSES)
+        sm_quit(SM_EXIT_USAGE, "--address %s: a card has at most %d", text, SM_MAX_ADDRESSES);
+    memcpy(card->addresses[card->address_count++], address, sizeof(address));
+}
+
+static void add_cpus(struct sm_card_profile *card, uint32_t first, uint32_t last)
+{
+    for (uint32_t cpu = first; cpu <= last && cpu < 8 * sizeof(card->cpus); cpu++)
+        card->cpus[cpu / 32] |= 1U << cpu % 32;
+}
+
+static void set_cpus(struct sm_card_profile *card)
+{
+    const uint32_t most = 8 * sizeof(card->cpus) - 1;
+    char *list = sm_allocated(strdup(optarg)), *rest = list;
+
+    memset(card->cpus, 0, sizeof(card->cpus));
+    while (rest) {
+        char *end = strsep(&rest, ","), *start = strsep(&end, "-");
+        uint32_t first, last;
+
+        if (!sm_parse_number(start, most, &first) ||
+            !sm_parse_number(end ? end : start, most, &last) || last < first)
+            sm_quit(SM_EXIT_USAGE, "--local-cpus %s: expected a list such as 0-3,8, up to %u",
+                    optarg, most);
+        add_cpus(card, first, last);
+    }
+    free(list);
+}
+
+static void set_card_option(struct sm_card_profile *card, int option)
+{
+    switch (option) {
+    case 'l':
+        card->roce = strcmp(optarg, "roce") == 0;
+        if (!card->roce && strcmp(optarg, "ib") != 0)
+            sm_quit(SM_EXIT_USAGE, "--link %s: expected ib or roce", optarg);
+        break;
+    case 'm':
+        card->mtu = mtu_option();
+        break;
+    case 'C':
+        set_cpus(card);
+        break;
+    case 'n':
+        card->numa_node = number_option("--numa-node", 0, 1023);
+        break;
+    case 'A':
+        card->no_atomics = true;
+        break;
+    case 'R':
+        card->no_relaxed_ordering = true;
+        break;
+    default:
+        sm_quit(SM_EXIT_USAGE, "see softmlx5 --help");
+    }
+}
+
+static void set_host_option(struct parser *parser, int option)
+{
+    struct sm_profile *profile = &parser->options->profile;
+
+    switch (option) {
+    case 'c':
+        profile->card_count = number_option("--cards", 1, SM_MAX_CARDS);
+        break;
+    case 'M':
+        parser->options->allow_misuse = true;
+        break;
+    case 'v':
+        profile->verbose = true;
+        break;
+    case 'p':
+        profile->portable = true;
+        break;
+    case 'u':
+        profile->unlimited_memlock = true;
+        break;
+    case 'a':
+        add_address(&profile->cards[parser->device == SM_ALL_CARDS ? 0 : parser->device], optarg);
+        break;
+    default:
+        for (int i = 0; i < SM_MAX_CARDS; i++)
+            if (parser->device == SM_ALL_CARDS || parser->device == i)
+                set_card_option(&profile->cards[i], option);
+    }
+}
+
+static void select_device(struct parser *parser)
+{
+    uint32_t index;
+
+    if (strncmp(optarg, "mlx5_", 5) != 0 || !sm_parse_number(optarg + 5, SM_MAX_CARDS - 1, &index))
+        sm_quit(SM_EXIT_USAGE, "--device %s: expected mlx5_0 to mlx5_%d", optarg, SM_MAX_CARDS - 1);
+    parser->device = index;
+    parser->highest_device = sm_max(parser->highest_device, index);
+}
+
+static void add_request(struct parser *parser, enum sm_op op)
+{
+    struct sm_options *options = parser->options;
+
+    if (options->request_count == SM_MAX_REQUESTS)
+        sm_quit(SM_EXIT_USAGE, "too many faults: one command line takes %d", SM_MAX_REQUESTS);
+    options->requests[options->request_count++] =
+        (struct sm_request){op, parser->device, op == SM_OP_INJECT ? optarg : NULL};
+}
+
+static void take_option(struct parser *parser, int option)
+{
+    switch (option) {
+    case 'h':
+        fputs(usage, stdout);
+        exit(EXIT_SUCCESS);
+    case 'd':
+        select_device(parser);
+        break;
+    case 'i':
+    case 's':
+        add_request(parser, option == 'i' ? SM_OP_INJECT : SM_OP_STATS);
+        parser->refuses_command = true;
+        break;
+    case 'f':
+        add_request(parser, SM_OP_INJECT);
+        parser->needs_command = true;
+        break;
+    default:
+        set_host_option(parser, option);
+        parser->needs_command = true;
+    }
+}
+
+static void add_default_addresses(struct sm_profile *profile)
+{
+    for (int i = 0; i < SM_MAX_CARDS; i++) {
+        char loopback[32];
+
+        if (profile->cards[i].address_count)
+            continue;
+        snprintf(loopback, sizeof(loopback), "127.0.0.%d", i + 1);
+        add_address(&profile->cards[i], loopback);
+        if (i == 0)
+            add_address(&profile->cards[i], "::1");
+    }
+}
+
+void sm_options_parse(struct sm_options *options, int argc, char **argv)
+{
+    struct parser parser = {.options = options, .device = SM_ALL_CARDS};
+    struct sm_profile *profile = &options->profile;
+    int option;
+
+    profile->card_count = 1;
+    for (int i = 0; i < SM_MAX_CARDS; i++) {
+        profile->cards[i].numa_node = -1;
+        add_cpus(&profile->cards[i], 0, sysconf(_SC_NPROCESSORS_CONF) - 1);
+    }
+    while ((option = getopt_long(argc, argv, "+h", known, NULL)) != -1)
+        take_option(&parser, option);
+    add_default_addresses(profile);
+
+    options->command = optind < argc ? argv + optind : NULL;
+    if (parser.refuses_command && (options->command || parser.needs_command))
+        sm_quit(SM_EXIT_USAGE, "--inject and --stats act on running cards, and go with --device "
+                               "alone (to start a command with a fault, use --fault)");
+    if (!parser.refuses_command && !options->command)
+        sm_quit(SM_EXIT_USAGE, "no command to run (see softmlx5 --help)");
+    if (options->command && parser.highest_device >= (int)profile->card_count)
+        sm_quit(SM_EXIT_USAGE, "--device mlx5_%d: there is no such card (add --cards %d)",
+                parser.highest_device, parser.highest_device + 1);
+}

@@ -1,0 +1,67 @@
+/* Does for the fabric what only code inside the calling process can do. */
+#include "preload/device.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/mman.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* CAP_IPC_LOCK is ignored, so that a test run by root meets the limit that users will. */
+static int pin(const struct sm_errand *errand, int advice)
+{
+    struct rlimit limit;
+
+    if (!getrlimit(RLIMIT_MEMLOCK, &limit) && errand->value > limit.rlim_cur)
+        return limit.rlim_cur ? ENOMEM : EPERM;
+    if (!syscall(SYS_madvise, errand->address, errand->length, advice))
+        return 0;
+    /* Before Linux 5.14 the advice is unknown, and msync can at least find a hole. */
+    if (syscall(SYS_madvise, errand->address, 0, advice) &&
+        !syscall(SYS_msync, errand->address, errand->length, MS_ASYNC))
+        return 0;
+    return EFAULT;
+}
+
+/* Asked here because the fabric may live in another network namespace. */
+static int check_local(const struct sm_errand *errand)
+{
+    struct sockaddr_in6 address = {0};
+    int fd, error;
+
+    if (errand->length > sizeof(address))
+        return EINVAL;
+    memcpy(&address, (void *)(uintptr_t)errand->address, errand->length);
+    address.sin6_port = 0; /* at the same offset in both families */
+    fd = syscall(SYS_socket, address.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return errno;
+    error = syscall(SYS_bind, fd, &address, errand->length) ? errno : 0;
+    syscall(SYS_close, fd);
+    return error;
+}
+
+void sm_errand_run(struct sm_errand *errand, struct sm_fds *fds)
+{
+    switch (errand->kind) {
+    case SM_ERRAND_SEND_FD:
+        fds->fd[0] = (int)errand->value;
+        fds->count = syscall(SYS_fcntl, fds->fd[0], F_GETFD) >= 0;
+        errand->error = fds->count ? 0 : EBADF;
+        break;
+    case SM_ERRAND_PIN_READ:
+        errand->error = pin(errand, MADV_POPULATE_READ);
+        break;
+    case SM_ERRAND_PIN_WRITE:
+        errand->error = pin(errand, MADV_POPULATE_WRITE);
+        break;
+    case SM_ERRAND_IS_LOCAL:
+        errand->error = check_local(errand);
+        break;
+    default:
+        errand->error = ENOSYS;
+    }
+}
