@@ -16,5 +16,10 @@ check_LTLIBRARIES =
 TESTS =
 EXTRA_DIST = autogen.sh
 
+include src/Makefile.am
+include src/base/Makefile.am
+include src/core/Makefile.am
+include src/self/Makefile.am
+include src/shm/Makefile.am
 include contrib/softmlx5/Makefile.am
 include test/Makefile.am

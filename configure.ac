@@ -48,7 +48,7 @@ AS_IF([test -n "$enable_sanitize" && test "$enable_sanitize" != no],
     [SANITIZE="-fsanitize=$enable_sanitize -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZE])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([rc_verbs, rc_mlx5 and softmlx5: $rdma_note])

@@ -14,6 +14,7 @@
 #include <stdbool.h>
 
 #include <weft/tl/async.h>
+#include <weft/tl/copy.h>
 #include <weft/tl/env.h>
 #include <weft/tl/events.h>
 #include <weft/tl/hash.h>
@@ -28,11 +29,12 @@ extern "C" {
 
 enum {
     WEFT_TL_ABI = 1,
-    WEFT_TL_IDS = 256,
+    WEFT_TL_IDS = 256, /* the core never sends the last, which a transport may use itself */
     WEFT_TL_MIN_SEGMENT = WEFT_MAX_INJECT + 64, /* every link carries segments this long */
     WEFT_TL_MAX_IOV = 16,                       /* the most pieces that `sendv` is given */
     WEFT_TL_MAX_ADDRESS = 224,
-    WEFT_TL_WHY = 320, /* room for one sentence */
+    WEFT_TL_MAX_WIRE = 15, /* the longest name of a wire protocol */
+    WEFT_TL_WHY = 320,     /* room for one sentence */
     /* A peer is silent after this many ticks without a sign of life from its event thread.
      * Counting ticks, not time, lets a job that was suspended as a whole resume. */
     WEFT_TL_SILENT_TICKS = 8,
@@ -209,11 +211,11 @@ struct weft_tl_component {
     uint32_t abi; /* WEFT_TL_ABI */
     int32_t rank; /* lower is better: self 10, shm 20, rc_mlx5 30, rc_verbs 40, tcp 90 */
     const char *name;
-    const char *wire;    /* components with one wire protocol talk to each other; 15 bytes */
+    const char *wire;    /* components with one wire protocol talk to each other */
     const char *purpose; /* when it is chosen, for weft-info --why */
     /* Adds its devices, usable or not. With none to add, it fails through weft_fail(). */
     int (*probe)(weft_tl_probe_t *probe);
-    /* Frees what `probe` put in device->data. May be NULL. */
+    /* Frees what `probe` put in device->data, if it put anything. May be NULL. */
     void (*release)(weft_tl_device_t *device);
     int (*open)(weft_tl_worker_t *worker, const weft_tl_device_t *device, weft_tl_iface_t **iface);
 };

@@ -8,6 +8,7 @@
 #ifndef WEFT_TL_ASYNC_H
 #define WEFT_TL_ASYNC_H
 
+#include <pthread.h>
 #include <stdint.h>
 
 #include <weft/tl/env.h>
@@ -50,6 +51,9 @@ void weft_timer_init(weft_timer_t *timer, void (*expired)(weft_timer_t *timer));
 /* Runs the callback once, after `delay` nanoseconds. A running timer starts anew. */
 void weft_timer_start(weft_env_t *env, weft_timer_t *timer, uint64_t delay);
 void weft_timer_stop(weft_env_t *env, weft_timer_t *timer);
+
+/* Starts a thread that takes none of the application's signals, for work that must block. */
+int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
 
 /* Monotonic nanoseconds. */
 uint64_t weft_now(void);

@@ -25,6 +25,7 @@ struct weft_waiter {
     bool spent;
     weft_event_t due;    /* for the next run of the task, if its `device` is set */
     weft_list_t backlog; /* those after it */
+    size_t backlog_count;
 };
 
 /* Starts to wait. If the event is latched, `fired` is queued at once. */

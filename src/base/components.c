@@ -1,0 +1,156 @@
+/* The component table: those built in, then the modules found. */
+#include "base/components.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+extern const weft_tl_component_t weft_self_component, weft_shm_component;
+
+static const weft_tl_component_t *const built_in[] = {
+    &weft_self_component,
+    &weft_shm_component,
+};
+
+/* Weft's own modules are listed even where they are missing, so that it can say so. */
+static const weft_tl_component_t own_modules[] = {
+    {.name = "rc_mlx5", .rank = 30},
+    {.name = "rc_verbs", .rank = 40},
+};
+
+static const char prefix[] = "weft_tl_", suffix[] = ".so";
+
+/* The entry of that name, which it makes if need be. NULL if the table is full. */
+static weft_component_t *entry(weft_components_t *components, const char *name, int32_t rank)
+{
+    weft_component_t *component = components->all;
+
+    for (; component < components->all + components->count; component++)
+        if (strcmp(component->name, name) == 0)
+            return component;
+    if (components->count == WEFT_MAX_COMPONENTS)
+        return NULL;
+    components->count++;
+    snprintf(component->name, sizeof(component->name), "%s", name);
+    component->stand_in = (weft_tl_component_t){.name = component->name, .rank = rank};
+    component->tl = &component->stand_in;
+    return component;
+}
+
+static int add_module(weft_components_t *components, const char *folder, const char *file)
+{
+    size_t length = strlen(file), around = strlen(prefix) + strlen(suffix);
+    weft_component_t *component;
+    char name[sizeof(component->name)];
+
+    if (length <= around || length - around >= sizeof(name) ||
+        strncmp(file, prefix, strlen(prefix)) != 0 ||
+        strcmp(file + length - strlen(suffix), suffix) != 0)
+        return 0;
+    snprintf(name, sizeof(name), "%.*s", (int)(length - around), file + strlen(prefix));
+    component = entry(components, name, INT32_MAX);
+    if (!component)
+        return weft_fail(-E2BIG, "%s/%s: more than %d components: remove some modules", folder,
+                         file, WEFT_MAX_COMPONENTS);
+    if (component->path || component->tl->probe)
+        return 0; /* the first one found wins */
+    if (asprintf(&component->path, "%s/%s", folder, file) < 0) {
+        component->path = NULL;
+        return weft_fail(-ENOMEM, "out of memory for the component table");
+    }
+    return 0;
+}
+
+/* Searches the folder named by `length` bytes of `path`, then `below`; -ENOENT if there is none. */
+static int search(weft_components_t *components, const char *path, size_t length, const char *below)
+{
+    char folder[PATH_MAX];
+    struct dirent *file;
+    int status = 0;
+    DIR *files;
+
+    snprintf(folder, sizeof(folder), "%.*s%s", (int)length, path, below);
+    files = opendir(folder);
+    if (!files)
+        return errno == EMFILE || errno == ENOMEM ? weft_fail_errno("look for modules") : -ENOENT;
+    while (!status && (file = readdir(files)))
+        status = add_module(components, folder, file->d_name);
+    closedir(files);
+    return status;
+}
+
+/* Modules are in weft/ beside the library; in a build tree, beside the library itself. */
+static int search_beside_library(weft_components_t *components)
+{
+    Dl_info library;
+    const char *slash = dladdr(built_in, &library) ? strrchr(library.dli_fname, '/') : NULL;
+    int status;
+
+    if (!slash)
+        return 0;
+    status = search(components, library.dli_fname, (size_t)(slash - library.dli_fname), "/weft");
+    if (status == -ENOENT)
+        status = search(components, library.dli_fname, (size_t)(slash - library.dli_fname), "");
+    return status == -ENOENT ? 0 : status;
+}
+
+int weft_components_find(weft_components_t *components, const char *module_path)
+{
+    for (size_t i = 0; i < sizeof(built_in) / sizeof(built_in[0]); i++)
+        entry(components, built_in[i]->name, 0)->tl = built_in[i];
+    for (size_t i = 0; i < sizeof(own_modules) / sizeof(own_modules[0]); i++)
+        entry(components, own_modules[i].name, own_modules[i].rank);
+    while (*(module_path += strspn(module_path, ":"))) {
+        size_t length = strcspn(module_path, ":");
+        int status = search(components, module_path, length, "");
+
+        if (status == -ENOENT)
+            weft_log(WEFT_LOG_WARN, "WEFT_MODULE_PATH: cannot read %.*s", (int)length, module_path);
+        else if (status)
+            return status;
+        module_path += length;
+    }
+    return search_beside_library(components);
+}
+
+int weft_component_load(weft_component_t *component)
+{
+    const weft_tl_component_t *tl;
+
+    if (component->tl->probe)
+        return 0;
+    if (!component->path)
+        return weft_fail(-ENOENT,
+                         "its module %s%s%s is not installed (build Weft with rdma-core's "
+                         "headers, or set WEFT_MODULE_PATH)",
+                         prefix, component->name, suffix);
+    /* libibverbs loads providers that it never unloads, so a module stays too. */
+    component->module = dlopen(component->path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!component->module)
+        return weft_fail(-ENOENT, "its module does not load: %s", dlerror());
+    tl = dlsym(component->module, "weft_tl_component");
+    if (!tl)
+        return weft_fail(-ENOEXEC, "%s does not export weft_tl_component", component->path);
+    if (tl->abi != WEFT_TL_ABI)
+        return weft_fail(-ENOEXEC,
+                         "%s has interface version %u, and this library has %d: rebuild it",
+                         component->path, tl->abi, WEFT_TL_ABI);
+    if (!tl->name || strcmp(tl->name, component->name) != 0 || !tl->wire || !tl->wire[0] ||
+        strlen(tl->wire) > WEFT_TL_MAX_WIRE || !tl->purpose || !tl->probe || !tl->open)
+        return weft_fail(-ENOEXEC, "%s does not describe a whole component named %s",
+                         component->path, component->name);
+    component->tl = tl;
+    return 0;
+}
+
+void weft_components_free(weft_components_t *components)
+{
+    for (size_t i = 0; i < components->count; i++) {
+        if (components->all[i].module)
+            dlclose(components->all[i].module);
+        free(components->all[i].path);
+    }
+}

@@ -1,0 +1,33 @@
+/* The component table: those built in, then the modules found. */
+#ifndef WEFT_BASE_COMPONENTS_H
+#define WEFT_BASE_COMPONENTS_H
+
+#include <weft/transport.h>
+
+enum { WEFT_MAX_COMPONENTS = 24 };
+
+typedef struct weft_component {
+    const weft_tl_component_t *tl; /* `stand_in` until a module is loaded */
+    weft_tl_component_t stand_in;
+    char name[32];
+    char *path; /* of its module, or NULL */
+    void *module;
+    bool allowed; /* by WEFT_TLS */
+    bool named;   /* in WEFT_TLS, by its own name */
+} weft_component_t;
+
+typedef struct weft_components {
+    weft_component_t all[WEFT_MAX_COMPONENTS];
+    size_t count;
+} weft_components_t;
+
+/* Fills a zeroed table. It loads nothing, so an excluded module costs nothing. */
+int weft_components_find(weft_components_t *components, const char *module_path);
+void weft_components_free(weft_components_t *components);
+
+int weft_component_load(weft_component_t *component);
+
+/* Sets `allowed` and `named` from the text of WEFT_TLS. */
+int weft_components_choose(weft_components_t *components, const char *choice);
+
+#endif

@@ -1,0 +1,92 @@
+/* The callback queue: tasks posted from any thread, and run inside a worker's progress. */
+#include "base/queue.h"
+
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <weft/tl/log.h>
+
+int weft_queue_init(weft_queue_t *queue)
+{
+    *queue = (weft_queue_t){.lock = PTHREAD_MUTEX_INITIALIZER};
+    weft_list_init(&queue->tasks);
+    queue->fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    return queue->fd < 0 ? weft_fail_errno("make a worker's wake-up descriptor") : 0;
+}
+
+void weft_queue_destroy(weft_queue_t *queue)
+{
+    if (queue->fd >= 0)
+        close(queue->fd);
+    pthread_mutex_destroy(&queue->lock);
+}
+
+void weft_queue_signal(weft_queue_t *queue)
+{
+    eventfd_write(queue->fd, 1);
+}
+
+void weft_task_init(weft_task_t *task, weft_queue_t *queue, void (*run)(weft_task_t *task))
+{
+    weft_list_init(&task->node);
+    task->queue = queue;
+    task->run = run;
+}
+
+void weft_task_post(weft_task_t *task)
+{
+    weft_queue_t *queue = task->queue;
+
+    pthread_mutex_lock(&queue->lock);
+    if (weft_list_empty(&task->node)) {
+        weft_list_append(&queue->tasks, &task->node);
+        __atomic_store_n(&queue->pending, true, __ATOMIC_RELAXED);
+        if (queue->sleeping)
+            weft_queue_signal(queue);
+        queue->sleeping = false;
+    }
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void weft_task_cancel(weft_task_t *task)
+{
+    pthread_mutex_lock(&task->queue->lock);
+    weft_list_remove(&task->node);
+    pthread_mutex_unlock(&task->queue->lock);
+}
+
+int weft_queue_run(weft_queue_t *queue)
+{
+    weft_list_t due, *node;
+    int count = 0;
+
+    /* Tasks posted from here on wait for the next call, so one that posts itself cannot spin. */
+    pthread_mutex_lock(&queue->lock);
+    weft_list_take(&due, &queue->tasks);
+    __atomic_store_n(&queue->pending, false, __ATOMIC_RELAXED);
+    while ((node = weft_list_pop(&due))) {
+        weft_task_t *task = weft_container_of(node, weft_task_t, node);
+
+        pthread_mutex_unlock(&queue->lock);
+        task->run(task);
+        count++;
+        pthread_mutex_lock(&queue->lock);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return count;
+}
+
+int weft_queue_arm(weft_queue_t *queue)
+{
+    eventfd_t signals;
+    bool idle;
+
+    if (eventfd_read(queue->fd, &signals) == 0)
+        return -EBUSY;
+    pthread_mutex_lock(&queue->lock);
+    idle = weft_list_empty(&queue->tasks);
+    queue->sleeping = idle;
+    pthread_mutex_unlock(&queue->lock);
+    return idle ? 0 : -EBUSY;
+}

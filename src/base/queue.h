@@ -1,0 +1,42 @@
+/* The worker's side of its callback queue. */
+#ifndef WEFT_BASE_QUEUE_H
+#define WEFT_BASE_QUEUE_H
+
+#include <pthread.h>
+
+#include <weft/tl/queue.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct weft_queue {
+    bool pending; /* a hint, read without the lock; the lock orders all else */
+    bool sleeping;
+    int fd; /* an eventfd, readable when a sleeper must wake */
+    pthread_mutex_t lock;
+    weft_list_t tasks;
+};
+
+int weft_queue_init(weft_queue_t *queue);
+void weft_queue_destroy(weft_queue_t *queue);
+
+static inline bool weft_queue_pending(const weft_queue_t *queue)
+{
+    return __atomic_load_n(&queue->pending, __ATOMIC_RELAXED);
+}
+
+/* Runs the tasks that were queued before the call, and returns their number. */
+int weft_queue_run(weft_queue_t *queue);
+
+/* Makes the next post turn the descriptor readable; -EBUSY if there is a task or a signal. */
+int weft_queue_arm(weft_queue_t *queue);
+
+/* Turns the descriptor readable. Safe in a signal handler. */
+void weft_queue_signal(weft_queue_t *queue);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

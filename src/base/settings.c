@@ -1,0 +1,170 @@
+/* Every setting that Weft has, and where its value comes from. */
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/env.h"
+#include "base/text.h"
+#include "base/value.h"
+
+typedef struct definition {
+    const char *name;
+    const char *preset;
+    weft_value_type_t type;
+    const char *help;
+} definition_t;
+
+/* clang-format off */
+static const definition_t definitions[] = {
+    {"WEFT_TLS", "all", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
+     "The transports to use, as a list; rc means rc_mlx5 and rc_verbs; ^ excludes"},
+    {"WEFT_NET_DEVICES", "all", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
+     "The devices to use, as a list of RDMA ports (mlx5_0:1), interface names and IP addresses"},
+    {"WEFT_LOG_LEVEL", "warn", {WEFT_VALUE_CHOICE, NULL, NULL, "error|warn|info|debug"},
+     "What is logged to stderr"},
+    {"WEFT_MODULE_PATH", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
+     "Folders, separated by colons, to search first for weft_tl_NAME.so"},
+    {"WEFT_PEER_TIMEOUT", "30s", {WEFT_VALUE_TIME, "10ms", "24h", "off"},
+     "How long a peer may be silent before its endpoints fail"},
+    {"WEFT_CLOSE_TIMEOUT", "1s", {WEFT_VALUE_TIME, "1ms", "1h", NULL},
+     "How long each of the two steps of closing a connection may take"},
+    {"WEFT_ZCOPY_MIN", "16k", {WEFT_VALUE_SIZE, "1", "1t", "off"},
+     "The shortest buffer that a card reads or writes in place"},
+    {"WEFT_SHM_RING", "auto", {WEFT_VALUE_POWER_OF_TWO, "32k", "16m", "auto"},
+     "The shared-memory ring for each peer and direction; auto shrinks it as peers grow"},
+    {"WEFT_TCP_PORTS", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
+     "The ports on which workers may listen, as LOW-HIGH; empty for any"},
+    {"WEFT_IB_GID_INDEX", "auto", {WEFT_VALUE_COUNT, "0", "255", "auto"},
+     "The GID of RDMA ports; auto prefers RoCE v2 IPv4, global IPv6, link-local, RoCE v1"},
+    {"WEFT_IB_PKEY_INDEX", "0", {WEFT_VALUE_COUNT, "0", "65535", NULL},
+     "The InfiniBand partition, by its index in the port's table"},
+    {"WEFT_IB_SL", "0", {WEFT_VALUE_COUNT, "0", "15", NULL},
+     "The service level of RDMA traffic"},
+    {"WEFT_IB_TRAFFIC_CLASS", "0", {WEFT_VALUE_COUNT, "0", "255", NULL},
+     "The traffic class (DSCP times 4, plus ECN) of routed RDMA traffic"},
+    {"WEFT_RC_RX_BUFFERS", "auto", {WEFT_VALUE_POWER_OF_TWO, "16", "16k", "auto"},
+     "A worker's shared receive buffers; auto fits the locked-memory limit"},
+    {"WEFT_RC_TX_BUFFERS", "auto", {WEFT_VALUE_POWER_OF_TWO, "8", "16k", "auto"},
+     "A worker's buffers for copied sends; auto fits the locked-memory limit"},
+    {"WEFT_RC_TX_DEPTH", "128", {WEFT_VALUE_POWER_OF_TWO, "16", "4k", NULL},
+     "The sends that one queue pair may have in flight"},
+    {"WEFT_RC_WINDOW", "auto", {WEFT_VALUE_POWER_OF_TWO, "4", "16k", "auto"},
+     "The segments that a peer may send before it needs a grant; auto is half the buffers"},
+    {"WEFT_RC_ACK_TIMEOUT", "1s", {WEFT_VALUE_TIME, "1ms", "1h", NULL},
+     "How long the card waits for an acknowledgement before each of its 7 retries"},
+};
+/* clang-format on */
+
+enum { COUNT = sizeof(definitions) / sizeof(*definitions) };
+
+/* The setting that "NAME=value" or "NAME" is about, or COUNT. */
+static size_t find(const char *assignment)
+{
+    size_t length = strcspn(assignment, "="), i = 0;
+
+    while (i < COUNT &&
+           (strncmp(definitions[i].name, assignment, length) != 0 || definitions[i].name[length]))
+        i++;
+    return i;
+}
+
+static void explain_unknown(const char *assignment)
+{
+    char name[64];
+    weft_nearest_t nearest = {.word = name};
+
+    snprintf(name, sizeof(name), "%.*s", (int)strcspn(assignment, "="), assignment);
+    for (size_t i = 0; i < COUNT; i++)
+        weft_nearest_offer(&nearest, definitions[i].name);
+    weft_set_error("%s is not a setting; the nearest is %s (weft-info --config lists them all)",
+                   name, nearest.best);
+}
+
+void weft_settings_warn_of_unknown(void)
+{
+    for (char **variable = environ; variable && *variable; variable++) {
+        if (strncasecmp(*variable, "WEFT_", 5) == 0 && find(*variable) == COUNT) {
+            explain_unknown(*variable);
+            weft_log(WEFT_LOG_WARN, "%s", weft_last_error());
+        }
+    }
+}
+
+/* An empty value stands for the default, as shells make it hard to tell from no value. */
+static int assign(weft_setting_t *setting, const definition_t *definition, const char *text,
+                  const char *source)
+{
+    size_t length;
+
+    while (isspace((unsigned char)*text))
+        text++;
+    if (!*text) {
+        text = definition->preset;
+        source = "default";
+    }
+    for (length = strlen(text); length && isspace((unsigned char)text[length - 1]);)
+        length--;
+    *setting =
+        (weft_setting_t){definition->name, definition->help, source, strndup(text, length), 0};
+    if (!setting->text)
+        return weft_fail(-ENOMEM, "out of memory for the settings");
+    if (weft_value_parse(&definition->type, setting->text, &setting->number))
+        return weft_fail(-EINVAL, "%s=%.100s (from the %s): %s", setting->name, setting->text,
+                         source, weft_last_error());
+    return 0;
+}
+
+int weft_settings_read(weft_settings_t *settings, const char *const *overrides)
+{
+    const char *given[COUNT] = {NULL};
+    int status = 0;
+
+    for (; overrides && *overrides; overrides++) {
+        size_t i = find(*overrides);
+        const char *equals = strchr(*overrides, '=');
+
+        if (!equals)
+            return weft_fail(-EINVAL, "the setting '%.100s' is not NAME=value", *overrides);
+        if (i == COUNT) {
+            explain_unknown(*overrides);
+            return -EINVAL;
+        }
+        given[i] = equals + 1;
+    }
+    settings->count = COUNT;
+    settings->all = calloc(COUNT, sizeof(*settings->all));
+    if (!settings->all)
+        return weft_fail(-ENOMEM, "out of memory for the settings");
+    for (size_t i = 0; i < COUNT && !status; i++) {
+        const char *text = given[i] ? given[i] : secure_getenv(definitions[i].name);
+
+        status = assign(&settings->all[i], &definitions[i], text ? text : "",
+                        given[i] ? "program" : "environment");
+    }
+    if (status)
+        weft_settings_free(settings);
+    return status;
+}
+
+void weft_settings_free(weft_settings_t *settings)
+{
+    for (size_t i = 0; i < settings->count; i++)
+        free(settings->all[i].text);
+    free(settings->all);
+}
+
+uint64_t weft_setting_number(const weft_env_t *env, const char *name)
+{
+    size_t i = find(name);
+
+    return i < COUNT ? env->settings.all[i].number : 0;
+}
+
+const char *weft_setting_text(const weft_env_t *env, const char *name)
+{
+    size_t i = find(name);
+
+    return i < COUNT ? env->settings.all[i].text : "";
+}

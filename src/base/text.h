@@ -1,0 +1,28 @@
+/* Helpers for settings and messages: sentences built in parts, word lists, near misses. */
+#ifndef WEFT_BASE_TEXT_H
+#define WEFT_BASE_TEXT_H
+
+#include <stddef.h>
+
+enum { WEFT_MAX_ERROR = 2048 }; /* room for an error that lists every transport */
+
+/* Appends to the string in `text`, and drops what does not fit in `size` bytes. */
+void weft_append(char *text, size_t size, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Splits at commas and white space. One free() releases the result; NULL if out of memory. */
+char **weft_split(const char *text, size_t *count);
+
+/* The edits that turn one word into the other, ignoring case: a measure of a near miss. */
+size_t weft_edit_distance(const char *a, const char *b);
+
+/* Finds the candidate nearest to a mistyped word. Set `word`, and zero the rest. */
+typedef struct weft_nearest {
+    const char *word;
+    const char *best;
+    size_t distance;
+} weft_nearest_t;
+
+void weft_nearest_offer(weft_nearest_t *nearest, const char *candidate);
+
+#endif

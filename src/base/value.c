@@ -1,0 +1,95 @@
+/* Reads the text of a setting as a number, a size, a time or a choice. */
+#include "base/value.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include <weft/tl/env.h>
+#include <weft/tl/log.h>
+
+typedef struct unit {
+    const char *names;
+    uint64_t factor;
+} unit_t;
+
+static const unit_t size_units[] = {
+    {"|b", 1},
+    {"k|kb|kib", 1 << 10},
+    {"m|mb|mib", 1 << 20},
+    {"g|gb|gib", 1 << 30},
+    {"t|tb|tib", 1ULL << 40},
+    {NULL, 0},
+};
+
+static const unit_t time_units[] = {
+    {"us", 1000},           {"ms", 1000000},      {"|s|sec", 1000000000},
+    {"m|min", 60000000000}, {"h", 3600000000000}, {NULL, 0},
+};
+
+/* The place of `word` in "a|b|c", or -1. */
+static int find_word(const char *words, const char *word)
+{
+    for (int place = 0; words; place++) {
+        size_t length = strcspn(words, "|");
+
+        if (length == strlen(word) && strncasecmp(words, word, length) == 0)
+            return place;
+        words = words[length] ? words + length + 1 : NULL;
+    }
+    return -1;
+}
+
+/* By hand, as strtod() follows the application's locale. */
+static bool parse_number(weft_value_kind_t kind, const char *text, uint64_t *number)
+{
+    long double value = 0, scale = 1;
+    bool digits = false;
+
+    for (; isdigit((unsigned char)*text); text++, digits = true)
+        value = value * 10 + (*text - '0');
+    if (*text == '.' && (kind == WEFT_VALUE_SIZE || kind == WEFT_VALUE_TIME))
+        for (text++; isdigit((unsigned char)*text); text++, digits = true)
+            value += (scale /= 10) * (*text - '0');
+    text += strspn(text, " \t");
+    for (const unit_t *unit = kind == WEFT_VALUE_TIME ? time_units : size_units; unit->names;
+         unit++) {
+        if (digits && find_word(unit->names, text) >= 0 && value * unit->factor < 1e19L) {
+            *number = (uint64_t)(value * unit->factor + 0.5L);
+            return true;
+        }
+    }
+    return false;
+}
+
+int weft_value_parse(const weft_value_type_t *type, const char *text, uint64_t *number)
+{
+    static const char *const nouns[] = {
+        [WEFT_VALUE_COUNT] = "a whole number",
+        [WEFT_VALUE_POWER_OF_TWO] = "a power of two",
+        [WEFT_VALUE_SIZE] = "a size",
+        [WEFT_VALUE_TIME] = "a time",
+    };
+    int place = find_word(type->words, text);
+    uint64_t min = 0, max = 0;
+
+    *number = 0;
+    if (type->kind == WEFT_VALUE_TEXT)
+        return 0;
+    if (type->kind == WEFT_VALUE_CHOICE) {
+        *number = (uint64_t)place;
+        return place < 0 ? weft_fail(-EINVAL, "expected one of %s", type->words) : 0;
+    }
+    if (place >= 0) {
+        *number = strcasecmp(text, "auto") == 0 ? WEFT_AUTO : 0;
+        return 0;
+    }
+    parse_number(type->kind, type->min, &min);
+    parse_number(type->kind, type->max, &max);
+    if (parse_number(type->kind, text, number) && *number >= min && *number <= max &&
+        (type->kind != WEFT_VALUE_POWER_OF_TWO || (*number & (*number - 1)) == 0))
+        return 0;
+    return weft_fail(-EINVAL, "expected %s from %s to %s%s%s", nouns[type->kind], type->min,
+                     type->max, type->words ? ", or " : "", type->words ? type->words : "");
+}

@@ -1,0 +1,136 @@
+/* Opens and closes a context, and answers questions about it. */
+#include "core/context.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "config.h"
+#include "core/worker.h"
+
+enum { MAX_STRUCT = 4096 }; /* a larger `size` was never set */
+
+const char *weft_version(void)
+{
+    return PACKAGE_VERSION;
+}
+
+static int read_size(const void *given, const char *type, size_t *size)
+{
+    if (!given)
+        return weft_fail(-EINVAL, "the %s is NULL", type);
+    memcpy(size, given, sizeof(*size));
+    if (*size <= sizeof(*size) || *size > MAX_STRUCT)
+        return weft_fail(-EINVAL, "a %s has size %zu: set it to sizeof(%s)", type, *size, type);
+    return 0;
+}
+
+int weft_params_read(void *params, size_t size, const void *given, const char *type)
+{
+    size_t given_size;
+
+    memset(params, 0, size);
+    if (!given)
+        return 0;
+    if (read_size(given, type, &given_size))
+        return -EINVAL;
+    for (size_t i = size; i < given_size; i++)
+        if (((const uint8_t *)given)[i])
+            return weft_fail(-E2BIG, "a %s sets a field that Weft %s lacks: upgrade the library",
+                             type, PACKAGE_VERSION);
+    memcpy(params, given, given_size < size ? given_size : size);
+    return 0;
+}
+
+int weft_info_write(void *given, const void *info, size_t size, const char *type)
+{
+    size_t given_size;
+
+    if (read_size(given, type, &given_size))
+        return -EINVAL;
+    memset(given, 0, given_size);
+    memcpy(given, info, given_size < size ? given_size : size);
+    memcpy(given, &given_size, sizeof(given_size));
+    return 0;
+}
+
+int weft_open(const weft_params_t *given, weft_context_t **result)
+{
+    weft_context_t *context;
+    weft_params_t params;
+    int status = weft_params_read(&params, sizeof(params), given, "weft_params_t");
+
+    if (status)
+        return status;
+    if (!result)
+        return weft_fail(-EINVAL, "weft_open needs a place for the context");
+    context = calloc(1, sizeof(*context));
+    if (!context)
+        return weft_fail(-ENOMEM, "out of memory for a context");
+    weft_list_init(&context->workers);
+    status = weft_env_init(&context->env, params.settings);
+    if (status) {
+        free(context);
+        return status;
+    }
+    status = weft_devices_open(&context->devices, &context->env);
+    if (!status)
+        status = weft_async_start(&context->env);
+    if (status) {
+        weft_close(context);
+        return status;
+    }
+    *result = context;
+    return 0;
+}
+
+void weft_close(weft_context_t *context)
+{
+    if (!context || context->env.async.forked)
+        return;
+    weft_list_each (node, &context->workers)
+        weft_worker_destroy(weft_container_of(node, weft_worker_t, node));
+    if (!weft_list_empty(&context->workers))
+        return; /* it was called in a callback, which has been logged */
+    weft_devices_close(&context->devices, &context->env);
+    weft_env_destroy(&context->env);
+    free(context);
+}
+
+int weft_transport_query(weft_context_t *context, size_t index, weft_transport_info_t *given)
+{
+    const weft_tl_device_t *device;
+    weft_transport_info_t info;
+
+    if (index >= context->devices.count)
+        return weft_fail(-ENOENT, "the transport table has %zu entries", context->devices.count);
+    device = context->devices.all[index];
+    info = (weft_transport_info_t){
+        .transport = device->component->name,
+        .device = device->name,
+        .why = weft_device_usable(device) ? device->component->purpose : device->why,
+        .detail = device->detail,
+        .usable = weft_device_usable(device),
+        .caps = device->caps,
+        .max_inline = device->max_inline,
+        .max_segment = device->max_segment,
+        .verbs_context = device->verbs_context,
+        .verbs_pd = device->verbs_pd,
+    };
+    return weft_info_write(given, &info, sizeof(info), "weft_transport_info_t");
+}
+
+int weft_setting_query(weft_context_t *context, size_t index, weft_setting_info_t *given)
+{
+    const weft_settings_t *settings = &context->env.settings;
+    weft_setting_info_t info;
+
+    if (index >= settings->count)
+        return weft_fail(-ENOENT, "there are %zu settings", settings->count);
+    info = (weft_setting_info_t){
+        .name = settings->all[index].name,
+        .value = settings->all[index].text,
+        .source = settings->all[index].source,
+        .help = settings->all[index].help,
+    };
+    return weft_info_write(given, &info, sizeof(info), "weft_setting_info_t");
+}

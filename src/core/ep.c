@@ -1,0 +1,287 @@
+/* An endpoint's life: its making, its links, its end, and the report of that end. */
+#include "core/ep.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/protocol.h"
+#include "core/request.h"
+
+static void free_ep(weft_ep_t *ep)
+{
+    weft_task_cancel(&ep->task);
+    weft_list_remove(&ep->node);
+    weft_hash_remove(&ep->worker->pairable, &ep->by_peer);
+    weft_buffer_put(&ep->worker->spare, &ep->assembly.buffer);
+    free(ep->detours);
+    free(ep->choice);
+    free(ep->why);
+    free(ep->peer);
+    free(ep->address);
+    free(ep);
+}
+
+static void report(weft_ep_t *ep)
+{
+    weft_worker_t *worker = ep->worker;
+    bool expected = worker->on_error || ep->status == -ESHUTDOWN;
+
+    ep->reported = true;
+    weft_ep_error(ep);
+    weft_log(expected ? WEFT_LOG_DEBUG : WEFT_LOG_WARN, "%s", weft_last_error());
+    if (worker->on_error)
+        worker->on_error(worker->error_arg, ep, ep->status,
+                         ep->why ? ep->why : weft_strerror(ep->status));
+}
+
+/* The task of an endpoint that has ended. It is posted again by whatever it has to wait for. */
+static void wind_up(weft_task_t *task)
+{
+    weft_ep_t *ep = weft_container_of(task, weft_ep_t, task);
+    weft_op_t *op;
+    int status;
+
+    if (ep->links)
+        return; /* the card may still hold buffers, and those requests are the oldest */
+    weft_requests_fail(ep);
+    if (ep->requests)
+        return;
+    if (!ep->closing && !ep->reported)
+        report(ep);
+    if (!ep->closing && !ep->implicit)
+        return;
+    op = ep->close_op;
+    status = ep->close_status;
+    if (status)
+        weft_ep_error(ep);
+    free_ep(ep);
+    if (op)
+        op->done(op, status);
+}
+
+weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
+{
+    weft_ep_t *ep = calloc(1, sizeof(*ep));
+
+    if (!ep)
+        return NULL;
+    ep->worker = worker;
+    ep->state = state;
+    weft_list_init(&ep->queue);
+    weft_list_init(&ep->replies);
+    weft_list_init(&ep->waiting);
+    weft_task_init(&ep->task, &worker->queue, wind_up);
+    weft_list_append(&worker->eps, &ep->node);
+    return ep;
+}
+
+int weft_ep_set_peer(weft_ep_t *ep, const void *bytes, const weft_address_t *address)
+{
+    char peer[280];
+
+    snprintf(peer, sizeof(peer), "%.*s:%u", (int)address->host.length, address->host.data,
+             address->pid);
+    ep->peer = strdup(peer);
+    ep->address = malloc(address->length);
+    if (!ep->peer || !ep->address)
+        return weft_fail(-ENOMEM, "out of memory for an endpoint");
+    memcpy(ep->address, bytes, address->length);
+    ep->address_length = address->length;
+    ep->peer_id = address->id;
+    return 0;
+}
+
+static weft_ep_t *find_implicit(weft_worker_t *worker, uint64_t peer_id)
+{
+    weft_hash_node_t *node = NULL;
+
+    while ((node = weft_hash_find(&worker->pairable, peer_id, node)))
+        if (weft_container_of(node, weft_ep_t, by_peer)->implicit)
+            return weft_container_of(node, weft_ep_t, by_peer);
+    return NULL;
+}
+
+static int create(weft_worker_t *worker, const void *bytes, const weft_address_t *address,
+                  weft_ep_t **result)
+{
+    weft_ep_t *ep = find_implicit(worker, address->id);
+    int status;
+
+    if (ep) {
+        ep->implicit = false;
+        weft_hash_remove(&worker->pairable, &ep->by_peer);
+        *result = ep;
+        return 0;
+    }
+    ep = weft_ep_new(worker, WEFT_EP_IDLE);
+    if (!ep)
+        return weft_fail(-ENOMEM, "out of memory for an endpoint");
+    status = weft_ep_set_peer(ep, bytes, address);
+    if (!status)
+        status = weft_route_find(ep);
+    if (status) {
+        free_ep(ep);
+        return status;
+    }
+    weft_hash_add(&worker->pairable, &ep->by_peer, ep->peer_id);
+    *result = ep;
+    return 0;
+}
+
+int weft_ep_create(weft_worker_t *worker, const weft_ep_params_t *given, weft_ep_t **ep)
+{
+    weft_ep_params_t params;
+    weft_address_t address;
+    int status = weft_params_read(&params, sizeof(params), given, "weft_ep_params_t");
+
+    if (status)
+        return status;
+    if (!worker || !ep)
+        return weft_fail(-EINVAL, "weft_ep_create needs a worker and a place for the endpoint");
+    if (worker->ending)
+        return weft_fail(-ECANCELED, "the worker is being destroyed");
+    status = weft_address_parse(params.address, params.address_length, &address);
+    if (!status)
+        status = create(worker, params.address, &address, ep);
+    if (!status)
+        (*ep)->user_data = params.user_data;
+    return status;
+}
+
+void *weft_ep_user_data(const weft_ep_t *ep)
+{
+    return ep->user_data;
+}
+
+int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *given)
+{
+    const weft_tl_link_t *link = ep->link;
+    weft_ep_info_t info = {
+        .transport = ep->device->component->name,
+        .device = ep->device->name,
+        .peer = ep->peer,
+        .peer_address = ep->address,
+        .peer_address_length = ep->address_length,
+        .status = ep->status,
+        .qp_num = link ? link->qp_num : 0,
+        .segments_sent = link ? link->sent : ep->sent,
+        .segments_received = link ? (ep->echo ? ep->echo : link)->received : ep->received,
+        .zcopy_bytes = ep->zcopy_bytes,
+    };
+
+    free(ep->choice);
+    info.why = ep->choice = weft_route_explain(ep);
+    if (!info.why)
+        return weft_fail(-ENOMEM, "out of memory to describe an endpoint");
+    return weft_info_write(given, &info, sizeof(info), "weft_ep_info_t");
+}
+
+/* ---- Ending ---- */
+
+void weft_ep_drop_links(weft_ep_t *ep, bool linger)
+{
+    weft_tl_link_t *link = ep->link, *echo = ep->echo;
+
+    ep->link = ep->echo = NULL;
+    ep->owes = 0;
+    ep->inject_limit = ep->send_limit = 0;
+    if (link)
+        link->iface->ops->close(link, linger && !echo);
+    if (echo)
+        echo->iface->ops->close(echo, false);
+}
+
+void weft_ep_end(weft_ep_t *ep, int status, const char *why, bool linger)
+{
+    if (ep->state == WEFT_EP_ENDED)
+        return;
+    if (ep->state == WEFT_EP_GUEST)
+        ep->closing = true; /* there is nobody to tell */
+    if (ep->state == WEFT_EP_OPEN) {
+        ep->sent = ep->link->sent;
+        ep->received = (ep->echo ? ep->echo : ep->link)->received;
+        ep->ledger.data_end = weft_ep_data_end(ep);
+    }
+    ep->ledger.lost = weft_requests_unsent(ep);
+    ep->state = WEFT_EP_ENDED;
+    ep->status = status;
+    if (asprintf(&ep->why, "%s over %s: %s", ep->peer ? ep->peer : "a peer",
+                 ep->device->component->name, why) < 0)
+        ep->why = NULL;
+    weft_ep_drop_links(ep, linger);
+    weft_connect_withdraw(ep);
+    weft_task_post(&ep->task);
+}
+
+void weft_ep_violation(weft_ep_t *ep, const char *what)
+{
+    char why[WEFT_TL_WHY];
+
+    snprintf(why, sizeof(why), "the peer sent %s: check that both run a sound Weft", what);
+    weft_ep_end(ep, -EPROTO, why, false);
+}
+
+int weft_ep_error(const weft_ep_t *ep)
+{
+    return weft_fail(ep->status, "%s", ep->why ? ep->why : weft_strerror(ep->status));
+}
+
+/* ---- Links ---- */
+
+void weft_ep_take_link(weft_ep_t *ep, weft_tl_link_t *link)
+{
+    if (link->owner) {
+        link->owner->links--;
+        link->owner->link = NULL;
+    } else {
+        weft_slot_count_link(ep->worker, link->iface, 1);
+    }
+    link->owner = ep;
+    link->handlers = weft_gate_handlers;
+    ep->links++;
+    ep->device = link->iface->device;
+    if (ep->link) {
+        ep->echo = link;
+    } else {
+        ep->link = link;
+        ep->send = link->iface->ops->send;
+    }
+}
+
+static int accepted(weft_tl_link_t *link)
+{
+    weft_worker_t *worker = weft_container_of(link->iface->worker, weft_worker_t, tl);
+    weft_ep_t *guest = worker->ending ? NULL : weft_ep_new(worker, WEFT_EP_GUEST);
+
+    if (!guest)
+        return -ENOMEM;
+    link->owner = NULL;
+    weft_ep_take_link(guest, link);
+    return 0;
+}
+
+static void writable(weft_tl_link_t *link)
+{
+    if (link == link->owner->link)
+        weft_ep_pump(link->owner);
+}
+
+static void failed(weft_tl_link_t *link, int status, const char *why)
+{
+    if (link->owner->state == WEFT_EP_CONNECTING)
+        weft_connect_failed(link->owner, status, why);
+    else
+        weft_ep_end(link->owner, status, why, false);
+}
+
+static void closed(weft_tl_link_t *link)
+{
+    weft_ep_t *ep = link->owner;
+
+    weft_slot_count_link(ep->worker, link->iface, -1);
+    if (--ep->links == 0 && ep->state == WEFT_EP_ENDED)
+        weft_task_post(&ep->task);
+}
+
+const weft_tl_upcalls_t weft_upcalls = {accepted, writable, failed, closed};

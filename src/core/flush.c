@@ -1,0 +1,166 @@
+/* Flushes, the wait for room, and the ledger of what is known to have arrived. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/protocol.h"
+#include "core/request.h"
+
+uint64_t weft_ep_data_end(const weft_ep_t *ep)
+{
+    /* Data segments are not counted apart, so that the fast path has nothing to do for this. */
+    if (!ep->link || ep->link->sent == ep->ledger.control_end)
+        return ep->ledger.data_end;
+    return ep->link->sent;
+}
+
+int weft_ep_send_control(weft_ep_t *ep, uint32_t id, const void *data, size_t length)
+{
+    uint64_t data_end = weft_ep_data_end(ep);
+    int status = ep->send(ep->link, id, data, length, 0);
+
+    if (status == 0) {
+        ep->ledger.data_end = data_end;
+        ep->ledger.control_end = ep->link->sent;
+    }
+    return status;
+}
+
+bool weft_ep_settled(const weft_ep_t *ep)
+{
+    return !ep->ledger.lost && ep->ledger.data_end <= ep->ledger.confirmed;
+}
+
+/* ---- One endpoint ---- */
+
+static int step_flush(weft_request_t *request)
+{
+    weft_ep_t *ep = request->ep;
+    const weft_tl_ops_t *ops = ep->link->iface->ops;
+
+    if (!request->started) {
+        request->mark = weft_ep_data_end(ep);
+        if (ops->flush && ops->flush(ep->link, &request->completion) == -EAGAIN)
+            return -EAGAIN;
+        request->started = true;
+    }
+    /* Replies come in order, so a SYNC also waits for every earlier request that needs one. */
+    if (!ep->waiting_count && (ops->flush || request->mark <= ep->ledger.asked))
+        return 0;
+    if (ep->waiting_count == WEFT_MAX_WAITING || weft_ep_send_control(ep, WEFT_ID_SYNC, NULL, 0))
+        return -EAGAIN;
+    ep->ledger.asked = request->mark;
+    return WEFT_PENDING;
+}
+
+static int finish_flush(weft_request_t *request, int status)
+{
+    weft_ep_t *ep = request->ep;
+
+    if (request->completion.status)
+        return weft_ep_settled(ep) ? 0 : ep->status;
+    if (ep->ledger.confirmed < request->mark)
+        ep->ledger.confirmed = request->mark;
+    return status;
+}
+
+int weft_ep_flush(weft_ep_t *ep, weft_op_t *op)
+{
+    static const weft_request_kind_t kind = {.step = step_flush, .finish = finish_flush};
+    int status = weft_request_check(op, 0, 0);
+
+    if (status)
+        return status;
+    if (ep->state == WEFT_EP_ENDED && weft_ep_settled(ep) && !ep->requests)
+        return 0;
+    if (ep->state < WEFT_EP_OPEN && !ep->requests)
+        return 0;
+    return weft_request_submit(weft_request_init(op, ep, &kind, 0));
+}
+
+static int step_writable(weft_request_t *request)
+{
+    return request->ep->link->iface->ops->room(request->ep->link);
+}
+
+int weft_ep_notify_writable(weft_ep_t *ep, weft_op_t *op)
+{
+    static const weft_request_kind_t kind = {.step = step_writable};
+    int status = weft_request_check(op, 0, 0);
+
+    return status ? status : weft_request_submit(weft_request_init(op, ep, &kind, 0));
+}
+
+/* ---- Every endpoint ---- */
+
+typedef struct worker_flush {
+    weft_op_t *op;
+    size_t open;
+    int status;
+    char *why;
+    weft_op_t flushes[];
+} worker_flush_t;
+
+static void note_failure(worker_flush_t *flush, int status)
+{
+    if (status < 0 && !flush->status) {
+        flush->status = status;
+        flush->why = strdup(weft_last_error());
+    }
+}
+
+static int end_worker_flush(worker_flush_t *flush)
+{
+    int status = flush->status;
+
+    if (status)
+        weft_set_error("%s", flush->why ? flush->why : weft_strerror(status));
+    free(flush->why);
+    free(flush);
+    return status;
+}
+
+static void ep_flushed(weft_op_t *part, int status)
+{
+    worker_flush_t *flush = part->arg;
+    weft_op_t *op = flush->op;
+
+    note_failure(flush, status);
+    if (--flush->open == 0)
+        op->done(op, end_worker_flush(flush));
+}
+
+static bool worth_flushing(const weft_ep_t *ep)
+{
+    if (ep->closing || ep->state == WEFT_EP_ENDED)
+        return false;
+    return ep->requests || weft_ep_data_end(ep) > ep->ledger.confirmed;
+}
+
+int weft_worker_flush(weft_worker_t *worker, weft_op_t *op)
+{
+    worker_flush_t *flush;
+    size_t count = 0;
+
+    if (weft_request_check(op, 0, 0))
+        return -EINVAL;
+    weft_list_each (node, &worker->eps)
+        count += worth_flushing(weft_container_of(node, weft_ep_t, node));
+    flush = malloc(sizeof(*flush) + count * sizeof(weft_op_t));
+    if (!flush)
+        return weft_fail(-ENOMEM, "out of memory to flush %zu endpoints", count);
+    *flush = (worker_flush_t){.op = op};
+    weft_list_each (node, &worker->eps) {
+        weft_ep_t *ep = weft_container_of(node, weft_ep_t, node);
+        weft_op_t *part = &flush->flushes[flush->open];
+        int status;
+
+        if (!worth_flushing(ep))
+            continue;
+        part->done = ep_flushed;
+        part->arg = flush;
+        status = weft_ep_flush(ep, part);
+        flush->open += status == WEFT_PENDING;
+        note_failure(flush, status);
+    }
+    return flush->open ? WEFT_PENDING : end_worker_flush(flush);
+}

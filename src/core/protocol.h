@@ -1,0 +1,37 @@
+/* The segments that the core sends besides whole active messages, and who handles each. */
+#ifndef WEFT_CORE_PROTOCOL_H
+#define WEFT_CORE_PROTOCOL_H
+
+#include <weft/transport.h>
+
+/* Each with its fields, which are little-endian, and their sizes. These numbers never change. */
+enum {
+    WEFT_ID_HELLO = WEFT_AM_IDS, /* callee's worker id (8), attempt (4), caller's address */
+    WEFT_ID_ACCEPT,              /* the link is open */
+    WEFT_ID_YIELD,               /* the caller holds a link from the callee, and would use that */
+    WEFT_ID_CROSSED,             /* so it shall: this link is closed */
+    WEFT_ID_BYE,                 /* segments received (8); the last segment of a link */
+    WEFT_ID_FIRST,               /* id (8), message length (8), data */
+    WEFT_ID_NEXT,                /* more data of that message */
+    WEFT_ID_SYNC,                /* asks for an empty reply */
+    WEFT_ID_REPLY,               /* data, for the oldest request that has not had all of its own */
+    WEFT_ID_END,
+};
+
+/* A link uses one of three tables: this before it is open, the worker's, and this once closing. */
+extern const weft_tl_handler_t weft_gate_handlers[WEFT_TL_IDS];
+extern const weft_tl_handler_t weft_muted_handlers[WEFT_TL_IDS];
+
+void weft_handlers_init(weft_worker_t *worker);
+
+void weft_on_hello(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_accept(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_yield(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_crossed(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_bye(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_first(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_next(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_sync(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length);
+
+#endif

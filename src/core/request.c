@@ -1,0 +1,220 @@
+/* An endpoint's queues of requests: back-pressure, order, replies and completion. */
+#include "core/request.h"
+
+#include <errno.h>
+
+#include "core/protocol.h"
+
+static weft_request_t *request_of(weft_list_t *node)
+{
+    return weft_container_of(node, weft_request_t, node);
+}
+
+int weft_request_check(const weft_op_t *op, uint32_t flags, uint32_t known)
+{
+    if (!op || !op->done)
+        return weft_fail(-EINVAL, "the operation needs a weft_op_t whose `done` is set");
+    if (flags & ~known)
+        return weft_fail(-EINVAL, "flags 0x%x are unknown to this call of Weft %s", flags & ~known,
+                         weft_version());
+    return 0;
+}
+
+static bool clear_to_send(const weft_ep_t *ep)
+{
+    return ep->state == WEFT_EP_OPEN && !ep->owes && weft_list_empty(&ep->queue);
+}
+
+static void update_limits(weft_ep_t *ep)
+{
+    ep->inject_limit = ep->send_limit = 0;
+    if (!clear_to_send(ep))
+        return;
+    ep->inject_limit = WEFT_MAX_INJECT + 1;
+    ep->send_limit = ep->link->max_segment + 1;
+    if (ep->device->caps & WEFT_CAP_ZCOPY && ep->send_limit > ep->worker->zcopy_min)
+        ep->send_limit = ep->worker->zcopy_min;
+}
+
+/* ---- Completion ---- */
+
+/* The final status of a request, with weft_last_error() set for a failure. */
+static int conclude(weft_request_t *request)
+{
+    weft_ep_t *ep = request->ep;
+    int status = request->completion.status;
+
+    /* A peer that has what it needs may close before its card or its core has confirmed it. */
+    if (status && ep->status)
+        status = request->mark && request->mark <= ep->ledger.confirmed ? 0 : ep->status;
+    if (request->kind->finish)
+        status = request->kind->finish(request, status);
+    if (status && ep->status)
+        weft_ep_error(ep);
+    if (--ep->requests == 0 && ep->state == WEFT_EP_ENDED)
+        weft_task_post(&ep->task);
+    return status;
+}
+
+static void complete(weft_tl_completion_t *completion)
+{
+    weft_request_t *request = weft_container_of(completion, weft_request_t, completion);
+    weft_op_t *op = weft_request_op(request);
+
+    op->done(op, conclude(request));
+}
+
+static void await_reply(weft_request_t *request)
+{
+    weft_list_append(&request->ep->waiting, &request->node);
+    request->ep->waiting_count++;
+}
+
+void weft_requests_fail(weft_ep_t *ep)
+{
+    weft_list_t *node;
+
+    while ((node = weft_list_pop(&ep->waiting)) || (node = weft_list_pop(&ep->queue)) ||
+           (node = weft_list_pop(&ep->replies)))
+        weft_tl_complete(&request_of(node)->completion, ep->status);
+}
+
+bool weft_requests_unsent(const weft_ep_t *ep)
+{
+    weft_list_each (node, &ep->queue)
+        if (request_of(node)->kind->carries_data)
+            return true;
+    weft_list_each (node, &ep->waiting)
+        if (request_of(node)->kind->carries_data)
+            return true;
+    return false;
+}
+
+/* ---- Submission ---- */
+
+int weft_ep_ready(weft_ep_t *ep)
+{
+    if (ep->state == WEFT_EP_IDLE)
+        weft_connect(ep);
+    if (ep->state == WEFT_EP_ENDED)
+        return weft_ep_error(ep);
+    return clear_to_send(ep) ? 0 : -EAGAIN;
+}
+
+/* `status` is 0 if the request may step now, or -EAGAIN. Its first part is its step. */
+static int submit(weft_request_t *request, weft_list_t *queue, int status)
+{
+    weft_ep_t *ep = request->ep;
+
+    request->completion = (weft_tl_completion_t){complete, 1, 0};
+    ep->requests++;
+    if (status == 0)
+        status = request->kind->step(request);
+    if (status == -EAGAIN) {
+        weft_list_append(queue, &request->node);
+        update_limits(ep);
+    } else if (status == WEFT_PENDING) {
+        await_reply(request);
+    } else {
+        request->completion.status = status;
+        if (--request->completion.parts == 0)
+            return conclude(request);
+    }
+    return WEFT_PENDING;
+}
+
+int weft_request_submit(weft_request_t *request)
+{
+    int status = weft_ep_ready(request->ep);
+
+    return status && status != -EAGAIN ? status : submit(request, &request->ep->queue, status);
+}
+
+int weft_request_submit_reply(weft_request_t *request)
+{
+    weft_ep_t *ep = request->ep;
+    bool clear = ep->state == WEFT_EP_OPEN && weft_list_empty(&ep->replies);
+
+    return submit(request, &ep->replies, clear ? 0 : -EAGAIN);
+}
+
+/* Steps the requests of a queue in order. Says whether it emptied the queue. */
+static bool pump_queue(weft_ep_t *ep, weft_list_t *queue)
+{
+    while (ep->state == WEFT_EP_OPEN && !weft_list_empty(queue)) {
+        weft_request_t *request = request_of(queue->next);
+        int status = request->kind->step(request);
+
+        if (status == -EAGAIN)
+            return false;
+        weft_list_pop(queue);
+        update_limits(ep);
+        if (status == WEFT_PENDING)
+            await_reply(request);
+        else
+            weft_tl_complete(&request->completion, status);
+    }
+    return ep->state == WEFT_EP_OPEN;
+}
+
+void weft_ep_pump(weft_ep_t *ep)
+{
+    bool replied;
+
+    if (weft_connect_pump(ep))
+        return;
+    update_limits(ep);
+    replied = pump_queue(ep, &ep->replies);
+    pump_queue(ep, &ep->queue);
+    if (replied && ep->owes & WEFT_OWES_BYE)
+        weft_ep_say_bye(ep);
+}
+
+void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    weft_request_t *request = request_of(ep->waiting.next);
+    int status = -EPROTO;
+
+    (void)arg;
+    if (!weft_list_empty(&ep->waiting))
+        status = request->kind->reply ? request->kind->reply(request, data, length) : 0;
+    if (status < 0)
+        weft_ep_violation(ep, "a reply that nothing awaits");
+    if (status)
+        return;
+    weft_list_pop(&ep->waiting);
+    ep->waiting_count--;
+    weft_tl_complete(&request->completion, 0);
+    if (!weft_list_empty(&ep->queue))
+        weft_ep_pump(ep);
+}
+
+/* ---- Cursors ---- */
+
+size_t weft_cursor_peek(const weft_cursor_t *cursor, struct iovec *iov, size_t count,
+                        size_t *length)
+{
+    size_t wanted = *length < cursor->left ? *length : cursor->left;
+    size_t offset = cursor->offset, used = 0;
+
+    *length = 0;
+    for (const struct iovec *from = cursor->iov; *length < wanted && used < count; from++) {
+        size_t take = from->iov_len - offset;
+
+        if (take > wanted - *length)
+            take = wanted - *length;
+        if (take)
+            iov[used++] = (struct iovec){(char *)from->iov_base + offset, take};
+        *length += take;
+        offset = 0;
+    }
+    return used;
+}
+
+void weft_cursor_advance(weft_cursor_t *cursor, size_t length)
+{
+    cursor->left -= length;
+    cursor->offset += length;
+    while (cursor->left && cursor->offset >= cursor->iov->iov_len)
+        cursor->offset -= cursor->iov++->iov_len;
+}

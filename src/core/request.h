@@ -1,0 +1,95 @@
+/*
+ * A request: an operation that did not finish at once, kept in the caller's weft_op_t.
+ *
+ * Its `step` hands it to the link, as far as there is room. Requests step in the order in which
+ * they were made. One completes when its step has finished and the transport holds no part of it.
+ */
+#ifndef WEFT_CORE_REQUEST_H
+#define WEFT_CORE_REQUEST_H
+
+#include "core/ep.h"
+
+enum { WEFT_MAX_WAITING = 256 }; /* requests that await replies; it bounds the peer's memory */
+
+/* What is left of a list of pieces. */
+typedef struct weft_cursor {
+    const struct iovec *iov;
+    size_t offset; /* in that piece */
+    size_t left;
+} weft_cursor_t;
+
+typedef struct weft_request weft_request_t;
+
+typedef struct weft_request_kind {
+    /* 0 when all is handed over, WEFT_PENDING if a reply must come too, -EAGAIN, or an error. */
+    int (*step)(weft_request_t *request);
+    /* Takes one REPLY: 0 if it was the last, else WEFT_PENDING or -EPROTO. NULL: it is empty. */
+    int (*reply)(weft_request_t *request, const void *data, size_t length);
+    /* Frees what the request holds, and returns its final status. May be NULL. */
+    int (*finish)(weft_request_t *request, int status);
+    bool carries_data;
+} weft_request_kind_t;
+
+struct __attribute__((may_alias)) weft_request {
+    weft_list_t node;
+    weft_tl_completion_t completion;
+    const weft_request_kind_t *kind;
+    weft_ep_t *ep;
+    uint64_t mark; /* it has arrived once the peer has this many segments; 0 if that says nothing */
+    uint32_t flags;
+    uint32_t id;
+    bool started;
+    weft_cursor_t cursor;
+    struct iovec buffer; /* the one piece of a contiguous operation */
+    struct weft_pin *pin;
+};
+
+_Static_assert(sizeof(weft_request_t) <= sizeof(((weft_op_t *)0)->internal), "it fits in an op");
+
+static inline weft_op_t *weft_request_op(weft_request_t *request)
+{
+    return weft_container_of(request, weft_op_t, internal);
+}
+
+/* Sets the fields up to `started`, and `pin`. The kind's own are for the caller to set. */
+static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
+                                                const weft_request_kind_t *kind, uint32_t flags)
+{
+    weft_request_t *request = (weft_request_t *)op->internal;
+
+    request->kind = kind;
+    request->ep = ep;
+    request->mark = 0;
+    request->flags = flags;
+    request->started = false;
+    request->pin = NULL;
+    return request;
+}
+
+/* Refuses an op without a callback, and flags outside `known`. */
+int weft_request_check(const weft_op_t *op, uint32_t flags, uint32_t known);
+
+/* Steps a request now, or queues it. The result is that of the public call. */
+int weft_request_submit(weft_request_t *request);
+
+/* The same for a reply, which waits only behind other replies. */
+int weft_request_submit_reply(weft_request_t *request);
+
+/* 0 if a new operation may go straight to the link; else -EAGAIN or the endpoint's error. */
+int weft_ep_ready(weft_ep_t *ep);
+
+/* Sends what the endpoint owes and has queued. It runs callbacks, so it is for progress only. */
+void weft_ep_pump(weft_ep_t *ep);
+
+/* Says whether any of the application's data has not left, or awaits a reply. */
+bool weft_requests_unsent(const weft_ep_t *ep);
+
+/* Completes the queued and waiting requests of an endpoint that has ended. */
+void weft_requests_fail(weft_ep_t *ep);
+
+/* Fills up to `count` pieces with up to `*length` bytes, and returns how many. Sets `*length`. */
+size_t weft_cursor_peek(const weft_cursor_t *cursor, struct iovec *iov, size_t count,
+                        size_t *length);
+void weft_cursor_advance(weft_cursor_t *cursor, size_t length);
+
+#endif

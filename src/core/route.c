@@ -1,0 +1,146 @@
+/* Selection: finds the best allowed transport that reaches a peer, and says why. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "core/ep.h"
+
+typedef struct reasons {
+    char text[WEFT_MAX_ERROR];
+} reasons_t;
+
+static void add_reason(reasons_t *reasons, const weft_tl_device_t *device, const char *why)
+{
+    weft_append(reasons->text, sizeof(reasons->text), "%s", reasons->text[0] ? "; " : "");
+    weft_device_append_name(reasons->text, sizeof(reasons->text), device);
+    weft_append(reasons->text, sizeof(reasons->text), ": %s", why);
+}
+
+static void add_text(reasons_t *reasons, const char *text)
+{
+    if (text)
+        weft_append(reasons->text, sizeof(reasons->text), "%s%s", reasons->text[0] ? "; " : "",
+                    text);
+}
+
+/* The endpoint's copy has been parsed once, so this cannot fail. */
+static weft_address_t peer_address(const weft_ep_t *ep)
+{
+    weft_address_t address = {0};
+
+    weft_address_parse(ep->address, ep->address_length, &address);
+    return address;
+}
+
+/* The first entry from `entry` on that the interface reaches. Else -1, with the last error. */
+static int first_reached(weft_tl_iface_t *iface, const weft_address_t *address, size_t entry)
+{
+    const char *wire = iface->device->component->wire;
+    bool offered = false;
+
+    for (; entry < address->count; entry++) {
+        const weft_bytes_t *name = &address->entries[entry].wire;
+        const weft_bytes_t *own = &address->entries[entry].address;
+
+        if (name->length != strlen(wire) || memcmp(name->data, wire, name->length) != 0)
+            continue;
+        if (iface->ops->reach(iface, own->data, own->length) == 0)
+            return (int)entry;
+        offered = true;
+    }
+    return offered ? -1 : weft_fail(-1, "the peer does not offer it");
+}
+
+/* Adds why each transport that ranks before `rank` does not lead to the peer. */
+static void add_better(reasons_t *reasons, const weft_ep_t *ep, int32_t rank)
+{
+    const weft_worker_t *worker = ep->worker;
+    const weft_devices_t *devices = &worker->context->devices;
+    weft_address_t address = peer_address(ep);
+
+    add_text(reasons, ep->detours);
+    add_text(reasons, worker->unopened);
+    for (size_t i = 0; i < worker->slot_count; i++) {
+        weft_tl_iface_t *iface = worker->slots[i].iface;
+
+        if (iface->device->component->rank < rank && first_reached(iface, &address, 0) < 0)
+            add_reason(reasons, iface->device, weft_last_error());
+    }
+    for (size_t i = 0; i < devices->count; i++) {
+        const weft_tl_device_t *device = devices->all[i];
+
+        if (!weft_device_usable(device) && (rank == INT32_MAX || device->component->rank < rank))
+            add_reason(reasons, device, device->why);
+    }
+}
+
+static int no_route(const weft_ep_t *ep)
+{
+    weft_address_t address = peer_address(ep);
+    reasons_t reasons = {""};
+    char offers[256] = "";
+
+    for (size_t i = 0; i < address.count; i++)
+        weft_append(offers, sizeof(offers), "%s%.*s", i ? ", " : "",
+                    (int)address.entries[i].wire.length, address.entries[i].wire.data);
+    add_better(&reasons, ep, INT32_MAX);
+    return weft_fail(-EHOSTUNREACH,
+                     "no transport reaches %s, which offers %s (set WEFT_TLS so that both sides "
+                     "share one). %s",
+                     ep->peer, offers, reasons.text);
+}
+
+int weft_route_find(weft_ep_t *ep)
+{
+    weft_address_t address = peer_address(ep);
+    weft_route_t *route = &ep->route;
+
+    for (; route->slot < ep->worker->slot_count; route->slot++, route->entry = 0) {
+        weft_tl_iface_t *iface = ep->worker->slots[route->slot].iface;
+        int entry = first_reached(iface, &address, route->entry);
+
+        if (entry >= 0) {
+            route->entry = (uint8_t)entry;
+            ep->device = iface->device;
+            return 0;
+        }
+    }
+    return no_route(ep);
+}
+
+int weft_route_connect(weft_ep_t *ep, weft_tl_link_t **link)
+{
+    weft_tl_iface_t *iface = ep->worker->slots[ep->route.slot].iface;
+    weft_bytes_t own = peer_address(ep).entries[ep->route.entry].address;
+
+    return iface->ops->connect(iface, own.data, own.length, link);
+}
+
+int weft_route_next(weft_ep_t *ep, const char *why)
+{
+    reasons_t reasons = {""};
+
+    add_text(&reasons, ep->detours);
+    add_reason(&reasons, ep->device, why);
+    ep->route.entry++;
+    if (weft_route_find(ep))
+        return -EHOSTUNREACH;
+    free(ep->detours);
+    ep->detours = strdup(reasons.text);
+    return 0;
+}
+
+char *weft_route_explain(weft_ep_t *ep)
+{
+    reasons_t reasons = {""};
+    char text[WEFT_MAX_ERROR] = "";
+
+    add_better(&reasons, ep, ep->device->component->rank);
+    weft_device_append_name(text, sizeof(text), ep->device);
+    weft_append(text, sizeof(text), "%s%s%s",
+                ep->attempt || ep->state == WEFT_EP_IDLE
+                    ? " is the best transport that reaches the peer"
+                    : " is the transport over which the peer connected",
+                reasons.text[0] ? ". " : "", reasons.text);
+    return strdup(text);
+}

@@ -1,0 +1,60 @@
+/* A worker: one thread's interfaces, endpoints and callback queue. */
+#ifndef WEFT_CORE_WORKER_H
+#define WEFT_CORE_WORKER_H
+
+#include "base/queue.h"
+#include "core/address.h"
+#include "core/buffer.h"
+#include "core/context.h"
+
+enum { WEFT_MAX_SLOTS = 12 };
+
+/* An open interface. */
+typedef struct weft_slot {
+    weft_tl_iface_t *iface;
+    size_t links; /* that the core holds */
+} weft_slot_t;
+
+typedef struct weft_poller {
+    int (*progress)(weft_tl_iface_t *iface);
+    weft_tl_iface_t *iface;
+} weft_poller_t;
+
+struct weft_worker {
+    bool in_progress;
+    bool ending;
+    uint32_t poller_count;
+    weft_poller_t pollers[WEFT_MAX_SLOTS]; /* the interfaces that have links */
+    weft_queue_t queue;
+
+    weft_tl_worker_t tl;
+    weft_context_t *context;
+    weft_list_t node; /* in the context */
+    size_t slot_count;
+    weft_slot_t slots[WEFT_MAX_SLOTS]; /* best first */
+    char *unopened;                    /* why some interfaces did not open, or NULL */
+    int fd;                            /* -1 until it is asked for */
+
+    weft_list_t eps;
+    weft_hash_t pairable; /* by peer id: endpoints that can be merged with a new connection */
+    uint32_t attempts;    /* numbers the connections that it starts */
+    weft_ep_error_t on_error;
+    void *error_arg;
+
+    size_t zcopy_min;
+    weft_buffer_t spare;
+    weft_list_t subscriptions;
+    weft_packed_address_t address;
+    weft_tl_handler_t handlers[WEFT_TL_IDS];
+};
+
+/* Opens the nearest device of each wire protocol and network, and packs the address. */
+int weft_slots_open(weft_worker_t *worker);
+void weft_slots_close(weft_worker_t *worker);
+
+/* Counts a link that the core takes (+1) or loses (-1): only interfaces with links are polled. */
+void weft_slot_count_link(weft_worker_t *worker, weft_tl_iface_t *iface, int change);
+
+void weft_subscriptions_cancel(weft_worker_t *worker);
+
+#endif

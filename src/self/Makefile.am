@@ -1,0 +1,3 @@
+# A worker's messages to itself.
+libweft_la_SOURCES += \
+    src/self/self.c

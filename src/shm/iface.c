@@ -1,0 +1,156 @@
+/* The shm component and its interface. An address is: version (1), network (8), uid (4), name (8).
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "shm/shm.h"
+
+enum { ADDRESS_LENGTH = 21, NAME_AT = 13, MAX_SEGMENT = 32 << 10 };
+
+static int shm_reach(weft_tl_iface_t *tl, const void *address, size_t length)
+{
+    const weft_host_t *host = weft_host(tl->worker->env);
+    const uint8_t *cursor = address;
+
+    if (length < ADDRESS_LENGTH || weft_unpack(&cursor, 1) != WEFT_SHM_VERSION)
+        return weft_fail(-EPROTONOSUPPORT, "the peer has another version of this transport");
+    if (weft_unpack(&cursor, 8) != host->network)
+        return weft_fail(-EHOSTUNREACH, "the peer is on another host, or in another network "
+                                        "namespace");
+    if (weft_unpack(&cursor, 4) != host->uid)
+        return weft_fail(-EACCES, "the peer runs as another user");
+    return 0;
+}
+
+static int shm_connect(weft_tl_iface_t *tl, const void *address, size_t length,
+                       weft_tl_link_t **link)
+{
+    const uint8_t *cursor = (const uint8_t *)address + NAME_AT;
+
+    (void)length;
+    return weft_shm_dial(weft_shm_iface(tl), weft_unpack(&cursor, 8), link);
+}
+
+/* A record is in the peer's memory as soon as it is written. */
+static int shm_flush(weft_tl_link_t *link, weft_tl_completion_t *completion)
+{
+    (void)link, (void)completion;
+    return 0;
+}
+
+static void shm_destroy(weft_tl_iface_t *tl)
+{
+    weft_shm_iface_t *iface = weft_shm_iface(tl);
+    weft_env_t *env = tl->worker->env;
+    const int fds[] = {iface->listen_fd, iface->bell_fd, tl->fd};
+
+    weft_async_lock(env);
+    weft_timer_stop(env, &iface->tick);
+    weft_timer_stop(env, &iface->relisten);
+    weft_watch_remove(env, &iface->listener);
+    weft_list_each (node, &iface->links)
+        weft_shm_link_free(weft_container_of(node, weft_shm_link_t, node));
+    for (size_t i = 0; i < sizeof(fds) / sizeof(fds[0]); i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
+    weft_async_unlock(env);
+    if (iface->bell)
+        munmap(iface->bell, sizeof(*iface->bell));
+    free(iface);
+}
+
+static const weft_tl_ops_t ops = {
+    .size = sizeof(ops),
+    .send = weft_shm_send,
+    .sendv = weft_shm_sendv,
+    .room = weft_shm_room,
+    .flush = shm_flush,
+    .progress = weft_shm_progress,
+    .arm = weft_shm_arm,
+    .reach = shm_reach,
+    .connect = shm_connect,
+    .close = weft_shm_close,
+    .destroy = shm_destroy,
+};
+
+static int set_up(weft_shm_iface_t *iface)
+{
+    const weft_host_t *host = weft_host(iface->tl.worker->env);
+    uint8_t *cursor = iface->tl.address;
+    int status = weft_random(&iface->name, sizeof(iface->name));
+
+    if (status)
+        return status;
+    weft_pack(&cursor, WEFT_SHM_VERSION, 1);
+    weft_pack(&cursor, host->network, 8);
+    weft_pack(&cursor, host->uid, 4);
+    weft_pack(&cursor, iface->name, 8);
+    iface->bell_fd = weft_shm_create("weft-bell", sizeof(*iface->bell));
+    if (iface->bell_fd < 0)
+        return iface->bell_fd;
+    iface->bell = weft_shm_map(iface->bell_fd, sizeof(*iface->bell));
+    return iface->bell ? weft_shm_listen(iface) : -ENOMEM;
+}
+
+static int shm_open_iface(weft_tl_worker_t *worker, const weft_tl_device_t *device,
+                          weft_tl_iface_t **result)
+{
+    weft_shm_iface_t *iface = calloc(1, sizeof(*iface));
+    int status;
+
+    if (!iface)
+        return weft_fail(-ENOMEM, "out of memory for an interface");
+    iface->tl = (weft_tl_iface_t){&ops, worker, device, -1, ADDRESS_LENGTH, {0}};
+    iface->bell_fd = iface->listen_fd = -1;
+    weft_list_init(&iface->links);
+    weft_timer_init(&iface->tick, NULL);
+    weft_timer_init(&iface->relisten, NULL);
+    for (size_t i = 0; i < WEFT_SHM_BITS; i++)
+        weft_list_init(&iface->by_bit[i]);
+    status = set_up(iface);
+    if (status)
+        shm_destroy(&iface->tl);
+    else
+        *result = &iface->tl;
+    return status;
+}
+
+static int shm_probe(weft_tl_probe_t *probe)
+{
+    int fd = weft_shm_create("weft-probe", 1);
+    weft_tl_device_t *device;
+
+    if (fd < 0)
+        return fd;
+    close(fd);
+    device = weft_tl_device_add(probe, "");
+    if (!device)
+        return -ENOMEM;
+    device->caps = WEFT_CAP_PROCESSES;
+    device->max_inline = device->max_segment = MAX_SEGMENT;
+    device->data = weft_shm_barriers_enable();
+    snprintf(device->detail, sizeof(device->detail), "rings in memfds, %s",
+             device->data || weft_shm_barriers_work()
+                 ? "no fence for each message"
+                 : "a fence for each message, as membarrier() is denied");
+    return 0;
+}
+
+static void shm_release(weft_tl_device_t *device)
+{
+    weft_shm_barriers_join(device->data);
+}
+
+const weft_tl_component_t weft_shm_component = {
+    .abi = WEFT_TL_ABI,
+    .rank = 20,
+    .name = "shm",
+    .wire = "shm",
+    .purpose = "chosen for a peer of the same user on this host",
+    .probe = shm_probe,
+    .release = shm_release,
+    .open = shm_open_iface,
+};

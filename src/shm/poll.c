@@ -1,0 +1,205 @@
+/* The reading side: polls the hot links and the bell, and moves links between the two. */
+#include <errno.h>
+
+#include "shm/shm.h"
+
+enum {
+    BUDGET = 256,        /* records from one link in one poll */
+    SWEEP_POLLS = 65536, /* a hot link that is idle for so many polls goes cold */
+    /* A link drops its writer's fence after so many records. membarrier() interrupts other
+     * processors, and this makes it at most so rare. */
+    RECORDS_TO_UNFENCE = 1024,
+};
+
+static void set_mode(weft_shm_link_t *link, weft_shm_mode_t mode)
+{
+    link->mode = mode;
+    __atomic_store_n(&link->in->mode, mode, __ATOMIC_RELAXED);
+}
+
+static void ring_own_bell(weft_shm_link_t *link)
+{
+    __atomic_fetch_or(&weft_shm_iface(link->tl.iface)->bell->word, UINT64_C(1) << link->bit,
+                      __ATOMIC_RELAXED);
+}
+
+/* Runs once for each quarter of the ring. */
+static __attribute__((noinline)) void publish(weft_shm_link_t *link)
+{
+    /* Pairs with the fence in reserve(). */
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&link->in->wants_room, __ATOMIC_RELAXED) &&
+        __atomic_exchange_n(&link->in->wants_room, 0, __ATOMIC_SEQ_CST))
+        weft_shm_ring_bell(link);
+}
+
+static void consider_unfencing(weft_shm_link_t *link)
+{
+    link->heated_at = link->tl.received;
+    if (weft_shm_barriers_work() && __atomic_load_n(&link->in->takes_barriers, __ATOMIC_RELAXED))
+        set_mode(link, WEFT_SHM_UNFENCED);
+}
+
+static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t header)
+{
+    int count = 0;
+
+    do {
+        if (__builtin_expect(!weft_ring_deliver(&link->reader, header, &link->tl), 0)) {
+            weft_shm_stop_reading(link);
+            weft_shm_break(link, -EPROTO, "the shared ring is damaged: look for a stray write");
+        }
+        if (__builtin_expect(!link->reading, 0))
+            return count + 1;
+        if (weft_ring_publish(&link->reader))
+            publish(link);
+    } while (++count < BUDGET && (header = weft_ring_peek(&link->reader)));
+    if (link->mode == WEFT_SHM_FENCED && link->tl.received - link->heated_at >= RECORDS_TO_UNFENCE)
+        consider_unfencing(link);
+    return count;
+}
+
+static inline int poll_link(weft_shm_link_t *link)
+{
+    uint64_t header = weft_ring_peek(&link->reader);
+
+    return header ? receive(link, header) : 0;
+}
+
+void weft_shm_drain(weft_shm_link_t *link)
+{
+    /* A ring holds no more than this, so a writer that lives on cannot keep the worker here. */
+    for (size_t polls = link->ring_size / WEFT_RING_HEADER / BUDGET + 1; polls; polls--)
+        if (!link->reading || !poll_link(link))
+            break;
+}
+
+/* ---- Hot and cold ---- */
+
+static void heat(weft_shm_iface_t *iface, weft_shm_link_t *link)
+{
+    iface->hot[iface->hot_count++] = link;
+    link->heated_at = link->tl.received;
+    link->swept_at = UINT64_MAX;
+    set_mode(link, WEFT_SHM_FENCED);
+}
+
+/* Makes the hot links from `keep` on cold. A record that its writer did not ring for is seen. */
+static void cool(weft_shm_iface_t *iface, uint32_t keep)
+{
+    bool unfenced = false;
+
+    for (uint32_t i = keep; i < iface->hot_count; i++) {
+        unfenced |= iface->hot[i]->mode == WEFT_SHM_UNFENCED;
+        set_mode(iface->hot[i], WEFT_SHM_COLD);
+    }
+    /* These pair with notify() and sent(). */
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    if (unfenced)
+        weft_shm_barrier();
+    while (iface->hot_count > keep) {
+        weft_shm_link_t *link = iface->hot[--iface->hot_count];
+
+        if (weft_ring_peek(&link->reader))
+            ring_own_bell(link);
+    }
+}
+
+/* Cools the links that have been idle since the last sweep. One stays, as it costs no more. */
+static __attribute__((noinline)) void sweep(weft_shm_iface_t *iface)
+{
+    uint32_t busy = 0;
+
+    iface->polls_to_sweep = SWEEP_POLLS;
+    for (uint32_t i = 0; i < iface->hot_count; i++) {
+        weft_shm_link_t *link = iface->hot[i];
+
+        if (link->swept_at == link->tl.received)
+            continue;
+        link->swept_at = link->tl.received;
+        iface->hot[i] = iface->hot[busy];
+        iface->hot[busy++] = link;
+    }
+    if (iface->hot_count > 1 && busy < iface->hot_count)
+        cool(iface, busy ? busy : 1);
+}
+
+static int serve(weft_shm_iface_t *iface, weft_shm_link_t *link)
+{
+    int count = 0;
+
+    if (link->reading && link->mode == WEFT_SHM_COLD && weft_ring_peek(&link->reader)) {
+        if (iface->hot_count < WEFT_SHM_HOT)
+            heat(iface, link);
+        count = poll_link(link);
+        if (count == BUDGET && link->mode == WEFT_SHM_COLD)
+            ring_own_bell(link);
+    }
+    if (link->reading && link->blocked &&
+        !__atomic_load_n(&link->out->wants_room, __ATOMIC_RELAXED)) {
+        link->blocked = false;
+        iface->tl.worker->up->writable(&link->tl);
+        count++;
+    }
+    return count;
+}
+
+/* Links leave these lists only in their tasks, so a callback cannot break the walk. */
+static __attribute__((noinline)) int answer_bell(weft_shm_iface_t *iface)
+{
+    /* Pairs with weft_shm_ring_bell(). */
+    uint64_t bits = __atomic_exchange_n(&iface->bell->word, 0, __ATOMIC_SEQ_CST) & ~WEFT_SHM_ASLEEP;
+    int count = 0;
+
+    for (; bits; bits &= bits - 1)
+        weft_list_each (node, &iface->by_bit[__builtin_ctzll(bits)])
+            count += serve(iface, weft_container_of(node, weft_shm_link_t, bit_node));
+    return count;
+}
+
+int weft_shm_progress(weft_tl_iface_t *tl)
+{
+    weft_shm_iface_t *iface = weft_shm_iface(tl);
+    int count = 0;
+
+    for (uint32_t i = 0; i < iface->hot_count; i++)
+        count += poll_link(iface->hot[i]);
+    if (__builtin_expect(__atomic_load_n(&iface->bell->word, __ATOMIC_RELAXED) != 0, 0))
+        count += answer_bell(iface);
+    if (__builtin_expect(iface->polls_to_sweep-- == 0, 0))
+        sweep(iface);
+    return count;
+}
+
+int weft_shm_arm(weft_tl_iface_t *tl)
+{
+    weft_shm_iface_t *iface = weft_shm_iface(tl);
+    struct mmsghdr wakes[16] = {0};
+    uint64_t word = 0;
+
+    recvmmsg(tl->fd, wakes, sizeof(wakes) / sizeof(wakes[0]), MSG_DONTWAIT, NULL);
+    if (iface->hot_count)
+        cool(iface, 0);
+    /* Pairs with weft_shm_ring_bell(): this sees its bit, or it sees the worker asleep. */
+    __atomic_compare_exchange_n(&iface->bell->word, &word, WEFT_SHM_ASLEEP, false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
+    return word & ~WEFT_SHM_ASLEEP ? -EBUSY : 0;
+}
+
+void weft_shm_start_reading(weft_shm_link_t *link)
+{
+    link->reading = true;
+    weft_list_append(&weft_shm_iface(link->tl.iface)->by_bit[link->bit], &link->bit_node);
+    ring_own_bell(link); /* for what came before, and for a sender that waits */
+}
+
+void weft_shm_stop_reading(weft_shm_link_t *link)
+{
+    weft_shm_iface_t *iface = weft_shm_iface(link->tl.iface);
+
+    link->reading = false;
+    link->writer.room = 0;
+    for (uint32_t i = 0; i < iface->hot_count; i++)
+        if (iface->hot[i] == link)
+            iface->hot[i] = iface->hot[--iface->hot_count];
+}

@@ -1,0 +1,38 @@
+/* Shared segments: memfds, sealed so that no peer can shrink one under a reader. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "shm/shm.h"
+
+int weft_shm_create(const char *name, size_t size)
+{
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int status;
+
+    if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 &&
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0)
+        return fd;
+    status = weft_fail_errno("make a shared segment");
+    if (fd >= 0)
+        close(fd);
+    return status;
+}
+
+void *weft_shm_map(int fd, size_t size)
+{
+    int seals = fcntl(fd, F_GET_SEALS);
+    struct stat file;
+    void *address;
+
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) || (size_t)file.st_size < size)
+        return weft_fail(NULL, "the peer's segment is too short, or not sealed");
+    address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (address == MAP_FAILED) {
+        weft_set_errno_error("map a shared segment");
+        return NULL;
+    }
+    return address;
+}

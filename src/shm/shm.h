@@ -1,0 +1,183 @@
+/*
+ * The shared-memory transport.
+ *
+ * A link is two rings in one memfd, and a Unix socket that carries the memfd, heartbeats and the
+ * news of the peer's death. A worker polls only its few hot links and its bell, one word that the
+ * writers of all other links ring. So an idle poll costs the same for any number of peers, and a
+ * busy link costs no atomic operation and no fence.
+ */
+#ifndef WEFT_SHM_SHM_H
+#define WEFT_SHM_SHM_H
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/ring.h"
+
+enum {
+    WEFT_SHM_VERSION = 1,
+    WEFT_SHM_HOT = 8,
+    WEFT_SHM_BITS = 63, /* of the bell; links share them */
+    WEFT_SHM_MIN_RING = 32 << 10,
+    WEFT_SHM_MAX_RING = 16 << 20,
+    WEFT_SHM_APART = 128, /* processors fetch cache lines in pairs */
+    WEFT_SHM_HEAD = 4096, /* of a segment, before its rings */
+};
+
+#define WEFT_SHM_ASLEEP (UINT64_C(1) << WEFT_SHM_BITS)
+
+/* A worker's page, which all its peers map. */
+typedef struct weft_shm_bell {
+    _Alignas(WEFT_SHM_APART) uint64_t word;  /* a bit for each link with news; WEFT_SHM_ASLEEP */
+    _Alignas(WEFT_SHM_APART) uint64_t pulse; /* its event thread adds 1 at each tick and ping */
+} weft_shm_bell_t;
+
+/* What the reader of a ring asks of its writer after each record. */
+typedef enum weft_shm_mode {
+    WEFT_SHM_COLD,     /* ring the bell */
+    WEFT_SHM_FENCED,   /* fence, then look again: the reader polls, but may stop at any time */
+    WEFT_SHM_UNFENCED, /* nothing: the reader calls membarrier() when it stops polling */
+} weft_shm_mode_t;
+
+/* The shared state of one direction. */
+typedef struct weft_shm_control {
+    _Alignas(WEFT_SHM_APART) uint64_t consumed;
+    uint32_t wants_room; /* set by a blocked writer, cleared by the reader as it rings */
+    _Alignas(WEFT_SHM_APART) uint32_t mode;
+    uint32_t takes_barriers; /* membarrier() reaches the writer's process */
+} weft_shm_control_t;
+
+typedef enum weft_shm_state {
+    WEFT_SHM_DIALING,  /* the listener's backlog was full */
+    WEFT_SHM_GREETING, /* it waits for the peer's greeting */
+    WEFT_SHM_MAPPED,
+    WEFT_SHM_BROKEN,
+} weft_shm_state_t;
+
+typedef struct weft_shm_iface weft_shm_iface_t;
+
+typedef struct weft_shm_link {
+    weft_tl_link_t tl;
+    weft_ring_writer_t writer;
+    weft_shm_control_t *out;
+    weft_ring_reader_t reader;
+    weft_shm_control_t *in;
+    bool reading; /* it is mapped, the core holds it, and it has neither failed nor closed */
+    bool blocked;
+    bool held; /* by the core */
+    bool failed, closed;
+    weft_shm_mode_t mode;
+    uint64_t heated_at, swept_at; /* tl.received at those times */
+    weft_list_t bit_node;
+    weft_task_t task;
+
+    /* The event thread sets these, under the dispatcher's lock, before it posts the task. */
+    weft_shm_state_t state;
+    bool caller;
+    uint8_t bit, peer_bit;
+    uint64_t peer_name;
+    weft_shm_bell_t *peer_bell;
+    uint8_t *segment;
+    size_t ring_size;
+    int status;
+    char *why;
+
+    int fd;
+    weft_watch_t watch;
+    weft_timer_t redial;
+    uint64_t peer_pulse;
+    uint32_t silent_ticks;
+    weft_list_t node;
+} weft_shm_link_t;
+
+struct weft_shm_iface {
+    weft_tl_iface_t tl; /* tl.fd takes the datagrams that wake the worker */
+    weft_shm_bell_t *bell;
+    uint32_t hot_count;
+    uint32_t polls_to_sweep;
+    weft_shm_link_t *hot[WEFT_SHM_HOT];
+    weft_list_t by_bit[WEFT_SHM_BITS];
+
+    /* Guarded by the dispatcher's lock. */
+    uint64_t name; /* of its sockets */
+    int bell_fd;
+    int listen_fd;
+    weft_watch_t listener;
+    weft_timer_t tick, relisten;
+    uint64_t tick_time; /* 0 if peers never time out */
+    weft_list_t links;
+    uint32_t link_count, serial;
+};
+
+static inline weft_shm_link_t *weft_shm_link(weft_tl_link_t *link)
+{
+    return weft_container_of(link, weft_shm_link_t, tl);
+}
+
+static inline weft_shm_iface_t *weft_shm_iface(weft_tl_iface_t *iface)
+{
+    return weft_container_of(iface, weft_shm_iface_t, tl);
+}
+
+static inline weft_env_t *weft_shm_env(const weft_shm_link_t *link)
+{
+    return link->tl.iface->worker->env;
+}
+
+/* ---- send.c ---- */
+
+int weft_shm_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags);
+int weft_shm_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
+                   size_t length, uint32_t flags);
+int weft_shm_room(weft_tl_link_t *tl);
+void weft_shm_ring_bell(weft_shm_link_t *link);
+
+/* ---- poll.c ---- */
+
+int weft_shm_progress(weft_tl_iface_t *tl);
+int weft_shm_arm(weft_tl_iface_t *tl);
+
+/* Starts and stops the polling of a link. */
+void weft_shm_start_reading(weft_shm_link_t *link);
+void weft_shm_stop_reading(weft_shm_link_t *link);
+
+/* Delivers all that is in the ring of a link whose writer is gone. */
+void weft_shm_drain(weft_shm_link_t *link);
+
+/* ---- link.c ---- */
+
+/* Takes the dispatcher's lock itself. On failure the descriptor stays the caller's. */
+weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool caller);
+void weft_shm_link_free(weft_shm_link_t *link);
+
+/* Marks the link as broken, for its task to report. From any thread. */
+void weft_shm_break(weft_shm_link_t *link, int status, const char *why);
+void weft_shm_close(weft_tl_link_t *tl, bool linger);
+
+/* ---- socket.c ---- */
+
+int weft_shm_listen(weft_shm_iface_t *iface);
+int weft_shm_dial(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **result);
+
+/* Wakes the peer's sleeping worker. */
+void weft_shm_wake(weft_shm_link_t *link);
+
+/* ---- segment.c ---- */
+
+/* A zeroed memfd whose size cannot change; or a negative errno. */
+int weft_shm_create(const char *name, size_t size);
+
+/* Maps a peer's memfd, if it is sealed and long enough. NULL sets the last error. */
+void *weft_shm_map(int fd, size_t size);
+
+/* ---- barrier.c ---- */
+
+/* Lets membarrier() reach this process. It returns a handle for weft_shm_barriers_join(). */
+void *weft_shm_barriers_enable(void);
+void weft_shm_barriers_join(void *handle);
+bool weft_shm_barriers_work(void);
+
+/* Acts as a full fence on every running thread of every process that takes barriers. */
+void weft_shm_barrier(void);
+
+#endif
