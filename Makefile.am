@@ -21,5 +21,6 @@ include src/base/Makefile.am
 include src/core/Makefile.am
 include src/self/Makefile.am
 include src/shm/Makefile.am
+include src/tcp/Makefile.am
 include contrib/softmlx5/Makefile.am
 include test/Makefile.am

@@ -8,11 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-extern const weft_tl_component_t weft_self_component, weft_shm_component;
+extern const weft_tl_component_t weft_self_component, weft_shm_component, weft_tcp_component;
 
 static const weft_tl_component_t *const built_in[] = {
     &weft_self_component,
     &weft_shm_component,
+    &weft_tcp_component,
 };
 
 /* Weft's own modules are listed even where they are missing, so that it can say so. */

@@ -1,0 +1,11 @@
+# The tcp transport, which is built into the library.
+libweft_la_SOURCES += \
+    src/tcp/address.c \
+    src/tcp/device.c \
+    src/tcp/dial.c \
+    src/tcp/iface.c \
+    src/tcp/link.c \
+    src/tcp/listen.c \
+    src/tcp/receive.c \
+    src/tcp/send.c \
+    src/tcp/tcp.h

@@ -1,0 +1,268 @@
+/* The listening socket, and callers until they have presented the token: all on the event thread.
+ */
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "tcp/tcp.h"
+
+enum {
+    MAX_CALLERS = 64,  /* the oldest makes way; a real peer that loses its place calls again */
+    ACCEPT_BATCH = 16, /* leaves the event thread time for heartbeats */
+    PAUSE = 100000000, /* nanoseconds without accepting, when descriptors have run out */
+};
+
+/* How long a caller may take, unless the peer timeout is shorter. */
+static const uint64_t greeting_time = 5000000000;
+
+typedef struct caller {
+    weft_tcp_iface_t *iface;
+    weft_list_t node;
+    weft_watch_t watch;
+    weft_timer_t timer;
+    int fd;
+    uint32_t have;
+    uint8_t greeting[WEFT_TCP_GREETING];
+    char place[WEFT_TCP_PLACE];
+} caller_t;
+
+static void forget(caller_t *caller)
+{
+    weft_watch_remove(caller->iface->env, &caller->watch);
+    weft_timer_stop(caller->iface->env, &caller->timer);
+    weft_list_remove(&caller->node);
+    caller->iface->caller_count--;
+    if (caller->fd >= 0)
+        close(caller->fd);
+    free(caller);
+}
+
+static void drop(caller_t *caller, const char *why)
+{
+    weft_log(WEFT_LOG_DEBUG, "tcp: dropped a connection from %s: %s", caller->place, why);
+    forget(caller);
+}
+
+static void admit(caller_t *caller, uint64_t peer_tick)
+{
+    weft_tcp_iface_t *iface = caller->iface;
+    weft_tcp_link_t *link;
+
+    if (!weft_tcp_greeting_send(caller->fd, iface->secrets.proof, iface->tick) ||
+        !(link = weft_tcp_link_new(iface))) {
+        drop(caller, "it could not be answered");
+        return;
+    }
+    link->fd = caller->fd;
+    memcpy(link->place, caller->place, sizeof(link->place));
+    caller->fd = -1;
+    forget(caller);
+    if (weft_tcp_link_connected(link, peer_tick) < 0)
+        weft_tcp_link_free(link); /* safe here, since the worker has never seen it */
+}
+
+static void caller_spoke(weft_watch_t *watch, uint32_t events)
+{
+    caller_t *caller = weft_container_of(watch, caller_t, watch);
+    ssize_t got =
+        recv(caller->fd, caller->greeting + caller->have, WEFT_TCP_GREETING - caller->have, 0);
+    uint64_t tick;
+
+    (void)events;
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (got <= 0) {
+        drop(caller, "it hung up");
+        return;
+    }
+    caller->have += got;
+    if (caller->have < WEFT_TCP_GREETING)
+        return;
+    if (weft_tcp_greeting_valid(caller->greeting, caller->iface->secrets.token, &tick))
+        admit(caller, tick);
+    else
+        drop(caller, "it did not present this worker's token");
+}
+
+static void caller_late(weft_timer_t *timer)
+{
+    drop(weft_container_of(timer, caller_t, timer), "it presented no token in time");
+}
+
+/* The socket listens on every address, so that one port serves all the chosen ones. */
+static bool came_to_chosen_address(const weft_tcp_iface_t *iface, int fd)
+{
+    weft_tcp_sockaddr_t local = {0};
+    socklen_t length = sizeof(local);
+    weft_tcp_ip_t ip;
+
+    if (getsockname(fd, &local.any, &length) != 0)
+        return false;
+    ip = weft_tcp_ip_of(&local.any);
+    return weft_tcp_ip_is_loopback(&ip) ||
+           weft_tcp_ip_among(&ip, iface->device->ips, iface->device->count);
+}
+
+static void add_caller(weft_tcp_iface_t *iface, int fd, const weft_tcp_sockaddr_t *from)
+{
+    uint64_t timeout = iface->tick * WEFT_TL_SILENT_TICKS;
+    weft_tcp_ip_t ip = weft_tcp_ip_of(&from->any);
+    caller_t *caller = came_to_chosen_address(iface, fd) ? calloc(1, sizeof(*caller)) : NULL;
+
+    if (!caller) {
+        close(fd);
+        return;
+    }
+    if (iface->caller_count == MAX_CALLERS)
+        drop(weft_container_of(iface->callers.next, caller_t, node), "too many were waiting");
+    caller->iface = iface;
+    caller->fd = fd;
+    weft_tcp_place(&ip, ntohs(from->v4.sin_port), caller->place);
+    weft_list_append(&iface->callers, &caller->node);
+    iface->caller_count++;
+    weft_timer_init(&caller->timer, caller_late);
+    weft_timer_start(iface->env, &caller->timer,
+                     timeout && timeout < greeting_time ? timeout : greeting_time);
+    if (weft_watch_add(iface->env, &caller->watch, fd, EPOLLIN, caller_spoke) < 0)
+        drop(caller, weft_last_error());
+    else
+        caller_spoke(&caller->watch, EPOLLIN);
+}
+
+static void resume(weft_timer_t *timer)
+{
+    weft_tcp_iface_t *iface = weft_container_of(timer, weft_tcp_iface_t, listener_pause);
+
+    weft_watch_modify(iface->env, &iface->listener, EPOLLIN);
+}
+
+/* The connection stays in the backlog, where it would wake the event thread without end. */
+static void pause_listener(weft_tcp_iface_t *iface)
+{
+    weft_set_errno_error("accept a connection");
+    if (!iface->accept_failing)
+        weft_log(WEFT_LOG_WARN, "tcp: %s", weft_last_error());
+    iface->accept_failing = true;
+    weft_watch_modify(iface->env, &iface->listener, 0);
+    weft_timer_start(iface->env, &iface->listener_pause, PAUSE);
+}
+
+static void accept_callers(weft_watch_t *watch, uint32_t events)
+{
+    weft_tcp_iface_t *iface = weft_container_of(watch, weft_tcp_iface_t, listener);
+
+    (void)events;
+    for (int i = 0; i < ACCEPT_BATCH; i++) {
+        weft_tcp_sockaddr_t from = {0};
+        socklen_t length = sizeof(from);
+        int fd = accept4(iface->listen_fd, &from.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+        if (fd < 0) {
+            if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
+                pause_listener(iface);
+            return;
+        }
+        iface->accept_failing = false;
+        add_caller(iface, fd, &from);
+    }
+}
+
+/* ---- Opening the socket ---- */
+
+static int port_range(const weft_env_t *env, uint32_t *low, uint32_t *high)
+{
+    const char *text = weft_setting_text(env, "WEFT_TCP_PORTS");
+    unsigned long first, last;
+    char *end;
+
+    *low = *high = 0;
+    if (!text[0])
+        return 0;
+    first = strtoul(text, &end, 10);
+    last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
+    if (*end || first < 1 || first > last || last > UINT16_MAX)
+        return weft_fail(-EINVAL,
+                         "WEFT_TCP_PORTS=%s is not a range of ports: give LOW-HIGH, as in "
+                         "50000-50999, within 1-65535",
+                         text);
+    *low = first;
+    *high = last;
+    return 0;
+}
+
+/* The address to bind: loopback if nothing else was chosen, or else the widest that is needed. */
+static weft_tcp_ip_t bound_ip(const weft_tcp_device_t *device)
+{
+    bool v6 = !IN6_IS_ADDR_V4MAPPED(&device->loopback);
+
+    if (device->count == 0)
+        return device->loopback;
+    for (uint32_t i = 0; i < device->count; i++)
+        v6 = v6 || !IN6_IS_ADDR_V4MAPPED(&device->ips[i]);
+    return v6 ? in6addr_any : (weft_tcp_ip_t){.s6_addr = {[10] = 0xff, 0xff}};
+}
+
+static int listen_on(weft_tcp_iface_t *iface, uint16_t port)
+{
+    weft_tcp_ip_t ip = bound_ip(iface->device);
+    weft_tcp_sockaddr_t address;
+    socklen_t length = weft_tcp_sockaddr(&ip, port, &address);
+    int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int on = 1, off = 0, status;
+
+    if (fd < 0)
+        return weft_fail_errno("make a TCP socket");
+    /* A small range must not be used up by the closed connections of earlier jobs. */
+    if (port)
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    if (address.any.sa_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)); /* accepted sockets inherit it */
+    if (bind(fd, &address.any, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
+        getsockname(fd, &address.any, &length) != 0) {
+        status = weft_fail_errno("listen on a TCP port");
+        close(fd);
+        return status;
+    }
+    iface->listen_fd = fd;
+    iface->port = ntohs(address.v4.sin_port);
+    return 0;
+}
+
+int weft_tcp_listen(weft_tcp_iface_t *iface)
+{
+    uint32_t low, high;
+    int status;
+
+    weft_timer_init(&iface->listener_pause, resume);
+    status = port_range(iface->env, &low, &high);
+    if (status < 0)
+        return status;
+    /* Workers start at different places, so that many on one host do not try the same ports. */
+    for (uint32_t i = 0, count = high - low + 1; i < count; i++) {
+        status = listen_on(iface, low + (iface->base.worker->id % count + i) % count);
+        if (status != -EADDRINUSE && status != -EACCES)
+            break;
+    }
+    if (status == -EADDRINUSE && low)
+        return weft_fail(status,
+                         "every port of WEFT_TCP_PORTS=%u-%u is in use: allow one for each "
+                         "worker on the host",
+                         low, high);
+    if (status < 0)
+        return status;
+    return weft_watch_add(iface->env, &iface->listener, iface->listen_fd, EPOLLIN, accept_callers);
+}
+
+void weft_tcp_listen_stop(weft_tcp_iface_t *iface)
+{
+    weft_list_each (node, &iface->callers)
+        forget(weft_container_of(node, caller_t, node));
+    weft_timer_stop(iface->env, &iface->listener_pause);
+    weft_watch_remove(iface->env, &iface->listener);
+    if (iface->listen_fd >= 0)
+        close(iface->listen_fd);
+}

@@ -1,0 +1,110 @@
+/* Reads frames from a socket and delivers them where they lie. */
+#include <endian.h>
+#include <errno.h>
+#include <stdio.h>
+
+#include "tcp/tcp.h"
+
+enum {
+    READ_AHEAD = 64 * 1024 + 512,
+    LONG_FRAME = 16 * 1024, /* moving part of such a frame costs more than another read saves */
+};
+
+/* The length is in bytes 0 to 3 of a header, the id in byte 4; byte 5 is 1 and the rest 0. */
+static inline uint64_t header_at(const uint8_t *at)
+{
+    uint64_t header;
+
+    memcpy(&header, at, sizeof(header));
+    return le64toh(header);
+}
+
+static void fail(weft_tcp_link_t *link, int status, const char *what, const char *detail)
+{
+    char why[WEFT_TL_WHY];
+
+    snprintf(why, sizeof(why), "the connection with %s %s%s", link->place, what, detail);
+    weft_tcp_link_fail(link, status, why);
+}
+
+/* `error` is 0 at the end of the stream, which a write that failed also leads to. */
+static void stream_ended(weft_tcp_link_t *link, int error)
+{
+    char text[64];
+
+    pthread_mutex_lock(&link->tx.lock);
+    error = error ? error : link->tx.error;
+    pthread_mutex_unlock(&link->tx.lock);
+    if (error == 0 || error == EPIPE || error == ECONNRESET)
+        fail(link, -ECONNRESET, "was closed: the peer died or dropped it", "");
+    else if (error == EHOSTUNREACH || error == ENETUNREACH || error == ETIMEDOUT)
+        fail(link, -ETIMEDOUT, "timed out: ", strerror_r(error, text, sizeof(text)));
+    else
+        fail(link, -error, "failed: ", strerror_r(error, text, sizeof(text)));
+}
+
+/* Delivers the whole frames, and moves what is left to the front. A handler may close the link. */
+static int deliver(weft_tcp_link_t *link)
+{
+    uint8_t *at = link->rx, *end = at + link->rx_length;
+    int count = 0;
+
+    while (end - at >= WEFT_TCP_HEADER && link->state == WEFT_TCP_OPEN) {
+        uint64_t header = header_at(at);
+        uint32_t length = (uint32_t)header;
+
+        if (header != 0 && (header >> 40 != 1 || length > WEFT_TCP_SEGMENT)) {
+            fail(link, -EPROTO, "carried a malformed frame", "");
+            return count + 1;
+        }
+        if ((size_t)(end - at) < weft_tcp_frame_size(length))
+            break;
+        if (header != 0) {
+            weft_tl_deliver(&link->base, (uint8_t)(header >> 32), at + WEFT_TCP_HEADER, length);
+            count++;
+        }
+        at += weft_tcp_frame_size(length);
+    }
+    link->rx_length = link->state == WEFT_TCP_OPEN ? end - at : 0;
+    if (link->rx_length == 0)
+        weft_tcp_buffer_put(link->iface, &link->rx);
+    else if (at != link->rx)
+        memmove(link->rx, at, link->rx_length);
+    return count ? count : link->rx_length != 0;
+}
+
+/* A long frame is read up to the next header, so in a stream of them no payload is moved. */
+static size_t read_limit(const weft_tcp_link_t *link)
+{
+    size_t frame = 0;
+
+    if (link->rx_length >= WEFT_TCP_HEADER)
+        frame = weft_tcp_frame_size((uint32_t)header_at(link->rx)); /* deliver() checked it */
+    return frame >= LONG_FRAME ? frame + WEFT_TCP_HEADER : READ_AHEAD;
+}
+
+/* One read. A link holds a buffer only while it has part of a frame. */
+int weft_tcp_receive(weft_tcp_link_t *link)
+{
+    ssize_t got;
+
+    if (!link->rx)
+        link->rx = weft_tcp_buffer_get(link->iface);
+    if (!link->rx) {
+        stream_ended(link, ENOMEM);
+        return 1;
+    }
+    got = recv(link->fd, link->rx + link->rx_length, read_limit(link) - link->rx_length, 0);
+    if (got > 0) {
+        atomic_store_explicit(&link->heard, true, memory_order_relaxed);
+        link->rx_length += got;
+        return deliver(link);
+    }
+    if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+        stream_ended(link, got ? errno : 0);
+        return 1;
+    }
+    if (link->rx_length == 0)
+        weft_tcp_buffer_put(link->iface, &link->rx);
+    return 0;
+}
