@@ -22,5 +22,7 @@ include src/core/Makefile.am
 include src/self/Makefile.am
 include src/shm/Makefile.am
 include src/tcp/Makefile.am
+include src/tools/Makefile.am
+include examples/Makefile.am
 include contrib/softmlx5/Makefile.am
 include test/Makefile.am

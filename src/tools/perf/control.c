@@ -1,0 +1,295 @@
+/* The control socket between the two sides: lines of text, and the news of a failure. */
+#include <ctype.h>
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tools/perf/perf.h"
+
+enum {
+    CONNECT_SECONDS = 5, /* the listener may have been started at the same moment */
+    EXIT_SECONDS = 10,   /* for a responder to close its context */
+};
+
+static const char failed_word[] = "failed ";
+
+/* ---- Failure ---- */
+
+static bool hung_up(const perf_side_t *side)
+{
+    struct pollfd peer = {.fd = side->control, .events = POLLRDHUP};
+
+    return poll(&peer, 1, 0) > 0;
+}
+
+/* The child's wait status. It is killed if it has not ended in time, and the result is then -1. */
+static int reap(perf_side_t *side, double seconds)
+{
+    double deadline = timing_now() + seconds;
+    pid_t child = side->child;
+    int status = 0;
+
+    side->child = 0;
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        if (timing_now() > deadline) {
+            kill(child, SIGKILL);
+            waitpid(child, NULL, 0);
+            return -1;
+        }
+        poll(NULL, 0, 1);
+    }
+    return status;
+}
+
+/* What the other side said as it failed, or NULL. */
+static const char *last_words(const perf_side_t *side)
+{
+    static char text[2 * PERF_LINE];
+    ssize_t length = recv(side->control, text, sizeof(text) - 1, MSG_DONTWAIT);
+    char *words;
+
+    text[length > 0 ? length : 0] = '\0';
+    words = strstr(text, failed_word);
+    if (!words)
+        return NULL;
+    words[strcspn(words, "\n")] = '\0';
+    for (char *at = words; *at; at++)
+        *at = iscntrl((unsigned char)*at) ? '?' : *at;
+    return words + strlen(failed_word);
+}
+
+void perf_fail(perf_side_t *side, const char *format, ...)
+{
+    bool forked = !side->driver && !side->options.listen;
+    const char *theirs = last_words(side);
+    char cause[PERF_LINE - 16];
+    va_list args;
+    int status;
+
+    va_start(args, format);
+    vsnprintf(cause, sizeof(cause), format, args);
+    va_end(args);
+    /* A forked responder shares the driver's stderr, and speaks only if the driver cannot. */
+    if (!forked && theirs)
+        fprintf(stderr, "weft-perf: the other side failed: %s\n", theirs);
+    else if (!forked || (!theirs && hung_up(side)))
+        fprintf(stderr, "weft-perf: %s\n", cause);
+    for (char *at = cause; (at = strchr(at, '\n'));)
+        *at = ' ';
+    perf_say(side, "%s%s", failed_word, cause);
+    shutdown(side->control, SHUT_WR);
+    if (side->child && (status = reap(side, 2)) != -1 && WIFSIGNALED(status))
+        fprintf(stderr, "weft-perf: the responder was ended by signal %d (%s)\n", WTERMSIG(status),
+                strsignal(WTERMSIG(status)));
+    /* This may be a callback, in which the context cannot be closed. */
+    fflush(stdout);
+    _exit(1);
+}
+
+/* Weft knows more about a dead peer than this socket does, so it gets a second to say it. */
+static _Noreturn void peer_left(perf_side_t *side)
+{
+    double deadline = timing_now() + 1;
+    char byte;
+
+    while (side->ep && recv(side->control, &byte, 1, MSG_PEEK | MSG_DONTWAIT) <= 0 &&
+           timing_now() < deadline)
+        if (!weft_progress(side->worker))
+            poll(NULL, 0, 1);
+    perf_fail(side, "lost the other side: its control connection closed");
+}
+
+void perf_check_peer(perf_side_t *side)
+{
+    if (hung_up(side))
+        peer_left(side);
+}
+
+/* ---- Lines ---- */
+
+/* A failure to send shows up in the wait that follows. */
+void perf_say(perf_side_t *side, const char *format, ...)
+{
+    char line[PERF_LINE];
+    va_list args;
+    size_t length;
+
+    va_start(args, format);
+    vsnprintf(line, sizeof(line), format, args);
+    va_end(args);
+    length = strlen(line);
+    line[length] = '\n';
+    send(side->control, line, length + 1, MSG_NOSIGNAL);
+}
+
+/* Takes a whole line off the socket, if it has one. A failure is left for last_words(). */
+static bool take_line(perf_side_t *side, char *line)
+{
+    ssize_t length = recv(side->control, line, PERF_LINE, MSG_PEEK | MSG_DONTWAIT);
+    char *end = length > 0 ? memchr(line, '\n', length) : NULL;
+
+    if (!end && length == PERF_LINE)
+        perf_fail(side, "the other side is not weft-perf: it sent an overlong line");
+    if (!end)
+        return false;
+    if (strncmp(line, failed_word, strlen(failed_word)) == 0)
+        perf_fail(side, "the other side failed");
+    recv(side->control, line, end - line + 1, 0);
+    *end = '\0';
+    return true;
+}
+
+void perf_hear(perf_side_t *side, const char **words, size_t count)
+{
+    static char line[PERF_LINE];
+    struct pollfd peer = {.fd = side->control, .events = POLLIN};
+    double deadline = timing_now() + PERF_PATIENCE;
+    char *rest = line;
+
+    /* The hang-up is looked for first, so that a line sent just before it still counts. */
+    for (bool gone = false; !take_line(side, line); gone = hung_up(side)) {
+        if (gone)
+            peer_left(side);
+        if (timing_now() > deadline)
+            perf_fail(side, "the other side has not answered for %d s", PERF_PATIENCE);
+        if (!side->worker || !weft_progress(side->worker))
+            poll(&peer, 1, 1);
+    }
+    for (size_t i = 0; i < count; i++)
+        words[i] = rest ? strsep(&rest, " ") : "";
+}
+
+void perf_expect(perf_side_t *side, const char *word, const char *wanted)
+{
+    if (strcmp(word, wanted) != 0)
+        perf_fail(side, "the other side is not weft-perf %s: it did not say '%s'", weft_version(),
+                  wanted);
+}
+
+/* ---- Making and closing the socket ---- */
+
+static struct addrinfo *resolve(perf_side_t *side, const char *host)
+{
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found;
+    char port[8];
+    int error;
+
+    snprintf(port, sizeof(port), "%u", side->options.port);
+    error = getaddrinfo(host, port, &hints, &found);
+    if (error)
+        perf_fail(side, "cannot find the host '%s': %s", host, gai_strerror(error));
+    return found;
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* A socket that listens on, or is connected to, the first address that works; or -errno. */
+static int open_socket(perf_side_t *side, const char *host)
+{
+    struct addrinfo *found = resolve(side, host);
+    struct timeval patience = {.tv_sec = CONNECT_SECONDS};
+    int result = -EADDRNOTAVAIL;
+
+    for (struct addrinfo *at = found; at && result < 0; at = at->ai_next) {
+        int fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        bool done;
+
+        if (fd < 0) {
+            result = -errno;
+            continue;
+        }
+        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+        if (side->options.listen) {
+            set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+            set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+            done = bind(fd, at->ai_addr, at->ai_addrlen) == 0 && listen(fd, 1) == 0;
+        } else {
+            done = connect(fd, at->ai_addr, at->ai_addrlen) == 0;
+        }
+        result = done ? fd : errno == EINPROGRESS ? -ETIMEDOUT : -errno;
+        if (!done)
+            close(fd);
+    }
+    freeaddrinfo(found);
+    return result;
+}
+
+void perf_control_listen(perf_side_t *side)
+{
+    const char *host = side->options.host;
+    int listener = open_socket(side, host[0] ? host : "::");
+    struct sockaddr_in6 bound = {0}; /* both families keep the port in one place */
+    socklen_t length = sizeof(bound);
+
+    if (listener == -EAFNOSUPPORT && !host[0])
+        listener = open_socket(side, "0.0.0.0");
+    if (listener < 0)
+        perf_fail(side, "cannot listen on port %u: %s", side->options.port, strerror(-listener));
+    getsockname(listener, (struct sockaddr *)&bound, &length);
+    fprintf(stderr, "weft-perf: listening on port %u\n", ntohs(bound.sin6_port));
+    do
+        side->control = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    while (side->control < 0 && (errno == EINTR || errno == ECONNABORTED));
+    if (side->control < 0)
+        perf_fail(side, "cannot accept a connection: %s", strerror(errno));
+    close(listener);
+}
+
+void perf_control_connect(perf_side_t *side)
+{
+    double deadline = timing_now() + CONNECT_SECONDS;
+    int fd;
+
+    while ((fd = open_socket(side, side->options.host)) == -ECONNREFUSED && timing_now() < deadline)
+        poll(NULL, 0, 100);
+    if (fd < 0)
+        perf_fail(side, "cannot connect to %s port %u: %s (start weft-perf --listen %u there)",
+                  side->options.host, side->options.port, strerror(-fd), side->options.port);
+    side->control = fd;
+}
+
+void perf_control_fork(perf_side_t *side)
+{
+    int pair[2];
+    pid_t child;
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
+        perf_fail(side, "cannot make the control socket: %s", strerror(errno));
+    child = fork();
+    if (child < 0)
+        perf_fail(side, "cannot start the responder: %s", strerror(errno));
+    side->child = child;
+    side->driver = child != 0;
+    side->control = pair[side->driver];
+    close(pair[!side->driver]);
+}
+
+void perf_control_close(perf_side_t *side)
+{
+    int status;
+
+    if (side->control >= 0)
+        close(side->control);
+    side->control = -1;
+    status = side->child ? reap(side, EXIT_SECONDS) : 0;
+    if (status == -1)
+        perf_fail(side, "the responder did not exit within %d s", EXIT_SECONDS);
+    if (WIFSIGNALED(status))
+        perf_fail(side, "the responder was ended by signal %d", WTERMSIG(status));
+    if (status != 0)
+        perf_fail(side, "the responder exited with status %d", WEXITSTATUS(status));
+}

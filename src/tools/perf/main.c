@@ -1,0 +1,27 @@
+/* weft-perf: starts one side or both, and runs a test between them. */
+#include "tools/perf/perf.h"
+
+int main(int argc, char **argv)
+{
+    static perf_side_t side = {.control = -1};
+
+    perf_parse(argc, argv, &side.options);
+    side.driver = !side.options.listen;
+    if (!side.options.listen && !side.options.connect)
+        perf_control_fork(&side);
+
+    /* A forked responder opens Weft only once the driver has, so a bad setting is told once. */
+    if (side.driver || side.options.listen)
+        perf_open(&side);
+    if (side.options.listen)
+        perf_control_listen(&side);
+    if (side.options.connect)
+        perf_control_connect(&side);
+
+    if (side.driver)
+        perf_drive(&side);
+    else
+        perf_respond(&side);
+    perf_close(&side);
+    return 0;
+}
