@@ -26,3 +26,4 @@ include src/tools/Makefile.am
 include examples/Makefile.am
 include contrib/softmlx5/Makefile.am
 include test/Makefile.am
+include test/cli/Makefile.am

@@ -1,0 +1,223 @@
+// A tcp connection under partial reads and writes, busy applications, silence and closing.
+#include <optional>
+#include <random>
+
+#include "tcp_fixture.h"
+
+namespace tcp_test
+{
+namespace
+{
+
+using testing::IsSubstring;
+
+// Stands between two workers, and passes bytes on only when it is told to.
+class Relay
+{
+    Socket listener_ = Socket::bound(true);
+    Address target_;
+    std::string held_[2];
+
+public:
+    std::optional<Socket> caller, callee;
+
+    explicit Relay(const Node &target) : target_(target.address()) {}
+    Address address() const { return target_.at_port(listener_.port()); }
+
+    void pass(size_t most)
+    {
+        if (!caller && listener_.shows(POLLIN)) {
+            caller.emplace(listener_.accept());
+            callee.emplace(Socket::calling(target_.port()));
+        }
+        for (int way = 0; caller && way < 2; way++) {
+            if (held_[way].empty())
+                held_[way] = (way ? callee : caller)->read(most);
+            held_[way].erase(0, (way ? caller : callee)->write(held_[way]));
+        }
+    }
+};
+
+weft_ep_t *connect_through(Relay &relay, Node &from, Node &to)
+{
+    return connect(from, to, relay.address(), [&] { relay.pass(4096); });
+}
+
+// Injects, without progress, until Weft's buffer and the socket are full or `most` have gone.
+size_t inject_until_full(weft_ep_t *ep, size_t length, size_t most = SIZE_MAX)
+{
+    size_t count = 0;
+    while (count < most && weft_am_inject(ep, 0, pattern(length, count).data(), length, 0) == 0)
+        count++;
+    return count;
+}
+
+void expect_patterns(Node &node, size_t length, size_t count)
+{
+    ASSERT_TRUE(eventually([&] { return node.progress(), node.inbox.size() >= count; }));
+    ASSERT_EQ(node.inbox.size(), count);
+    for (size_t i = 0; i < count; i++)
+        ASSERT_TRUE(node.inbox[i] == pattern(length, i)) << "message " << i;
+}
+
+TEST(TcpStream, FramesArriveWholeAByteAtATime)
+{
+    Node a, b;
+    Relay relay(b);
+    weft_ep_t *ep = connect(a, b, relay.address(), [&] { relay.pass(1); });
+    std::vector<std::string> sent;
+    for (size_t length : {0, 1, 7, 8, 9, 0, 0, 247, 248, 249, 3})
+        a.send(ep, sent.emplace_back(pattern(length, sent.size())));
+    EXPECT_TRUE(eventually(
+        [&] { return relay.pass(1), a.progress(), b.progress(), b.inbox.size() == sent.size(); }));
+    EXPECT_EQ(b.inbox, sent);
+}
+
+// Enough is sent to fill the socket, and the receiver asks for heartbeats between the frames.
+TEST(TcpStream, MessagesOfEverySizeSurviveRandomCuts)
+{
+    static const size_t edges[] = {0, 248, 16376, 16504, 66040, 262208, 524400};
+    std::mt19937 random(20240607);
+    Node a, b("WEFT_PEER_TIMEOUT=4s");
+    Relay relay(b);
+    weft_ep_t *ep = connect_through(relay, a, b);
+    std::vector<std::string> sent;
+    for (size_t i = 0; i < 200; i++) {
+        size_t length = std::max<size_t>(edges[random() % 7] + random() % 19, 9) - 9;
+        sent.push_back(pattern(length, i));
+    }
+    for (const std::string &message : sent)
+        a.send(ep, message);
+    EXPECT_TRUE(eventually([&] {
+        relay.pass(1 + random() % (2U << random() % 17));
+        return a.progress(), b.progress(), b.inbox.size() == sent.size() || b.status;
+    }));
+    EXPECT_TRUE(b.inbox == sent) << b.why;
+}
+
+TEST(TcpStream, PaddingIsZeros)
+{
+    Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
+    Relay relay(b);
+    weft_ep_t *ep = connect_through(relay, a, b);
+    std::string wanted;
+    for (size_t length : {64, 1, 1, 1}) {
+        wanted += static_cast<char>(length) + std::string("\0\0\0\0\1\0\0", 7);
+        wanted += std::string(length, 'x') + std::string(-length % 8, '\0');
+    }
+    for (size_t length : {64, 1, 1, 1})
+        must(weft_am_inject(ep, 0, std::string(64, 'x').data(), length, 0));
+    EXPECT_EQ(relay.caller->read_all(wanted.size()), wanted);
+}
+
+TEST(TcpStream, AMalformedFrameEndsTheConnection)
+{
+    for (const char *header : {"\x41\0\4\0\0\1\0\0", "\1\0\0\0\0\0\0\0", "\0\0\0\0\0\1\0\1"}) {
+        Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
+        Relay relay(b);
+        connect_through(relay, a, b);
+        relay.callee->write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\0", 16) +
+                            std::string(header, 8));
+        ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
+        EXPECT_EQ(b.status, -EPROTO);
+        EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});
+    }
+}
+
+TEST(TcpStream, AConnectionCutInAFrameDeliversWhatCameBefore)
+{
+    Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
+    Relay relay(b);
+    connect_through(relay, a, b);
+    relay.callee->write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\0\x10\0\0\0\0\1\0\0half", 28));
+    relay.callee.reset();
+    ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
+    EXPECT_EQ(b.status, -ECONNRESET);
+    EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});
+}
+
+// With heartbeats off, nothing but the backstop can send the batch.
+TEST(TcpStream, ABurstArrivesThoughTheSenderMakesNoFurtherCall)
+{
+    Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
+    weft_ep_t *ep = connect(a, b, b.address());
+    for (size_t count = 1; count < 100; count += 7) {
+        b.inbox.clear();
+        ASSERT_EQ(inject_until_full(ep, 8, count), count);
+        expect_patterns(b, 8, count);
+    }
+}
+
+TEST(TcpStream, WhatAFullSocketRefusedArrivesThoughTheSenderMakesNoFurtherCall)
+{
+    Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
+    size_t count = inject_until_full(connect(a, b, b.address()), 4093);
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    expect_patterns(b, 4093, count);
+}
+
+TEST(TcpStream, ALingeringCloseDeliversEverythingToASlowReceiver)
+{
+    Node a("WEFT_CLOSE_TIMEOUT=60s"), b;
+    size_t count = inject_until_full(connect(a, b, b.address()), 4093);
+    std::thread closer([&] { a.close(); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    expect_patterns(b, 4093, count);
+    closer.join();
+}
+
+TEST(TcpStream, ALingeringCloseEndsThoughThePeerNeverReads)
+{
+    Node a("WEFT_CLOSE_TIMEOUT=50ms"), b;
+    size_t count = inject_until_full(connect(a, b, b.address()), 4096);
+    a.close();
+    ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
+    // The kernel goes on with what it has, which may or may not include the goodbye.
+    EXPECT_TRUE(b.status == -ECONNRESET || (b.status == -ESHUTDOWN && b.inbox.size() == count));
+    expect_patterns(b, 4096, b.inbox.size());
+}
+
+// The receiver's heartbeats run into a closed socket, and are answered with a reset.
+TEST(TcpStream, MessagesOfAPeerThatHasClosedWaitForABusyReceiver)
+{
+    Node a("WEFT_PEER_TIMEOUT=1s"), b("WEFT_PEER_TIMEOUT=1s");
+    ASSERT_EQ(inject_until_full(connect(a, b, b.address()), 100, 50), 50U);
+    a.close();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1300));
+    expect_patterns(b, 100, 50);
+    ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
+    EXPECT_EQ(b.status, -ESHUTDOWN);
+}
+
+TEST(TcpSilence, ABusyPeerWithAFullSocketIsNotSilent)
+{
+    Node a("WEFT_PEER_TIMEOUT=500ms"), b("WEFT_PEER_TIMEOUT=500ms");
+    size_t count = inject_until_full(connect(a, b, b.address()), 4096);
+    keep_doing(1200, [&] { a.progress(); });
+    expect_patterns(b, 4096, count);
+    EXPECT_EQ(a.status, 0) << a.why;
+    EXPECT_EQ(b.status, 0) << b.why;
+}
+
+TEST(TcpSilence, APeerWithNoTimeoutOfItsOwnStillBeats)
+{
+    Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=500ms");
+    connect(a, b, b.address());
+    keep_doing(1200, [&] { b.progress(); });
+    EXPECT_EQ(b.status, 0) << b.why;
+}
+
+TEST(TcpSilence, BothSidesTimeOutWhenNothingGetsThrough)
+{
+    Node a("WEFT_PEER_TIMEOUT=500ms"), b("WEFT_PEER_TIMEOUT=500ms");
+    Relay relay(b);
+    connect_through(relay, a, b);
+    ASSERT_TRUE(eventually([&] { return a.progress(), b.progress(), a.status && b.status; }));
+    for (const Node *node : {&a, &b}) {
+        EXPECT_EQ(node->status, -ETIMEDOUT);
+        EXPECT_PRED_FORMAT2(IsSubstring, "silent for 0.5 s (WEFT_PEER_TIMEOUT)", node->why);
+    }
+}
+
+} // namespace
+} // namespace tcp_test
