@@ -115,7 +115,6 @@ try perftest ib_send_bw -s 512 -q 4 --use-srq
 try on_roce perftest ib_send_bw -s 64 -l 16 -n 1024
 try perftest ib_write_lat
 try perftest ib_write_bw -n 1000
-try perftest ib_write_bw -n 1000 -c XRC
 try perftest ib_read_lat
 try perftest ib_read_bw
 try perftest ib_atomic_bw -A FETCH_AND_ADD

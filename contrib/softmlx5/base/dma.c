@@ -20,6 +20,16 @@ static struct {
     uint8_t bytes[CHUNK];
 } posted;
 
+/*
+ * Adjacent entries that were published to the same process. The kernel charges by the iovec, so
+ * they land in two: all with their owner bytes withheld, then again with only those changed.
+ */
+static struct {
+    uint64_t address;
+    size_t length, first_owner;
+    uint8_t withheld[4096], whole[4096];
+} run;
+
 struct cursor {
     const struct sm_piece *piece;
     uint32_t offset;
@@ -72,29 +82,71 @@ static int move(struct sm_memory *memory, const struct iovec *local, const struc
     return memory->gone ? -ESRCH : error;
 }
 
-void sm_dma_flush(void)
+static void land(void)
 {
     if (posted.count)
         move(posted.memory, posted.local, posted.remote, posted.count, true);
     posted.count = posted.used = 0;
 }
 
-void sm_dma_write(struct sm_memory *memory, uint64_t address, const void *bytes, size_t length)
+static void post(uint64_t address, const void *bytes, size_t length)
 {
     void *staged = (void *)bytes;
 
-    if (memory != posted.memory || posted.count == BATCH ||
-        posted.used + sm_min(length, POSTED_LIMIT) > sizeof(posted.bytes))
-        sm_dma_flush();
+    if (posted.count == BATCH || posted.used + sm_min(length, POSTED_LIMIT) > sizeof(posted.bytes))
+        land();
     if (length <= POSTED_LIMIT) {
         staged = memcpy(posted.bytes + posted.used, bytes, length);
         posted.used += length;
     }
-    posted.memory = memory;
     posted.local[posted.count] = (struct iovec){staged, length};
     posted.remote[posted.count++] = (struct iovec){(void *)(uintptr_t)address, length};
     if (length > POSTED_LIMIT)
+        land();
+}
+
+void sm_dma_fence(void)
+{
+    if (!run.length)
+        return;
+    post(run.address, run.withheld, run.length);
+    post(run.address + run.first_owner, run.whole + run.first_owner, run.length - run.first_owner);
+    run.length = 0;
+}
+
+void sm_dma_flush(void)
+{
+    sm_dma_fence();
+    land();
+}
+
+static void turn_to(struct sm_memory *memory)
+{
+    if (memory != posted.memory)
         sm_dma_flush();
+    posted.memory = memory;
+}
+
+void sm_dma_write(struct sm_memory *memory, uint64_t address, const void *bytes, size_t length)
+{
+    turn_to(memory);
+    post(address, bytes, length);
+}
+
+void sm_dma_publish(struct sm_memory *memory, uint64_t address, const void *entry, size_t length,
+                    uint8_t withheld)
+{
+    turn_to(memory);
+    if (address != run.address + run.length || run.length + length > sizeof(run.whole))
+        sm_dma_fence();
+    if (!run.length) {
+        run.address = address;
+        run.first_owner = length - 1;
+    }
+    memcpy(run.whole + run.length, entry, length);
+    memcpy(run.withheld + run.length, entry, length);
+    run.length += length;
+    run.withheld[run.length - 1] = withheld;
 }
 
 int sm_dma_fetch(struct sm_memory *memory, uint64_t address, void *bytes, size_t length)
@@ -129,7 +181,7 @@ static int gather(struct cursor *from, uint8_t *bytes, size_t length)
             memcpy(bytes + done, part.bytes, part.length);
         } else {
             if (posted.count && posted.memory->pid == part.memory->pid)
-                sm_dma_flush();
+                land();
             error = sm_dma_fetch(part.memory, part.address, bytes + done, part.length);
         }
         if (error)

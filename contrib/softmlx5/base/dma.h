@@ -52,6 +52,14 @@ void sm_dma_scatter(const struct sm_buffer *to, const void *bytes, size_t length
 void sm_dma_flush(void);
 
 /*
+ * Posts a queue entry whose last byte hands it over. That byte holds `withheld` until the rest has
+ * landed. Later writes may land first, unless sm_dma_fence stands between.
+ */
+void sm_dma_publish(struct sm_memory *memory, uint64_t address, const void *entry, size_t length,
+                    uint8_t withheld);
+void sm_dma_fence(void);
+
+/*
  * Reads return 0, -EFAULT after calling `fault`, or -ESRCH if the process is gone. This one may
  * pass posted writes, and is for memory that only the application writes.
  */

@@ -51,16 +51,18 @@ static bool has_room(struct sm_cq *cq)
 
 static void write_entry(struct sm_cq *cq, const struct sm_cqe *cqe)
 {
-    uint8_t op_own = cqe->entry.op_own | !!(cq->produced & cq->size), opcode = op_own >> 4;
+    bool owner = cq->produced & cq->size;
+    uint8_t op_own = cqe->entry.op_own, opcode = op_own >> 4;
     bool failed = opcode == MLX5_CQE_REQ_ERR || opcode == MLX5_CQE_RESP_ERR;
-    size_t size = op_own & MLX5_INLINE_SCATTER_64 ? sizeof(*cqe) : sizeof(cqe->entry);
-    uint64_t end = cq->ring + ((cq->produced & (cq->size - 1)) + 1ULL) * cq->entry_size;
+    struct sm_cqe owned = *cqe;
 
     if (cq->broken || cq->card->faults.dead || !has_room(cq))
         return;
-    /* The owner byte hands the entry over, so it lands last. */
-    sm_dma_write(cq->memory, end - size, (const uint8_t *)(cqe + 1) - size, size - 1);
-    sm_dma_write(cq->memory, end - 1, &op_own, 1);
+    owned.entry.op_own |= owner;
+    sm_dma_publish(cq->memory,
+                   cq->ring + (uint64_t)(cq->produced & (cq->size - 1)) * cq->entry_size,
+                   (const uint8_t *)&owned + sizeof(owned) - cq->entry_size, cq->entry_size,
+                   MLX5_CQE_INVALID << 4 | !owner);
     cq->produced++;
     cq->card->counters[SM_COMPLETIONS]++;
     cq->card->counters[SM_ERROR_COMPLETIONS] += failed;

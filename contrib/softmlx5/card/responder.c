@@ -112,6 +112,8 @@ static int respond_to_write(const struct responder *responder)
 
     if (error)
         return error;
+    /* Whoever sees these bytes must find the completions of earlier sends. */
+    sm_dma_fence();
     if (!work->has_immediate)
         return sm_dma_copy(&target, &work->local) ? MLX5_CQE_SYNDROME_LOCAL_PROT_ERR : 0;
     if (!take_receive(responder, &receive))

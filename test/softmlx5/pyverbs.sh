@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Runs the tests that Debian ships with rdma-core, unmodified.
+# Given arguments, it passes them to their runner: -v runs the whole suite.
+# shellcheck source=test/cli/tap.sh
+. "$SRCDIR/test/cli/tap.sh"
+
+shipped=/usr/share/doc/rdma-core/tests
+
+run_tests() {
+    (cd "$scratch" && timeout 100 softmlx5 --unlimited-memlock --link "${link:-ib}" \
+        /usr/bin/python3 tests/run_tests.py "$@" 2>&1)
+}
+
+# passes_whole LINK MODULE: no case fails, and none is skipped.
+passes_whole() {
+    link=$1 run_tests -v "$2" | tee "$scratch/output"
+    grep -Eq '^Ran [1-9]' "$scratch/output"
+    grep -qx OK "$scratch/output"
+}
+
+if [ ! -e $shipped/test_atomic.py ] && [ ! -e $shipped/test_atomic.py.gz ] ||
+    ! /usr/bin/python3 -c 'import pyverbs' 2>/dev/null; then
+    skip "rdma-core's tests" "they are missing (Debian: rdma-core python3-pyverbs)"
+    finish
+    exit
+fi
+cp -RL $shipped "$scratch"
+find "$scratch/tests" -name '*.gz' -exec gunzip {} +
+if [ $# != 0 ]; then
+    run_tests "$@"
+    exit
+fi
+
+check "test_atomic on RoCE" passes_whole roce test_atomic
+for module in test_atomic test_cq_events test_cqex test_fork test_pd test_relaxed_ordering; do
+    check "$module" passes_whole ib "$module"
+done
+finish
