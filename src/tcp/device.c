@@ -49,15 +49,16 @@ static uint32_t megabits(const char *name)
     struct ethtool_cmd command = {.cmd = ETHTOOL_GSET};
     struct ifreq request = {.ifr_data = (void *)&command};
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    bool known;
+    uint32_t speed = 0;
 
     if (fd < 0)
         return 0;
     snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
-    known = ioctl(fd, SIOCETHTOOL, &request) == 0 &&
-            ethtool_cmd_speed(&command) != (uint32_t)SPEED_UNKNOWN;
+    /* ethtool_cmd_speed() would shift into the sign bit of an int. */
+    if (ioctl(fd, SIOCETHTOOL, &request) == 0)
+        speed = (uint32_t)command.speed_hi << 16 | command.speed;
     close(fd);
-    return known ? ethtool_cmd_speed(&command) : 0;
+    return speed == (uint32_t)SPEED_UNKNOWN ? 0 : speed;
 }
 
 static bool wanted_by_address(weft_tl_probe_t *probe, const weft_tcp_ip_t *ip)
