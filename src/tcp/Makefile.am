@@ -3,6 +3,7 @@ libweft_la_SOURCES += \
     src/tcp/address.c \
     src/tcp/device.c \
     src/tcp/dial.c \
+    src/tcp/exit.c \
     src/tcp/iface.c \
     src/tcp/link.c \
     src/tcp/listen.c \

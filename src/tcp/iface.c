@@ -93,6 +93,7 @@ static void tcp_destroy(weft_tl_iface_t *base)
 {
     weft_tcp_iface_t *iface = weft_tcp_iface(base);
 
+    weft_tcp_exit_remove(iface);
     weft_async_lock(iface->env);
     weft_tcp_listen_stop(iface);
     weft_watch_remove(iface->env, &iface->backstop);
@@ -167,6 +168,7 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     weft_list_init(&iface->links);
     weft_list_init(&iface->callers);
     weft_timer_init(&iface->listener_pause, NULL);
+    weft_tcp_exit_add(iface);
     status = start(iface);
     if (status < 0) {
         tcp_destroy(&iface->base);

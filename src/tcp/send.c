@@ -298,6 +298,16 @@ bool weft_tcp_drain(weft_tcp_link_t *link)
     return empty;
 }
 
+void weft_tcp_drain_due(weft_tcp_iface_t *iface)
+{
+    weft_list_each (node, &iface->links) {
+        weft_tcp_link_t *link = weft_container_of(node, weft_tcp_link_t, node);
+
+        if (link->fd >= 0 && atomic_load(&link->tx.due))
+            weft_tcp_drain(link);
+    }
+}
+
 void weft_tcp_socket_has_room(weft_watch_t *watch, uint32_t events)
 {
     (void)events;
@@ -313,12 +323,7 @@ void weft_tcp_backstop_expired(weft_watch_t *watch, uint32_t events)
     if (read(iface->backstop_fd, &expirations, sizeof(expirations)) < 0)
         return;
     atomic_store(&iface->backstop_running, false); /* pairs with make_due() */
-    weft_list_each (node, &iface->links) {
-        weft_tcp_link_t *link = weft_container_of(node, weft_tcp_link_t, node);
-
-        if (link->fd >= 0 && atomic_load(&link->tx.due))
-            weft_tcp_drain(link);
-    }
+    weft_tcp_drain_due(iface);
 }
 
 /* A worker that is writing, or a buffer that is waiting, gives the peer other bytes to hear. */

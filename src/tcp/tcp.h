@@ -68,6 +68,7 @@ typedef struct weft_tcp_iface {
     uint64_t tick; /* the peer timeout over WEFT_TL_SILENT_TICKS; 0 if it is off */
     uint64_t close_timeout;
     uint16_t port;
+    weft_list_t exit_node;
 
     /* The worker's own. */
     weft_list_t open;  /* links, by `open_node` */
@@ -197,6 +198,10 @@ void weft_tcp_listen_stop(weft_tcp_iface_t *iface);
 int weft_tcp_connect(weft_tl_iface_t *base, const void *address, size_t length,
                      weft_tl_link_t **result);
 
+/* exit.c */
+void weft_tcp_exit_add(weft_tcp_iface_t *iface);
+void weft_tcp_exit_remove(weft_tcp_iface_t *iface);
+
 /* link.c, under the dispatcher's lock. */
 weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface);
 int weft_tcp_link_connected(weft_tcp_link_t *link, uint64_t peer_tick);
@@ -221,6 +226,7 @@ void weft_tcp_backstop_expired(weft_watch_t *watch, uint32_t events);
 void weft_tcp_socket_has_room(weft_watch_t *watch, uint32_t events);
 void weft_tcp_heartbeat(weft_tcp_link_t *link);
 bool weft_tcp_drain(weft_tcp_link_t *link);
+void weft_tcp_drain_due(weft_tcp_iface_t *iface);
 
 /* receive.c */
 int weft_tcp_receive(weft_tcp_link_t *link);

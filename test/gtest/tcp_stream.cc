@@ -1,4 +1,6 @@
 // A tcp connection under partial reads and writes, busy applications, silence and closing.
+#include <sys/wait.h>
+
 #include <optional>
 #include <random>
 
@@ -154,6 +156,34 @@ TEST(TcpStream, WhatAFullSocketRefusedArrivesThoughTheSenderMakesNoFurtherCall)
     size_t count = inject_until_full(connect(a, b, b.address()), 4093);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     expect_patterns(b, 4093, count);
+}
+
+[[noreturn]] void send_a_burst_and_exit(const Socket &control)
+{
+    auto length = static_cast<uint8_t>(control.read_all(1)[0]);
+    Node node;
+    weft_ep_t *ep = node.endpoint({control.read_all(length)});
+    size_t count = 0;
+    eventually([&] { return node.progress(), (count = inject_until_full(ep, 8, 20)) != 0; });
+    std::exit(count == 20 ? 0 : 1);
+}
+
+TEST(TcpStream, ABurstArrivesThoughTheSenderExitsWithoutClosing)
+{
+    Socket listener = Socket::bound(true), control = Socket::calling(listener.port());
+    int status = -1;
+    std::fflush(nullptr);
+    pid_t child = fork(); // before there is any thread
+    ASSERT_GE(child, 0);
+    if (child == 0)
+        send_a_burst_and_exit(listener.accept());
+    Node node;
+    control.write(static_cast<char>(node.address().bytes.size()) + node.address().bytes);
+    EXPECT_TRUE(eventually([&] { return node.progress(), node.status != 0; }));
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+    ASSERT_EQ(node.inbox.size(), 20U);
+    expect_patterns(node, 8, 20);
 }
 
 TEST(TcpStream, ALingeringCloseDeliversEverythingToASlowReceiver)
