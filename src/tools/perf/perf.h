@@ -107,6 +107,7 @@ _Noreturn void perf_fail(perf_side_t *side, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* side.c */
+_Noreturn void perf_call_failed(perf_side_t *side);
 void perf_open(perf_side_t *side);
 void perf_meet(perf_side_t *side);
 void perf_close(perf_side_t *side);
@@ -131,7 +132,7 @@ void perf_pattern_check(perf_side_t *side, const uint8_t *data, uint64_t message
 static inline int perf_check(perf_side_t *side, int status)
 {
     if (status < 0)
-        perf_fail(side, "%s", weft_last_error());
+        perf_call_failed(side);
     return status;
 }
 
