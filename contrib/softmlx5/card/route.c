@@ -11,6 +11,8 @@ static const char *obstacle(const struct sm_work *work, const struct sm_qp *qp)
         return "the port is down";
     if (!qp)
         return "there is no such QP";
+    if (qp->rq.memory && qp->rq.memory->gone)
+        return "its process has ended";
     if (!sm_card_is_up(qp->card))
         return "its port is down";
     if (qp->card->profile.roce != from->profile.roce)

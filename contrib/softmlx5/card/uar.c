@@ -22,7 +22,7 @@
 enum {
     BLUEFLAME_OFFSET = 0x800,
     SHORTEST_NAP = 25 * SM_US, /* a shorter one starves the process whose core we share */
-    LONGEST_NAP = 10 * SM_MS,
+    LONGEST_NAP = 25 * SM_MS,
     NAP_FRACTION = 8, /* of the time that a page has been quiet */
     QUIET_BEFORE_SLEEP = 500 * SM_US,
 };
