@@ -27,3 +27,4 @@ include examples/Makefile.am
 include contrib/softmlx5/Makefile.am
 include test/Makefile.am
 include test/cli/Makefile.am
+include test/gtest/Makefile.am

@@ -1,0 +1,26 @@
+# The suite that runs on every transport.
+if HAVE_GTEST
+check_PROGRAMS += test/weft-test test/weft-peer
+TESTS += test/gtest/suite.sh
+
+test_weft_test_SOURCES = \
+    test/gtest/am_test.cc \
+    test/gtest/endpoint_test.cc \
+    test/gtest/failure_test.cc \
+    test/gtest/fixtures.cc \
+    test/gtest/fixtures.h \
+    test/gtest/node.cc \
+    test/gtest/node.h \
+    test/gtest/process.cc \
+    test/gtest/process.h \
+    test/gtest/settings_test.cc \
+    test/gtest/sleep_test.cc
+test_weft_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
+test_weft_test_LDFLAGS = -no-install
+test_weft_test_LDADD = test/libtapmain.la libweft.la
+
+test_weft_peer_SOURCES = test/gtest/peer.c
+test_weft_peer_LDFLAGS = -no-install
+test_weft_peer_LDADD = libweft.la
+endif
+EXTRA_DIST += test/gtest/suite.sh

@@ -1,0 +1,141 @@
+// Starts and ends other processes.
+#include "process.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <stdexcept>
+
+extern "C" size_t __sanitizer_get_current_allocated_bytes() __attribute__((weak));
+
+namespace
+{
+
+std::string beside_this_program(const std::string &name)
+{
+    return std::filesystem::read_symlink("/proc/self/exe").parent_path() / name;
+}
+
+// Starts a program, and returns all that it writes before it closes its output.
+std::string start(const std::vector<std::string> &words, pid_t *pid)
+{
+    std::vector<char *> argv;
+    argv.reserve(words.size() + 1);
+    for (const std::string &word : words)
+        argv.push_back(const_cast<char *>(word.c_str()));
+    argv.push_back(nullptr);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC))
+        throw std::runtime_error("no pipe");
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    int error = posix_spawn(pid, argv[0], &actions, nullptr, argv.data(), environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    std::string output;
+    char buffer[4096];
+    for (ssize_t got; (got = read(ends[0], buffer, sizeof(buffer))) > 0;)
+        output.append(buffer, got);
+    close(ends[0]);
+    if (error)
+        throw std::runtime_error("cannot start " + words[0]);
+    return output;
+}
+
+bool control_model(std::vector<std::string> words, std::string *output)
+{
+    pid_t pid;
+    int status = -1;
+    words.insert(words.begin(), beside_this_program("../softmlx5"));
+    *output = start(words, &pid);
+    return waitpid(pid, &status, 0) == pid && status == 0;
+}
+
+} // namespace
+
+Peer::Peer(const Settings &settings)
+{
+    Settings words = settings;
+    words.insert(words.begin(), beside_this_program("weft-peer"));
+    std::string output = start(words, &pid);
+    address.assign(output.begin(), output.end());
+    if (address.empty()) {
+        kill();
+        throw std::runtime_error("weft-peer gave no address");
+    }
+}
+
+Peer::~Peer()
+{
+    kill();
+}
+
+void Peer::kill()
+{
+    if (pid > 0) {
+        ::kill(pid, SIGKILL);
+        waitpid(pid, nullptr, 0);
+    }
+    pid = 0;
+}
+
+void Peer::stop() const
+{
+    ::kill(pid, SIGSTOP);
+    waitpid(pid, nullptr, WUNTRACED);
+}
+
+void Peer::resume() const
+{
+    ::kill(pid, SIGCONT);
+}
+
+Footprint footprint()
+{
+    Footprint result{};
+    result.descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+    {
+        std::ifstream maps("/proc/self/maps");
+        for (std::string line; std::getline(maps, line);)
+            result.mappings += line.find('/') != std::string::npos;
+    }
+    result.heap_bytes = __sanitizer_get_current_allocated_bytes
+                            ? __sanitizer_get_current_allocated_bytes()
+                            : mallinfo2().uordblks + mallinfo2().hblkhd;
+    return result;
+}
+
+int count_from_environment(const char *name, int otherwise)
+{
+    const char *text = getenv(name);
+    return text ? std::stoi(text) : otherwise;
+}
+
+bool model::present()
+{
+    const char *preload = getenv("LD_PRELOAD");
+    return preload && strstr(preload, "softmlx5");
+}
+
+void model::inject(const std::string &fault)
+{
+    std::string output;
+    if (!control_model({"--inject", fault}, &output))
+        throw std::runtime_error("softmlx5 did not take the fault " + fault);
+}
+
+long model::stat(const std::string &key)
+{
+    std::string output;
+    control_model({"--stats"}, &output);
+    size_t at = ("\n" + output).find("\n" + key + "=");
+    if (at == std::string::npos)
+        throw std::runtime_error("softmlx5 has no counter " + key);
+    return std::stol(output.substr(at + key.size() + 1));
+}
