@@ -24,6 +24,12 @@ include src/shm/Makefile.am
 include src/tcp/Makefile.am
 include src/tools/Makefile.am
 include examples/Makefile.am
+if HAVE_RDMA
+include src/ib/Makefile.am
+include src/rc/Makefile.am
+include src/rc_verbs/Makefile.am
+include src/rc_mlx5/Makefile.am
+endif
 include contrib/softmlx5/Makefile.am
 include test/Makefile.am
 include test/cli/Makefile.am

@@ -18,9 +18,14 @@ wefttlinclude_HEADERS = \
     include/weft/tl/hash.h \
     include/weft/tl/list.h \
     include/weft/tl/log.h \
+    include/weft/tl/memory.h \
     include/weft/tl/queue.h \
     include/weft/tl/wire.h
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = weft.pc
 EXTRA_DIST += src/libweft.map
+
+# Modules are relinked against the installed library, so it goes first, under make -j too.
+install_modules = install-pkglibLTLIBRARIES
+$(install_modules): install-libLTLIBRARIES

@@ -19,6 +19,7 @@
 #include <weft/tl/events.h>
 #include <weft/tl/hash.h>
 #include <weft/tl/log.h>
+#include <weft/tl/memory.h>
 #include <weft/tl/queue.h>
 #include <weft/tl/wire.h>
 #include <weft/weft.h>
@@ -60,21 +61,6 @@ static inline void weft_tl_complete(weft_tl_completion_t *completion, int status
         completion->done(completion);
 }
 
-/* A registration with a card. */
-typedef struct weft_tl_region {
-    void *handle;
-    uint32_t lkey;
-    uint32_t rkey;
-} weft_tl_region_t;
-
-/* How memory is registered with a card; transports on one card share it. Thread-safe. */
-typedef struct weft_tl_memory weft_tl_memory_t;
-struct weft_tl_memory {
-    int (*reg)(weft_tl_memory_t *memory, void *address, size_t length, uint32_t access,
-               weft_tl_region_t *region);
-    void (*dereg)(weft_tl_memory_t *memory, weft_tl_region_t *region);
-};
-
 /* One component on one device. */
 typedef struct weft_tl_device {
     const weft_tl_component_t *component;
@@ -87,7 +73,8 @@ typedef struct weft_tl_device {
     uint64_t caps;    /* WEFT_CAP_* */
     uint32_t max_inline;
     uint32_t max_segment;
-    weft_tl_memory_t *memory; /* with WEFT_CAP_ZCOPY */
+    uint32_t atomics;         /* those that `atomic` takes: see weft_tl_atomic_bit() */
+    weft_tl_memory_t *memory; /* with WEFT_CAP_ZCOPY or WEFT_CAP_RMA */
     void *verbs_context;
     void *verbs_pd;
     void *data; /* the component's own */
@@ -168,6 +155,26 @@ typedef struct weft_tl_ops {
     void (*close)(weft_tl_link_t *link, bool linger);
     /* Called once the core holds no link of the interface. */
     void (*destroy)(weft_tl_iface_t *iface);
+
+    /*
+     * With WEFT_CAP_RMA; the core does by messages whatever these do not. Besides the results of
+     * a send, they may refuse one operation with an error from weft_fail(). A fault that the peer's
+     * side finds fails the link. -EOPNOTSUPP asks for messages, now and later, with this key.
+     */
+
+    /* Prepares remote->key, which the memory link->peer_memory made, for use on this link. */
+    int (*attach)(weft_tl_link_t *link, weft_tl_remote_t *remote);
+    /* Undoes it, perhaps after the link has gone. May be NULL. */
+    void (*detach)(weft_tl_remote_t *remote);
+    /* Up to link->max_copy bytes, or WEFT_TL_MAX_KEYED with WEFT_TL_KEYED. A put that is not
+     * keyed never pends. */
+    int (*put)(weft_tl_link_t *link, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
+    int (*get)(weft_tl_link_t *link, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
+    /* The old value goes to rma->local, unless that is NULL; it then never pends. */
+    int (*atomic)(weft_tl_link_t *link, const weft_tl_rma_t *rma, const weft_atomic_t *atomic,
+                  weft_tl_completion_t *completion);
+    /* Makes later operations take effect after earlier ones. NULL if they always do. */
+    int (*fence)(weft_tl_link_t *link);
 } weft_tl_ops_t;
 
 /* The head of a transport's interface struct. The component's `open` fills all of it. */
@@ -194,6 +201,9 @@ struct weft_tl_link {
     uint64_t received;
     uint32_t max_segment; /* final once the link has taken a segment */
     uint32_t qp_num;
+    void *verbs_qp;       /* struct ibv_qp *, or NULL */
+    uint64_t peer_memory; /* the id of the peer's weft_tl_memory_t; final like max_segment */
+    size_t max_copy;
 };
 
 /* Hands a segment to the core. `data` is aligned to 8 bytes. */

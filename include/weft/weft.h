@@ -94,10 +94,13 @@ void weft_close(weft_context_t *context);
 
 /* Capabilities of a transport. */
 enum {
-    WEFT_CAP_PROCESSES = 1 << 0, /* reaches other processes of this host */
-    WEFT_CAP_HOSTS = 1 << 1,     /* reaches other hosts */
-    WEFT_CAP_ZCOPY = 1 << 2,     /* sends from the caller's buffer without a copy */
-    WEFT_CAP_EVENTS = 1 << 3,    /* its device raises the events of weft_event_subscribe() */
+    WEFT_CAP_PROCESSES = 1 << 0,  /* reaches other processes of this host */
+    WEFT_CAP_HOSTS = 1 << 1,      /* reaches other hosts */
+    WEFT_CAP_ZCOPY = 1 << 2,      /* sends from the caller's buffer without a copy */
+    WEFT_CAP_EVENTS = 1 << 3,     /* its device raises the events of weft_event_subscribe() */
+    WEFT_CAP_RMA = 1 << 4,        /* put and get need no progress at the target */
+    WEFT_CAP_ATOMIC64 = 1 << 5,   /* its card does 64-bit add and compare-and-swap */
+    WEFT_CAP_ATOMIC_ALL = 1 << 6, /* its card does every atomic operation, in both widths */
 };
 
 /* One transport on one device. The strings last as long as the context. */
@@ -251,6 +254,31 @@ int weft_am_send(weft_ep_t *ep, uint32_t id, const void *data, size_t length, ui
 /* The same, for one message gathered from `count` pieces. */
 int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t count, uint32_t flags,
                   weft_op_t *op);
+
+/* ---- Remote memory ---- */
+
+/* What peers may do to a region. */
+enum {
+    WEFT_ACCESS_READ = 1 << 0,
+    WEFT_ACCESS_WRITE = 1 << 1,
+    WEFT_ACCESS_ATOMIC = 1 << 2,
+};
+
+typedef enum weft_atomic_op {
+    WEFT_ATOMIC_ADD,
+    WEFT_ATOMIC_AND,
+    WEFT_ATOMIC_OR,
+    WEFT_ATOMIC_XOR,
+    WEFT_ATOMIC_SWAP,
+    WEFT_ATOMIC_CAS, /* stores `value` if the word equals `compare` */
+} weft_atomic_op_t;
+
+typedef struct weft_atomic {
+    weft_atomic_op_t op;
+    uint32_t width; /* 4 or 8 bytes, to which the word is aligned */
+    uint64_t value;
+    uint64_t compare;
+} weft_atomic_t;
 
 /* ---- Device events ---- */
 

@@ -9,7 +9,8 @@ weft_pin_t *weft_pin(weft_worker_t *worker, weft_tl_memory_t *memory, const void
     weft_pin_t *pin = malloc(sizeof(*pin));
 
     (void)worker;
-    if (pin && memory->reg(memory, (void *)data, length, 0, &pin->region) == 0) {
+    if (pin && memory->reg(memory, &(weft_tl_range_t){.address = (void *)data, .length = length},
+                           &pin->region) == 0) {
         pin->memory = memory;
         return pin;
     }

@@ -1,0 +1,139 @@
+/* Opens a card for a context, and registers memory with it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "ib/ib.h"
+
+int weft_ib_fail(const weft_ib_card_t *card, const char *what)
+{
+    int status = weft_fail_errno(what);
+    struct rlimit limit;
+
+    if (status == -ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
+        limit.rlim_cur != RLIM_INFINITY)
+        return weft_fail(status,
+                         "%s: cannot %s: the locked-memory limit is %g MiB (raise ulimit -l)",
+                         card->name, what, (double)limit.rlim_cur / (1 << 20));
+    return weft_fail(status, "%s: %s", card->name, weft_last_error());
+}
+
+static unsigned verbs_access(const weft_ib_card_t *card, uint32_t access)
+{
+    unsigned flags = 0;
+
+    if (access & (WEFT_TL_LOCAL_WRITE | WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC))
+        flags |= IBV_ACCESS_LOCAL_WRITE;
+    if (access & WEFT_ACCESS_READ)
+        flags |= IBV_ACCESS_REMOTE_READ;
+    if (access & WEFT_ACCESS_WRITE)
+        flags |= IBV_ACCESS_REMOTE_WRITE;
+    if (access & WEFT_ACCESS_ATOMIC && card->attr.atomic_cap != IBV_ATOMIC_NONE)
+        flags |= IBV_ACCESS_REMOTE_ATOMIC;
+    return flags;
+}
+
+static struct ibv_mr *try_register(weft_ib_card_t *card, const weft_tl_range_t *range,
+                                   unsigned flags)
+{
+    uintptr_t address = (uintptr_t)range->address;
+
+    if (range->access & WEFT_TL_DMABUF)
+        return ibv_reg_dmabuf_mr(card->pd, range->offset, range->length, address, range->fd,
+                                 (int)flags);
+    return ibv_reg_mr_iova2(card->pd, range->address, range->length, address, flags);
+}
+
+static int register_range(weft_tl_memory_t *memory, const weft_tl_range_t *range,
+                          weft_tl_region_t *region)
+{
+    weft_ib_card_t *card = weft_container_of(memory, weft_ib_card_t, memory);
+    unsigned flags = verbs_access(card, range->access);
+    /* An atomic must see the one before it, so such a region keeps the bus's strict order. */
+    bool relaxed =
+        __atomic_load_n(&card->relaxed, __ATOMIC_RELAXED) && !(flags & IBV_ACCESS_REMOTE_ATOMIC);
+    struct ibv_mr *mr =
+        try_register(card, range, relaxed ? flags | IBV_ACCESS_RELAXED_ORDERING : flags);
+    uint8_t *cursor = region->key;
+    char what[64];
+
+    if (!mr && relaxed && errno != ENOMEM && errno != EFAULT &&
+        (mr = try_register(card, range, flags))) {
+        __atomic_store_n(&card->relaxed, false, __ATOMIC_RELAXED);
+        weft_log(WEFT_LOG_INFO, "%s: relaxed ordering is refused, and is left out", card->name);
+    }
+    if (!mr) {
+        snprintf(what, sizeof(what), "register %g MiB%s", (double)range->length / (1 << 20),
+                 range->access & WEFT_TL_DMABUF ? " of a dma-buf" : "");
+        return weft_ib_fail(card, what);
+    }
+    *region = (weft_tl_region_t){.handle = mr, .lkey = mr->lkey};
+    weft_pack(&cursor, mr->rkey, 4);
+    return 0;
+}
+
+static void deregister(weft_tl_memory_t *memory, weft_tl_region_t *region)
+{
+    (void)memory;
+    ibv_dereg_mr(region->handle);
+}
+
+static void close_card(void *object)
+{
+    weft_ib_card_t *card = object;
+
+    weft_watch_remove(card->env, &card->events);
+    if (card->pd)
+        ibv_dealloc_pd(card->pd);
+    if (card->verbs)
+        ibv_close_device(card->verbs);
+    free(card);
+}
+
+static int open_card(weft_ib_card_t *card, struct ibv_device *device)
+{
+    /* Older kernels let a fork() move pages from under the card, unless libibverbs guards them. */
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init())
+        weft_log(WEFT_LOG_INFO, "%s: fork() is unsafe here: set RDMAV_FORK_SAFE=1", card->name);
+    card->verbs = ibv_open_device(device);
+    if (!card->verbs)
+        return weft_ib_fail(card, "open the device");
+    errno = ibv_query_device(card->verbs, &card->attr);
+    if (errno)
+        return weft_ib_fail(card, "query the device");
+    card->pd = ibv_alloc_pd(card->verbs);
+    if (!card->pd)
+        return weft_ib_fail(card, "make a protection domain");
+    card->relaxed = weft_setting_number(card->env, "WEFT_IB_RELAXED_ORDERING");
+    card->memory = (weft_tl_memory_t){0, card->attr.max_mr_size, register_range, deregister};
+    if (weft_random(&card->memory.id, sizeof(card->memory.id)))
+        return -EIO;
+    return weft_ib_events_start(card);
+}
+
+int weft_ib_card_get(weft_env_t *env, struct ibv_device *device, weft_ib_card_t **result)
+{
+    char key[IBV_SYSFS_NAME_MAX + 8];
+    weft_ib_card_t *card;
+    int status;
+
+    snprintf(key, sizeof(key), "ib:%s", ibv_get_device_name(device));
+    *result = weft_shared_find(env, key);
+    if (*result)
+        return 0;
+    card = calloc(1, sizeof(*card));
+    if (!card)
+        return weft_fail(-ENOMEM, "out of memory for a card");
+    card->env = env;
+    snprintf(card->name, sizeof(card->name), "%s", ibv_get_device_name(device));
+    status = open_card(card, device);
+    if (!status)
+        status = weft_shared_add(env, key, card, close_card);
+    if (status)
+        close_card(card);
+    else
+        *result = card;
+    return status;
+}

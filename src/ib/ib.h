@@ -1,0 +1,94 @@
+/* An RDMA card and its ports, as every transport on it sees them. */
+#ifndef WEFT_IB_IB_H
+#define WEFT_IB_IB_H
+
+#include <infiniband/verbs.h>
+
+#include <weft/transport.h>
+
+/* One for each context, shared by its components, and so with one event descriptor. */
+typedef struct weft_ib_card {
+    weft_tl_memory_t memory;
+    weft_env_t *env;
+    char name[IBV_SYSFS_NAME_MAX];
+    struct ibv_context *verbs;
+    struct ibv_pd *pd;
+    struct ibv_device_attr attr;
+    weft_watch_t events;
+    bool relaxed; /* ask for relaxed ordering; read and cleared atomically */
+} weft_ib_card_t;
+
+/* Where a port is on its network. */
+typedef struct weft_ib_place {
+    union ibv_gid gid;
+    uint16_t lid;
+    uint8_t kind; /* weft_ib_kind_t */
+    uint8_t mtu;  /* enum ibv_mtu */
+} weft_ib_place_t;
+
+/* Ports talk only to ports of their own kind. These numbers are in addresses. */
+typedef enum weft_ib_kind {
+    WEFT_IB_INFINIBAND,
+    WEFT_IB_ROCE_V1,
+    WEFT_IB_ROCE_V2_IPV4,
+    WEFT_IB_ROCE_V2_IPV6,
+} weft_ib_kind_t;
+
+typedef struct weft_ib_port {
+    weft_ib_card_t *card;
+    uint8_t number;
+    bool needs_grh;
+    bool gid_given; /* by an IP address in WEFT_NET_DEVICES */
+    uint8_t gid_index;
+    weft_ib_place_t place;
+    uint64_t mbits;
+} weft_ib_port_t;
+
+/* ---- probe.c ---- */
+
+/*
+ * Adds a device for each port of each card, with a weft_ib_port_t as its data. `adopt` fills in
+ * the component's own limits for one that is usable so far, or declines it through weft_fail().
+ */
+int weft_ib_probe(weft_tl_probe_t *probe, int (*adopt)(weft_tl_device_t *device));
+void weft_ib_release(weft_tl_device_t *device);
+
+/* ---- card.c ---- */
+
+/* The context's card for a device, which it opens on first use. */
+int weft_ib_card_get(weft_env_t *env, struct ibv_device *device, weft_ib_card_t **card);
+
+/* Reports errno for a failed verbs call, with the locked-memory limit if that may be the cause. */
+int weft_ib_fail(const weft_ib_card_t *card, const char *what);
+
+/* ---- events.c ---- */
+
+int weft_ib_events_start(weft_ib_card_t *card);
+
+/* ---- port.c ---- */
+
+/* Reads the port's state and chooses its GID. An error says why it cannot be used. */
+int weft_ib_port_refresh(weft_ib_port_t *port);
+
+/* 0 if the port is active, else an error that names its state. */
+int weft_ib_port_check(const weft_ib_port_t *port);
+
+/* Says whether the GID that was chosen is still in its place in the table. */
+bool weft_ib_port_has_gid(const weft_ib_port_t *port);
+
+int weft_ib_reach(const weft_ib_port_t *port, const weft_ib_place_t *peer);
+struct ibv_ah_attr weft_ib_path(const weft_ib_port_t *port, const weft_ib_place_t *peer);
+const char *weft_ib_kind_name(uint8_t kind);
+
+/* ---- resolve.c ---- */
+
+typedef struct weft_ib_binding {
+    char card[IBV_SYSFS_NAME_MAX]; /* empty if the name leads to no card */
+    uint8_t port;
+    union ibv_gid gid;
+} weft_ib_binding_t;
+
+/* Finds the port behind a local IP address or an interface name, through librdmacm. */
+weft_ib_binding_t weft_ib_resolve(const char *name);
+
+#endif

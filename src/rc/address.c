@@ -1,0 +1,51 @@
+/* The address of an RC interface. Its fields are in the order of weft_rc_address_pack(). */
+#include <errno.h>
+
+#include "rc/private.h"
+
+enum { VERSION = 1 };
+
+void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes)
+{
+    weft_pack(&bytes, VERSION, 1);
+    weft_pack(&bytes, address->name, 8);
+    weft_pack_bytes(&bytes, address->place.gid.raw, 16);
+    weft_pack(&bytes, address->place.lid, 2);
+    weft_pack(&bytes, address->place.kind, 1);
+    weft_pack(&bytes, address->place.mtu, 1);
+    weft_pack(&bytes, address->datagram_qp, 4);
+    weft_pack(&bytes, address->window, 4);
+    weft_pack(&bytes, address->max_segment, 4);
+    weft_pack(&bytes, address->max_reads, 1);
+    weft_pack(&bytes, address->pids, 8);
+    weft_pack(&bytes, address->pid, 4);
+    weft_pack(&bytes, address->memory, 8);
+    weft_pack(&bytes, address->flush_address, 8);
+    weft_pack(&bytes, address->flush_rkey, 4);
+}
+
+int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *address)
+{
+    const uint8_t *cursor = bytes;
+
+    if (length < WEFT_RC_ADDRESS_LENGTH || weft_unpack(&cursor, 1) != VERSION)
+        return weft_fail(-EPROTONOSUPPORT, "the peer has another version of this transport");
+    address->name = weft_unpack(&cursor, 8);
+    weft_unpack_bytes(&cursor, address->place.gid.raw, 16);
+    address->place.lid = (uint16_t)weft_unpack(&cursor, 2);
+    address->place.kind = (uint8_t)weft_unpack(&cursor, 1);
+    address->place.mtu = (uint8_t)weft_unpack(&cursor, 1);
+    address->datagram_qp = (uint32_t)weft_unpack(&cursor, 4);
+    address->window = (uint32_t)weft_unpack(&cursor, 4);
+    address->max_segment = (uint32_t)weft_unpack(&cursor, 4);
+    address->max_reads = (uint8_t)weft_unpack(&cursor, 1);
+    address->pids = weft_unpack(&cursor, 8);
+    address->pid = (uint32_t)weft_unpack(&cursor, 4);
+    address->memory = weft_unpack(&cursor, 8);
+    address->flush_address = weft_unpack(&cursor, 8);
+    address->flush_rkey = (uint32_t)weft_unpack(&cursor, 4);
+    if (address->place.mtu < IBV_MTU_256 || address->place.mtu > IBV_MTU_4096 ||
+        address->window < 4 || address->max_segment < WEFT_TL_MIN_SEGMENT || !address->max_reads)
+        return weft_fail(-EINVAL, "the peer's address is damaged");
+    return 0;
+}

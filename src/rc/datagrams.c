@@ -1,0 +1,251 @@
+/* An interface's unreliable queue pair, through which any peer can call it from its address alone.
+ */
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "rc/private.h"
+
+enum {
+    SENDS = 32,
+    RECEIVES = 128,
+    GRH = 40, /* comes before each datagram that is received */
+    QKEY = 0x57454654,
+    MAX_BACKLOG = 65536,
+};
+
+typedef struct outgoing {
+    weft_list_t node;
+    weft_rc_peer_t *peer; /* it holds a reference, since the card needs the address handle */
+    uint8_t bytes[WEFT_RC_DATAGRAM];
+} outgoing_t;
+
+struct weft_rc_datagrams {
+    weft_rc_iface_t *iface;
+    struct ibv_comp_channel *channel;
+    struct ibv_cq *cq;
+    struct ibv_qp *qp;
+    struct ibv_mr *mr;
+    weft_watch_t watch;
+    weft_list_t backlog, posted;
+    size_t backlog_count;
+    uint32_t sent, completed;
+    struct {
+        uint8_t out[SENDS][WEFT_RC_DATAGRAM];
+        uint8_t in[RECEIVES][GRH + WEFT_RC_DATAGRAM];
+    } buffers;
+};
+
+static void retire(weft_list_t *list)
+{
+    outgoing_t *outgoing = weft_container_of(weft_list_pop(list), outgoing_t, node);
+    weft_env_t *env = weft_rc_env(outgoing->peer->iface);
+
+    weft_async_lock(env);
+    weft_rc_peer_put(outgoing->peer);
+    weft_async_unlock(env);
+    free(outgoing);
+}
+
+static void post_backlog(weft_rc_datagrams_t *datagrams)
+{
+    while (datagrams->backlog_count && datagrams->sent - datagrams->completed < SENDS) {
+        outgoing_t *next = weft_container_of(datagrams->backlog.next, outgoing_t, node);
+        uint8_t *buffer = datagrams->buffers.out[datagrams->sent % SENDS];
+        struct ibv_sge piece = {(uintptr_t)buffer, WEFT_RC_DATAGRAM, datagrams->mr->lkey};
+        struct ibv_send_wr *bad,
+            wr = {
+                .wr_id = RECEIVES,
+                .sg_list = &piece,
+                .num_sge = 1,
+                .opcode = IBV_WR_SEND,
+                .send_flags = IBV_SEND_SIGNALED,
+                .wr.ud = {next->peer->ah, next->peer->address.datagram_qp & 0xffffff, QKEY},
+            };
+
+        memcpy(buffer, next->bytes, WEFT_RC_DATAGRAM);
+        datagrams->backlog_count--;
+        if (ibv_post_send(datagrams->qp, &wr, &bad)) {
+            retire(&datagrams->backlog);
+            continue;
+        }
+        datagrams->sent++;
+        weft_list_append(&datagrams->posted, weft_list_pop(&datagrams->backlog));
+    }
+}
+
+void weft_rc_datagram_send(weft_rc_peer_t *peer, const uint8_t bytes[WEFT_RC_DATAGRAM])
+{
+    weft_rc_datagrams_t *datagrams = peer->iface->datagrams;
+    outgoing_t *outgoing;
+
+    if (peer->dead || datagrams->backlog_count == MAX_BACKLOG)
+        return;
+    outgoing = malloc(sizeof(*outgoing));
+    if (!outgoing)
+        return;
+    outgoing->peer = peer;
+    peer->references++;
+    memcpy(outgoing->bytes, bytes, WEFT_RC_DATAGRAM);
+    weft_list_append(&datagrams->backlog, &outgoing->node);
+    datagrams->backlog_count++;
+    post_backlog(datagrams);
+}
+
+static int post_receive(weft_rc_datagrams_t *datagrams, uint64_t index)
+{
+    struct ibv_sge piece = {(uintptr_t)datagrams->buffers.in[index], GRH + WEFT_RC_DATAGRAM,
+                            datagrams->mr->lkey};
+    struct ibv_recv_wr *bad, wr = {.wr_id = index, .sg_list = &piece, .num_sge = 1};
+
+    return ibv_post_recv(datagrams->qp, &wr, &bad);
+}
+
+static void take_completion(weft_rc_datagrams_t *datagrams, const struct ibv_wc *wc, bool listening)
+{
+    if (wc->wr_id == RECEIVES) {
+        datagrams->completed++;
+        retire(&datagrams->posted);
+        /* A failed send stops only the send side, and this starts it again. */
+        if (wc->status != IBV_WC_SUCCESS && wc->status != IBV_WC_WR_FLUSH_ERR)
+            ibv_modify_qp(datagrams->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS},
+                          IBV_QP_STATE);
+    } else if (wc->status == IBV_WC_WR_FLUSH_ERR) {
+        weft_rc_break_iface(datagrams->iface, -EIO, "the card has stopped this worker's queues");
+    } else if (listening) {
+        if (wc->status == IBV_WC_SUCCESS && wc->byte_len >= GRH)
+            weft_rc_take_datagram(datagrams->iface, datagrams->buffers.in[wc->wr_id] + GRH,
+                                  wc->byte_len - GRH);
+        post_receive(datagrams, wc->wr_id);
+    }
+}
+
+/* Takes no more than the queue holds: what comes after the arming has an event of its own. */
+static void serve(weft_rc_datagrams_t *datagrams, bool listening)
+{
+    struct ibv_cq *cq;
+    struct ibv_wc wc;
+    void *unused;
+
+    if (ibv_get_cq_event(datagrams->channel, &cq, &unused) == 0)
+        ibv_ack_cq_events(cq, 1);
+    ibv_req_notify_cq(datagrams->cq, 0);
+    for (int i = 0; i < SENDS + RECEIVES && ibv_poll_cq(datagrams->cq, 1, &wc) == 1; i++)
+        take_completion(datagrams, &wc, listening);
+    post_backlog(datagrams);
+}
+
+static void readable(weft_watch_t *watch, uint32_t events)
+{
+    weft_rc_datagrams_t *datagrams = weft_container_of(watch, weft_rc_datagrams_t, watch);
+
+    if (events & (EPOLLHUP | EPOLLERR))
+        weft_watch_remove(weft_rc_env(datagrams->iface), watch); /* the device has been removed */
+    else
+        serve(datagrams, true);
+}
+
+static int start_qp(weft_rc_datagrams_t *datagrams)
+{
+    weft_rc_iface_t *iface = datagrams->iface;
+    struct ibv_qp_attr attr = {
+        .qp_state = IBV_QPS_INIT,
+        .qkey = QKEY,
+        .pkey_index = (uint16_t)weft_setting_number(weft_rc_env(iface), "WEFT_IB_PKEY_INDEX"),
+        .port_num = iface->port.number,
+    };
+    int error = ibv_modify_qp(datagrams->qp, &attr,
+                              IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+
+    for (uint64_t i = 0; i < RECEIVES && !error; i++)
+        error = post_receive(datagrams, i);
+    attr.qp_state = IBV_QPS_RTR;
+    error = error ? error : ibv_modify_qp(datagrams->qp, &attr, IBV_QP_STATE);
+    attr.qp_state = IBV_QPS_RTS;
+    error = error ? error : ibv_modify_qp(datagrams->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
+    errno = error ? error : ibv_req_notify_cq(datagrams->cq, 0);
+    return errno ? weft_ib_fail(iface->port.card, "start a datagram queue pair (check "
+                                                  "WEFT_IB_PKEY_INDEX)")
+                 : 0;
+}
+
+int weft_rc_datagrams_open(weft_rc_iface_t *iface)
+{
+    weft_ib_card_t *card = iface->port.card;
+    weft_rc_datagrams_t *datagrams = calloc(1, sizeof(*datagrams));
+    struct ibv_qp_init_attr attr = {.cap = {SENDS, RECEIVES, 1, 1, 0}, .qp_type = IBV_QPT_UD};
+    int status;
+
+    if (!datagrams)
+        return weft_fail(-ENOMEM, "out of memory for an interface");
+    iface->datagrams = datagrams;
+    datagrams->iface = iface;
+    weft_list_init(&datagrams->backlog);
+    weft_list_init(&datagrams->posted);
+    status = weft_rc_channel_make(card, &datagrams->channel);
+    if (status)
+        return status;
+    datagrams->cq = ibv_create_cq(card->verbs, SENDS + RECEIVES, NULL, datagrams->channel, 0);
+    attr.send_cq = attr.recv_cq = datagrams->cq;
+    if (datagrams->cq)
+        datagrams->mr = ibv_reg_mr(card->pd, &datagrams->buffers, sizeof(datagrams->buffers),
+                                   IBV_ACCESS_LOCAL_WRITE);
+    if (datagrams->mr)
+        datagrams->qp = ibv_create_qp(card->pd, &attr);
+    if (!datagrams->qp)
+        return weft_ib_fail(card, "make a datagram queue pair");
+    iface->address.datagram_qp = datagrams->qp->qp_num;
+    status = start_qp(datagrams);
+    return status ? status
+                  : weft_watch_add(weft_rc_env(iface), &datagrams->watch, datagrams->channel->fd,
+                                   EPOLLIN, readable);
+}
+
+/* The last RESETs spare peers their timeout, so they get a moment to leave. */
+static void let_out(weft_rc_datagrams_t *datagrams)
+{
+    uint64_t end =
+        weft_now() + weft_setting_number(weft_rc_env(datagrams->iface), "WEFT_CLOSE_TIMEOUT");
+    struct pollfd channel = {datagrams->channel->fd, POLLIN, 0};
+
+    while (datagrams->sent != datagrams->completed && !datagrams->iface->status &&
+           weft_now() < end) {
+        poll(&channel, 1, 1);
+        serve(datagrams, false);
+    }
+}
+
+void weft_rc_datagrams_close(weft_rc_iface_t *iface)
+{
+    weft_rc_datagrams_t *datagrams = iface->datagrams;
+    const char *card = iface->port.card->name;
+    weft_env_t *env = weft_rc_env(iface);
+
+    if (!datagrams)
+        return;
+    if (datagrams->qp) {
+        let_out(datagrams);
+        ibv_destroy_qp(datagrams->qp);
+        weft_event_unlatch(env,
+                           &(weft_event_t){WEFT_EVENT_QP_ERROR, card, iface->address.datagram_qp});
+    }
+    while (!weft_list_empty(&datagrams->posted))
+        retire(&datagrams->posted);
+    while (!weft_list_empty(&datagrams->backlog))
+        retire(&datagrams->backlog);
+    if (datagrams->mr)
+        ibv_dereg_mr(datagrams->mr);
+    if (datagrams->cq)
+        ibv_destroy_cq(datagrams->cq);
+    weft_event_unlatch(env, &(weft_event_t){WEFT_EVENT_CQ_ERROR, card, (uintptr_t)datagrams->cq});
+    if (datagrams->channel)
+        ibv_destroy_comp_channel(datagrams->channel);
+    free(datagrams);
+}
+
+void weft_rc_datagrams_stop(weft_rc_iface_t *iface)
+{
+    if (iface->datagrams)
+        weft_watch_remove(weft_rc_env(iface), &iface->datagrams->watch);
+}

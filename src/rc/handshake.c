@@ -1,0 +1,141 @@
+/*
+ * The datagrams that make and end links, which the event thread takes.
+ *
+ * Each has: notice (1), whether its sender made the call (1), call number (4; 0 for no link),
+ * the sender's QP number (4), PSN (4) and tag (4), the receiver's name (8), the sender's address.
+ * A call is repeated until it is answered. A lost RESET is made up for by the next pings.
+ */
+#include <errno.h>
+
+#include "rc/private.h"
+
+enum { HEAD = 26 };
+
+_Static_assert(HEAD + WEFT_RC_ADDRESS_LENGTH <= WEFT_RC_DATAGRAM, "it fits");
+
+typedef struct message {
+    weft_rc_notice_t notice;
+    bool from_caller;
+    uint32_t call;
+    weft_rc_end_t end;
+} message_t;
+
+uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call)
+{
+    return peer->address.name + (uint64_t)call * 2 + caller;
+}
+
+static void send_message(weft_rc_peer_t *peer, const message_t *message)
+{
+    uint8_t bytes[WEFT_RC_DATAGRAM] = {0}, *cursor = bytes;
+
+    weft_pack(&cursor, message->notice, 1);
+    weft_pack(&cursor, message->from_caller, 1);
+    weft_pack(&cursor, message->call, 4);
+    weft_pack(&cursor, message->end.qp_num, 4);
+    weft_pack(&cursor, message->end.psn, 4);
+    weft_pack(&cursor, message->end.tag, 4);
+    weft_pack(&cursor, peer->address.name, 8);
+    weft_pack_bytes(&cursor, peer->iface->tl.address, WEFT_RC_ADDRESS_LENGTH);
+    weft_rc_datagram_send(peer, bytes);
+}
+
+void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link)
+{
+    message_t message = {.notice = notice};
+
+    if (link)
+        message = (message_t){notice, link->caller, link->call, link->near};
+    send_message(peer, &message);
+}
+
+static void reset(weft_rc_peer_t *peer, const message_t *message)
+{
+    send_message(peer, &(message_t){WEFT_RC_RESET, !message->from_caller, message->call, {0}});
+}
+
+static weft_rc_link_t *find_link(weft_rc_peer_t *peer, const message_t *message)
+{
+    uint64_t key = weft_rc_call_key(peer, !message->from_caller, message->call);
+    weft_hash_node_t *node = NULL;
+
+    while ((node = weft_hash_find(&peer->iface->by_call, key, node)))
+        if (weft_container_of(node, weft_rc_link_t, by_call)->peer == peer)
+            return weft_container_of(node, weft_rc_link_t, by_call);
+    return NULL;
+}
+
+static void take_call(weft_rc_peer_t *peer, weft_rc_link_t *link, const message_t *message)
+{
+    if (link) {
+        if (link->answered)
+            weft_rc_notify(peer, WEFT_RC_REPLY, link);
+        return;
+    }
+    link = peer->iface->status ? NULL : weft_rc_link_new(peer, false, message->call);
+    if (!link) {
+        reset(peer, message);
+        return;
+    }
+    link->far = message->end;
+    weft_task_post(&link->task);
+}
+
+static void take_reply(weft_rc_link_t *link, const message_t *message)
+{
+    if (!link->retry_time)
+        return; /* a repeat, or the link is ending */
+    link->far = message->end;
+    link->answered = true;
+    link->retry_time = 0;
+    weft_timer_stop(weft_rc_env(link->peer->iface), &link->timer);
+    weft_task_post(&link->task);
+}
+
+static void take_message(weft_rc_peer_t *peer, const message_t *message)
+{
+    weft_rc_link_t *link = find_link(peer, message);
+
+    peer->silent_ticks = 0;
+    if (message->notice == WEFT_RC_CALL && message->from_caller)
+        take_call(peer, link, message);
+    else if (message->notice == WEFT_RC_REPLY && link)
+        take_reply(link, message);
+    else if (message->notice == WEFT_RC_PING && (link || !message->call))
+        weft_rc_notify(peer, WEFT_RC_PONG, NULL);
+    else if (message->notice == WEFT_RC_PING || message->notice == WEFT_RC_REPLY)
+        reset(peer, message);
+    else if (message->notice == WEFT_RC_RESET && link)
+        weft_rc_dropped(link);
+}
+
+void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t length)
+{
+    weft_rc_address_t address;
+    weft_rc_peer_t *peer;
+    message_t message;
+
+    if (length < HEAD)
+        return;
+    message.notice = (weft_rc_notice_t)weft_unpack(&bytes, 1);
+    message.from_caller = weft_unpack(&bytes, 1);
+    message.call = (uint32_t)weft_unpack(&bytes, 4);
+    message.end.qp_num = (uint32_t)weft_unpack(&bytes, 4);
+    message.end.psn = (uint32_t)weft_unpack(&bytes, 4);
+    message.end.tag = (uint32_t)weft_unpack(&bytes, 4);
+    /* One with another name is for an earlier owner of this queue pair's number. */
+    if (weft_unpack(&bytes, 8) != iface->address.name ||
+        weft_rc_address_unpack(bytes, length - HEAD, &address) ||
+        weft_ib_reach(&iface->port, &address.place))
+        return;
+    if (message.notice != WEFT_RC_CALL && message.notice != WEFT_RC_PING &&
+        message.notice != WEFT_RC_REPLY &&
+        !weft_hash_find(&iface->peers_by_name, address.name, NULL))
+        return; /* it needs no answer, and is about nothing that is still here */
+    if (weft_rc_peer_get(iface, &address, &peer)) {
+        weft_log(WEFT_LOG_INFO, "a datagram is dropped: %s", weft_last_error());
+        return;
+    }
+    take_message(peer, &message);
+    weft_rc_peer_put(peer);
+}

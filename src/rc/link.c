@@ -1,0 +1,284 @@
+/*
+ * A link's life, as its worker sees it: from the call to the teardown.
+ *
+ * Teardown lingers for what was sent, moves the queue pair to the error state, and waits for
+ * LAST_WQE_REACHED, after which the card holds none of the shared receive buffers for it. Then the
+ * completions are taken and the queue pair is destroyed. WEFT_CLOSE_TIMEOUT bounds both waits.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "rc/private.h"
+
+enum { FIRST_RETRY = 20 * 1000 * 1000, LAST_RETRY = 1000 * 1000 * 1000 };
+
+static weft_rc_iface_t *iface_of(const weft_rc_link_t *link)
+{
+    return weft_rc_iface(link->tl.iface);
+}
+
+static weft_env_t *env_of(const weft_rc_link_t *link)
+{
+    return weft_rc_env(iface_of(link));
+}
+
+/* Takes the completions that are there now. Traffic on other links cannot keep it going. */
+static void drain(weft_rc_iface_t *iface)
+{
+    for (uint32_t polls = (iface->rx_count + WEFT_RC_CQ_ROOM) / WEFT_RC_POLL_BATCH; polls; polls--)
+        if (!iface->layer->progress(&iface->tl))
+            break;
+}
+
+void weft_rc_link_free(weft_rc_link_t *link)
+{
+    weft_rc_iface_t *iface = iface_of(link);
+
+    weft_async_lock(weft_rc_env(iface));
+    if (link->state != WEFT_RC_DRAINING)
+        weft_rc_notify(link->peer, WEFT_RC_RESET, link);
+    weft_timer_stop(weft_rc_env(iface), &link->timer);
+    weft_hash_remove(&iface->by_call, &link->by_call);
+    weft_list_remove(&link->peer_node);
+    weft_rc_peer_put(link->peer);
+    weft_async_unlock(weft_rc_env(iface));
+    if (link->qp)
+        weft_rc_qp_destroy(link);
+    weft_task_cancel(&link->task);
+    weft_list_remove(&link->wake_node);
+    free(link->why);
+    free(link);
+}
+
+/* ---- Connecting ---- */
+
+static int make_ready(weft_rc_link_t *link)
+{
+    const weft_rc_address_t *peer = &link->peer->address;
+    int status = weft_rc_qp_connect(link);
+
+    if (status)
+        return status;
+    link->tl.max_segment =
+        peer->max_segment < WEFT_RC_SEGMENT ? peer->max_segment : WEFT_RC_SEGMENT;
+    link->tl.max_copy = WEFT_RC_SEGMENT;
+    link->tl.peer_memory = peer->memory;
+    link->imm = link->far.tag << WEFT_RC_TAG_SHIFT;
+    link->credit_end = peer->window;
+    link->grant_at = iface_of(link)->address.window / 4;
+    link->rx_key = weft_rc_rx_key(link->tl.qp_num, link->near.tag << WEFT_RC_TAG_SHIFT);
+    link->state = WEFT_RC_READY;
+    link->usable = true;
+    return 0;
+}
+
+static void answer(weft_rc_link_t *link, bool broken)
+{
+    int status = broken ? 0 : weft_rc_qp_create(link);
+
+    if (!broken && !status)
+        status = make_ready(link);
+    if (status)
+        weft_log(WEFT_LOG_WARN, "a connection is refused: %s", weft_last_error());
+    if (broken || status || link->tl.iface->worker->up->accepted(&link->tl)) {
+        weft_rc_link_free(link);
+        return;
+    }
+    weft_async_lock(env_of(link));
+    link->answered = true;
+    weft_rc_notify(link->peer, WEFT_RC_REPLY, link);
+    weft_async_unlock(env_of(link));
+}
+
+/* The timer repeats the call, or ends a wait of the task's. */
+static void expired(weft_timer_t *timer)
+{
+    weft_rc_link_t *link = weft_container_of(timer, weft_rc_link_t, timer);
+
+    if (link->retry_time) {
+        weft_rc_notify(link->peer, WEFT_RC_CALL, link);
+        weft_timer_start(env_of(link), timer, link->retry_time);
+        link->retry_time = link->retry_time < LAST_RETRY / 2 ? link->retry_time * 2 : LAST_RETRY;
+        return;
+    }
+    link->expired = true;
+    link->doubtful = false;
+    weft_task_post(&link->task);
+}
+
+int weft_rc_connect(weft_tl_iface_t *tl, const void *bytes, size_t length, weft_tl_link_t **result)
+{
+    weft_rc_iface_t *iface = weft_rc_iface(tl);
+    weft_rc_link_t *link = NULL;
+    weft_rc_address_t address;
+    weft_rc_peer_t *peer;
+    int status = weft_rc_address_unpack(bytes, length, &address);
+
+    weft_async_lock(weft_rc_env(iface));
+    if (!status)
+        status = iface->status ? weft_fail(iface->status, "%s", iface->why)
+                               : weft_ib_port_check(&iface->port);
+    if (!status)
+        status = weft_rc_peer_get(iface, &address, &peer);
+    if (!status) {
+        link = weft_rc_link_new(peer, true, ++iface->calls);
+        weft_rc_peer_put(peer);
+    }
+    weft_async_unlock(weft_rc_env(iface));
+    if (!link)
+        return status ? status : weft_fail(-ENOMEM, "out of memory for a connection");
+    status = weft_rc_qp_create(link);
+    if (status) {
+        weft_rc_link_free(link);
+        return status;
+    }
+    weft_async_lock(weft_rc_env(iface));
+    link->retry_time = link->status ? 0 : FIRST_RETRY;
+    expired(&link->timer);
+    weft_async_unlock(weft_rc_env(iface));
+    *result = &link->tl;
+    return 0;
+}
+
+/* ---- Ending ---- */
+
+static void report_failure(weft_rc_link_t *link)
+{
+    char why[WEFT_TL_WHY];
+    int status;
+
+    link->usable = false;
+    link->limit = link->head;
+    drain(iface_of(link));
+    if (link->state > WEFT_RC_READY)
+        return; /* a handler has closed it */
+    link->failed = true;
+    link->rx_key = 0;
+    weft_async_lock(env_of(link));
+    status = link->status;
+    snprintf(why, sizeof(why), "%s", link->why ? link->why : "the connection is broken");
+    weft_async_unlock(env_of(link));
+    link->tl.iface->worker->up->failed(&link->tl, status, why);
+}
+
+static void enter(weft_rc_link_t *link, weft_rc_state_t state)
+{
+    weft_async_lock(env_of(link));
+    link->state = state;
+    link->retry_time = 0;
+    link->expired = false;
+    weft_timer_start(env_of(link), &link->timer,
+                     weft_setting_number(env_of(link), "WEFT_CLOSE_TIMEOUT"));
+    if (state == WEFT_RC_DRAINING) {
+        weft_rc_notify(link->peer, WEFT_RC_RESET, link);
+        weft_hash_remove(&iface_of(link)->by_call, &link->by_call);
+    }
+    weft_async_unlock(env_of(link));
+    weft_task_post(&link->task);
+}
+
+static void start_draining(weft_rc_link_t *link)
+{
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
+
+    /* A queue pair that never could receive holds no buffer, and a dead card sends no event. */
+    if (ibv_modify_qp(link->qp, &attr, IBV_QP_STATE) || !link->connected)
+        link->last_wqe = true;
+    enter(link, WEFT_RC_DRAINING);
+}
+
+void weft_rc_close(weft_tl_link_t *tl, bool linger)
+{
+    weft_rc_link_t *link = weft_rc_link(tl);
+
+    link->rx_key = 0;
+    link->limit = link->head;
+    linger &= link->usable;
+    link->usable = false;
+    if (linger)
+        enter(link, WEFT_RC_LINGERING);
+    else
+        start_draining(link);
+}
+
+static void linger(weft_rc_link_t *link, bool give_up)
+{
+    weft_rc_work_t work = {.opcode = WEFT_RC_NOP, .signal = true};
+
+    if (give_up || link->head == link->tail)
+        start_draining(link);
+    else if (link->signalled != link->head && weft_rc_has_room(link))
+        weft_rc_post(link, &work, NULL);
+}
+
+static void tear_down(weft_rc_link_t *link)
+{
+    weft_rc_iface_t *iface = iface_of(link);
+
+    if (!link->last_wqe)
+        weft_log(WEFT_LOG_INFO, "%s: QP 0x%x: no LAST_WQE_REACHED within WEFT_CLOSE_TIMEOUT",
+                 iface->port.card->name, link->tl.qp_num);
+    /* Before, because libibverbs may drop its completions with it, and their buffers would be lost.
+     * After, because those that stay must not be taken for the next queue pair's of its number. */
+    drain(iface);
+    weft_rc_qp_destroy(link);
+    drain(iface);
+    weft_rc_abandon(link);
+    iface->tl.worker->up->closed(&link->tl);
+    weft_rc_link_free(link);
+}
+
+static void run(weft_task_t *task)
+{
+    weft_rc_link_t *link = weft_container_of(task, weft_rc_link_t, task);
+    bool broken, doubtful, answered, timed_out;
+
+    weft_async_lock(env_of(link));
+    broken = link->status != 0;
+    doubtful = link->doubtful;
+    answered = link->answered;
+    timed_out = link->expired;
+    weft_async_unlock(env_of(link));
+
+    if (link->state == WEFT_RC_ASKED) {
+        answer(link, broken);
+    } else if (link->state == WEFT_RC_LINGERING) {
+        linger(link, broken || timed_out);
+    } else if (link->state == WEFT_RC_DRAINING) {
+        if (link->last_wqe || timed_out)
+            tear_down(link);
+    } else if (broken) {
+        if (!doubtful && !link->failed)
+            report_failure(link);
+    } else if (link->state == WEFT_RC_CALLING && answered) {
+        int status = make_ready(link);
+
+        if (status)
+            weft_rc_break(link, status, weft_last_error());
+        else
+            weft_rc_wake_later(link);
+    }
+}
+
+weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool caller, uint32_t call)
+{
+    weft_rc_iface_t *iface = peer->iface;
+    weft_rc_link_t *link = calloc(1, iface->layer->link_size);
+
+    if (!link)
+        return NULL;
+    link->tl = (weft_tl_link_t){.iface = &iface->tl, .max_segment = WEFT_TL_MIN_SEGMENT};
+    link->state = caller ? WEFT_RC_CALLING : WEFT_RC_ASKED;
+    link->peer = peer;
+    link->caller = caller;
+    link->call = call;
+    weft_list_init(&link->records);
+    weft_list_init(&link->wake_node);
+    weft_timer_init(&link->timer, expired);
+    weft_task_init(&link->task, iface->tl.worker->queue, run);
+    weft_hash_add(&iface->by_call, &link->by_call, weft_rc_call_key(peer, caller, call));
+    weft_list_append(&peer->links, &link->peer_node);
+    peer->references++;
+    return link;
+}

@@ -1,0 +1,243 @@
+/* Room in the send queue, the completion queue and the buffers: taken by posts, freed by
+ * completions. */
+#include <endian.h>
+#include <errno.h>
+
+#include "rc/private.h"
+
+enum {
+    SIGNAL_UNITS = 64,
+    SIGNAL_BOUNCES = 8,
+    /* A poll frees room before it gives back the slots of its completions. */
+    CQ_MARGIN = 2 * WEFT_RC_POLL_BATCH,
+};
+
+static weft_rc_iface_t *iface_of(const weft_rc_link_t *link)
+{
+    return weft_rc_iface(link->tl.iface);
+}
+
+static uint32_t smaller(uint32_t a, uint32_t b)
+{
+    return a < b ? a : b;
+}
+
+/* ---- Room ---- */
+
+static bool shared_room(const weft_rc_iface_t *iface)
+{
+    return iface->spare_room > CQ_MARGIN - WEFT_RC_CQ_ROOM / 2 &&
+           !weft_list_empty(&iface->free_records);
+}
+
+static uint32_t queue_room(const weft_rc_link_t *link)
+{
+    return link->depth - (link->head - link->tail);
+}
+
+/* A peer that takes nothing keeps its bounce buffers, so no link gets them all. */
+static uint32_t bounce_share(const weft_rc_iface_t *iface)
+{
+    return iface->tx_count / 4;
+}
+
+void weft_rc_wake_later(weft_rc_link_t *link)
+{
+    if (weft_list_empty(&link->wake_node))
+        weft_list_append(&iface_of(link)->waking, &link->wake_node);
+}
+
+bool weft_rc_has_room(weft_rc_link_t *link)
+{
+    if (queue_room(link) < iface_of(link)->layer->max_units)
+        return false; /* its own next completion wakes it */
+    if (shared_room(iface_of(link)))
+        return true;
+    weft_rc_wake_later(link);
+    return false;
+}
+
+static bool can_post(weft_rc_link_t *link, uint32_t needs)
+{
+    weft_rc_iface_t *iface = iface_of(link);
+
+    if (!link->usable || (needs & WEFT_RC_NEEDS_CREDIT && link->tl.sent == link->credit_end) ||
+        (needs & WEFT_RC_NEEDS_BOUNCE && link->bounces == bounce_share(iface)) ||
+        !weft_rc_has_room(link))
+        return false;
+    if (!(needs & WEFT_RC_NEEDS_BOUNCE) || iface->free_bounce_count)
+        return true;
+    weft_rc_wake_later(link);
+    return false;
+}
+
+int weft_rc_reserve(weft_rc_link_t *link, uint32_t needs)
+{
+    if (can_post(link, needs))
+        return 0;
+    link->blocked = true;
+    return -EAGAIN;
+}
+
+bool weft_rc_may_wake(const weft_rc_iface_t *iface)
+{
+    return !weft_list_empty(&iface->waking) && shared_room(iface) && iface->free_bounce_count;
+}
+
+/* A link that takes all that there is goes to the back, so links take turns. */
+int weft_rc_wake(weft_rc_iface_t *iface)
+{
+    int count = 0;
+
+    for (; count < WEFT_RC_POLL_BATCH && weft_rc_may_wake(iface); count++) {
+        weft_rc_link_t *link =
+            weft_container_of(weft_list_pop(&iface->waking), weft_rc_link_t, wake_node);
+
+        if (link->state == WEFT_RC_LINGERING)
+            weft_task_post(&link->task);
+        weft_rc_pay_grants(link);
+        if (link->blocked && link->usable) {
+            link->blocked = false;
+            iface->tl.worker->up->writable(&link->tl);
+        }
+    }
+    return count;
+}
+
+/* ---- Posting ---- */
+
+weft_rc_record_t *weft_rc_record(weft_rc_link_t *link, bool bounce,
+                                 weft_tl_completion_t *completion)
+{
+    weft_rc_iface_t *iface = iface_of(link);
+    weft_rc_record_t *record =
+        weft_container_of(weft_list_pop(bounce ? &iface->free_bounces : &iface->free_records),
+                          weft_rc_record_t, node);
+
+    *record = (weft_rc_record_t){.bounce = record->bounce, .completion = completion};
+    weft_list_append(&link->records, &record->node);
+    iface->free_bounce_count -= bounce;
+    link->bounces += bounce;
+    link->unsignalled_bounces += bounce;
+    if (completion)
+        completion->parts++;
+    return record;
+}
+
+static uint32_t signal_interval(const weft_rc_link_t *link)
+{
+    return smaller(SIGNAL_UNITS, link->depth / 4);
+}
+
+/* Whatever is short is signalled, so nobody ever waits behind an entry that will not complete. */
+static bool must_signal(const weft_rc_link_t *link, const weft_rc_record_t *record)
+{
+    const weft_rc_iface_t *iface = iface_of(link);
+
+    if (iface->spare_room <= 0 || link->head - link->signalled + 1 >= signal_interval(link))
+        return true;
+    return record &&
+           (record->completion || iface->free_bounce_count < iface->tx_count / 2 ||
+            link->unsignalled_bounces >= smaller(SIGNAL_BOUNCES, bounce_share(iface) / 2));
+}
+
+static void set_limit(weft_rc_link_t *link)
+{
+    uint32_t unsignalled = link->head - link->signalled + 1, interval = signal_interval(link);
+    uint32_t plain = unsignalled < interval ? interval - unsignalled : 0;
+
+    plain = smaller(smaller(plain, queue_room(link)), (uint32_t)(link->credit_end - link->tl.sent));
+    link->limit = link->head + (link->usable && !link->owed ? plain : 0);
+}
+
+void weft_rc_post(weft_rc_link_t *link, weft_rc_work_t *work, weft_rc_record_t *record)
+{
+    weft_rc_iface_t *iface = iface_of(link);
+    uint32_t units;
+
+    if (work->opcode == WEFT_RC_SEND) {
+        uint32_t grant = smaller(link->owed, 3);
+
+        link->tl.sent += work->imm != WEFT_RC_ID_GRANT;
+        link->owed -= grant;
+        work->imm |= link->imm | grant << WEFT_RC_GRANT_SHIFT;
+    }
+    work->signal |= must_signal(link, record);
+    work->fence = link->fence;
+    link->fence = false;
+    units = iface->layer->post(link, work);
+    link->head += units;
+    iface->spare_room -= (int32_t)units;
+    if (record)
+        record->end = link->head;
+    if (work->signal) {
+        link->signalled = link->head;
+        link->unsignalled_bounces = 0;
+    }
+    set_limit(link);
+}
+
+int weft_rc_post_copy(weft_rc_link_t *link, weft_rc_work_t *work, const struct iovec *iov,
+                      size_t count)
+{
+    bool bounce = work->length > iface_of(link)->max_inline;
+    weft_rc_record_t *record = NULL;
+
+    if (weft_rc_reserve(link, (work->opcode == WEFT_RC_SEND ? WEFT_RC_NEEDS_CREDIT : 0) |
+                                  (bounce ? WEFT_RC_NEEDS_BOUNCE : 0)))
+        return -EAGAIN;
+    if (bounce) {
+        record = weft_rc_record(link, true, NULL);
+        weft_gather(record->bounce, iov, count);
+        work->local = record->bounce;
+        work->lkey = iface_of(link)->lkey;
+    } else {
+        work->iov = iov;
+        work->count = count;
+    }
+    weft_rc_post(link, work, record);
+    return 0;
+}
+
+/* ---- Completing ---- */
+
+static void finish(weft_rc_link_t *link, int status)
+{
+    weft_rc_iface_t *iface = iface_of(link);
+    weft_rc_record_t *record =
+        weft_container_of(weft_list_pop(&link->records), weft_rc_record_t, node);
+    weft_tl_completion_t *completion = record->completion;
+
+    if (record->big_endian)
+        *(uint32_t *)(void *)record->bounce = be32toh(*(uint32_t *)(void *)record->bounce);
+    if (record->copy_to && !status)
+        memcpy(record->copy_to, record->bounce, record->length);
+    /* In front, so that the buffers in use stay in the cache. */
+    weft_list_append(record->bounce ? iface->free_bounces.next : iface->free_records.next,
+                     &record->node);
+    iface->free_bounce_count += record->bounce != NULL;
+    link->bounces -= record->bounce != NULL;
+    if (completion)
+        weft_tl_complete(completion, status);
+}
+
+void weft_rc_completed(weft_rc_link_t *link, uint32_t end)
+{
+    iface_of(link)->spare_room += (int32_t)(end - link->tail);
+    link->tail = end;
+    while (!weft_list_empty(&link->records) &&
+           (int32_t)(end - weft_container_of(link->records.next, weft_rc_record_t, node)->end) >= 0)
+        finish(link, 0);
+    if (link->state == WEFT_RC_LINGERING)
+        weft_task_post(&link->task);
+    else if (link->blocked || link->owed > 1)
+        weft_rc_wake_later(link);
+}
+
+void weft_rc_abandon(weft_rc_link_t *link)
+{
+    iface_of(link)->spare_room += (int32_t)(link->head - link->tail);
+    link->tail = link->head;
+    while (!weft_list_empty(&link->records))
+        finish(link, -ECANCELED);
+}

@@ -1,0 +1,150 @@
+/* What the files of src/rc ask of each other. */
+#ifndef WEFT_RC_PRIVATE_H
+#define WEFT_RC_PRIVATE_H
+
+#include "rc/rc.h"
+
+/* Another interface, or this one, with which there are links or datagrams under way. */
+struct weft_rc_peer {
+    weft_rc_iface_t *iface;
+    weft_rc_address_t address;
+    struct ibv_ah *ah;
+    size_t references;
+    weft_list_t links;
+    weft_watch_t process; /* a pidfd, if it is on this host */
+    bool dead;
+    uint32_t silent_ticks;
+    weft_list_t node;
+    weft_hash_node_t by_name;
+};
+
+/* ---- address.c ---- */
+
+void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes);
+int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *address);
+
+/* ---- resources.c ---- */
+
+/* Makes the interface's buffers and queues. Free them even if this fails. */
+int weft_rc_resources_make(weft_rc_iface_t *iface);
+void weft_rc_resources_free(weft_rc_iface_t *iface);
+
+/* Makes a completion channel that never blocks. */
+int weft_rc_channel_make(weft_ib_card_t *card, struct ibv_comp_channel **channel);
+
+/* ---- qp.c ---- */
+
+/* Gives a link its queue pair and tag, connects them to link->far, and takes them back. */
+int weft_rc_qp_create(weft_rc_link_t *link);
+int weft_rc_qp_connect(weft_rc_link_t *link);
+void weft_rc_qp_destroy(weft_rc_link_t *link);
+
+/* ---- post.c ---- */
+
+typedef enum weft_rc_need {
+    WEFT_RC_NEEDS_ENTRY = 0,
+    WEFT_RC_NEEDS_CREDIT = 1 << 0,
+    WEFT_RC_NEEDS_BOUNCE = 1 << 1,
+} weft_rc_need_t;
+
+/* 0 if an entry with these needs may be posted; else -EAGAIN, and `writable` follows. */
+int weft_rc_reserve(weft_rc_link_t *link, uint32_t needs);
+
+/* Takes a record, with or without a bounce buffer, for the entry that is posted next. */
+weft_rc_record_t *weft_rc_record(weft_rc_link_t *link, bool bounce,
+                                 weft_tl_completion_t *completion);
+
+/* Posts an entry that was reserved; `record` may be NULL. It adds signal, fence and grant. */
+void weft_rc_post(weft_rc_link_t *link, weft_rc_work_t *work, weft_rc_record_t *record);
+
+/* Reserves and posts an entry whose data it copies: into the entry, or a bounce buffer. */
+int weft_rc_post_copy(weft_rc_link_t *link, weft_rc_work_t *work, const struct iovec *iov,
+                      size_t count);
+
+/* Says whether the queues have room for an entry. If not, the link is woken when they may. */
+bool weft_rc_has_room(weft_rc_link_t *link);
+void weft_rc_wake_later(weft_rc_link_t *link);
+bool weft_rc_may_wake(const weft_rc_iface_t *iface);
+
+/* Fails the records of a link whose queue pair is gone, and returns its share of the room. */
+void weft_rc_abandon(weft_rc_link_t *link);
+
+/* ---- send.c ---- */
+
+int weft_rc_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
+                  size_t length, uint32_t flags);
+int weft_rc_send_zcopy(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
+                       uint32_t lkey, uint32_t flags, weft_tl_completion_t *completion);
+int weft_rc_room(weft_tl_link_t *tl);
+
+/* Sends a grant by itself if half the window is owed. */
+void weft_rc_pay_grants(weft_rc_link_t *link);
+
+/* ---- rma.c ---- */
+
+int weft_rc_attach(weft_tl_link_t *tl, weft_tl_remote_t *remote);
+int weft_rc_put(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
+int weft_rc_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
+int weft_rc_atomic(weft_tl_link_t *tl, const weft_tl_rma_t *rma, const weft_atomic_t *atomic,
+                   weft_tl_completion_t *completion);
+int weft_rc_fence(weft_tl_link_t *tl);
+int weft_rc_flush(weft_tl_link_t *tl, weft_tl_completion_t *completion);
+
+/* ---- link.c ---- */
+
+/* Under the dispatcher's lock. The link takes a reference to the peer. */
+weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool caller, uint32_t call);
+void weft_rc_link_free(weft_rc_link_t *link);
+int weft_rc_connect(weft_tl_iface_t *tl, const void *address, size_t length,
+                    weft_tl_link_t **result);
+void weft_rc_close(weft_tl_link_t *tl, bool linger);
+
+/* ---- failure.c ---- */
+
+/* As weft_rc_break(), for the peer's RESET. The card's word on the link may still replace it. */
+void weft_rc_dropped(weft_rc_link_t *link);
+
+/* Subscribe to the device's events about an interface, or about a link's queue pair. */
+void weft_rc_watch_iface(weft_rc_iface_t *iface);
+void weft_rc_watch_link(weft_rc_link_t *link);
+
+/* ---- peer.c; all under the dispatcher's lock ---- */
+
+/* Finds or makes the peer, with one more reference. */
+int weft_rc_peer_get(weft_rc_iface_t *iface, const weft_rc_address_t *address,
+                     weft_rc_peer_t **peer);
+void weft_rc_peer_put(weft_rc_peer_t *peer);
+void weft_rc_heartbeats_start(weft_rc_iface_t *iface);
+
+/* ---- handshake.c; all under the dispatcher's lock ---- */
+
+/* These numbers are on the wire. */
+typedef enum weft_rc_notice {
+    WEFT_RC_CALL,
+    WEFT_RC_REPLY,
+    WEFT_RC_RESET, /* the sender has no such link, or has it no more */
+    WEFT_RC_PING,  /* it may name a link, to ask whether the peer still has it */
+    WEFT_RC_PONG,
+} weft_rc_notice_t;
+
+/* `link` may be NULL for a ping. */
+void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link);
+void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t length);
+uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call);
+
+/* ---- datagrams.c; all under the dispatcher's lock ---- */
+
+enum { WEFT_RC_DATAGRAM = 128 };
+
+/* Sets iface->datagrams and its address's `datagram_qp`. Close them even if this fails. */
+int weft_rc_datagrams_open(weft_rc_iface_t *iface);
+
+/* After the first, the event thread leaves them alone. The second waits for that thread's
+ * acknowledgements, so it alone is called without the lock. */
+void weft_rc_datagrams_stop(weft_rc_iface_t *iface);
+void weft_rc_datagrams_close(weft_rc_iface_t *iface);
+
+/* Sends, or drops: whatever matters is sent again. */
+void weft_rc_datagram_send(weft_rc_peer_t *peer, const uint8_t bytes[WEFT_RC_DATAGRAM]);
+
+#endif

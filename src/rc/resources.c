@@ -1,0 +1,190 @@
+/* An interface's buffers, completion queues and shared receive queue. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "rc/private.h"
+
+enum {
+    MAX_AUTO_BUFFERS = 512,
+    MIN_BUFFERS = 16,
+    LIMIT_SHARE =
+        5, /* of the locked-memory limit; the rest is for queues, regions, other workers */
+    PLAIN_RECORDS = 256,
+    TAIL = 4096, /* after the buffers: the scratch word, and the word that peers may read */
+};
+
+static uint32_t setting_or(const weft_rc_iface_t *iface, const char *name, uint32_t automatic)
+{
+    uint64_t value = weft_setting_number(weft_rc_env(iface), name);
+
+    return value == WEFT_AUTO ? automatic : (uint32_t)value;
+}
+
+static uint32_t affordable_buffers(const weft_rc_iface_t *iface)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    uint32_t count = MAX_AUTO_BUFFERS;
+
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    while (count > MIN_BUFFERS &&
+           (count + count / 4 > limit.rlim_cur / LIMIT_SHARE / WEFT_RC_SEGMENT ||
+            count > (uint32_t)iface->port.card->attr.max_srq_wr))
+        count /= 2;
+    return count;
+}
+
+static int try_buffers(weft_rc_iface_t *iface, uint32_t automatic)
+{
+    weft_ib_card_t *card = iface->port.card;
+    void *memory;
+    int status;
+
+    iface->rx_count = setting_or(iface, "WEFT_RC_RX_BUFFERS", automatic);
+    iface->tx_count = setting_or(iface, "WEFT_RC_TX_BUFFERS", automatic > 32 ? automatic / 4 : 8);
+    iface->memory_size = (size_t)(iface->rx_count + iface->tx_count) * WEFT_RC_SEGMENT + TAIL;
+    memory =
+        mmap(NULL, iface->memory_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return weft_fail_errno("allocate message buffers");
+    weft_memory_place(weft_rc_env(iface), iface->tl.worker->cpu, memory, iface->memory_size);
+    iface->mr = ibv_reg_mr(card->pd, memory, iface->memory_size, IBV_ACCESS_LOCAL_WRITE);
+    if (iface->mr) {
+        iface->rx_buffers = memory;
+        return 0;
+    }
+    status = weft_ib_fail(card, "register its message buffers");
+    munmap(memory, iface->memory_size);
+    return status;
+}
+
+static int make_buffers(weft_rc_iface_t *iface)
+{
+    weft_ib_card_t *card = iface->port.card;
+    uint32_t automatic = affordable_buffers(iface);
+    int status;
+
+    while ((status = try_buffers(iface, automatic)) == -ENOMEM && automatic > MIN_BUFFERS)
+        automatic /= 2;
+    if (status)
+        return status;
+    iface->lkey = iface->mr->lkey;
+    iface->scratch = (uint64_t *)(void *)(iface->rx_buffers + iface->memory_size - TAIL);
+    iface->flush_mr = ibv_reg_mr(card->pd, iface->scratch + 16, 8, IBV_ACCESS_REMOTE_READ);
+    if (!iface->flush_mr)
+        return weft_ib_fail(card, "register a word");
+    iface->address.flush_address = (uintptr_t)iface->flush_mr->addr;
+    iface->address.flush_rkey = iface->flush_mr->rkey;
+    iface->address.window = setting_or(iface, "WEFT_RC_WINDOW", iface->rx_count / 2);
+    return 0;
+}
+
+static int make_records(weft_rc_iface_t *iface)
+{
+    iface->records = calloc(iface->tx_count + PLAIN_RECORDS, sizeof(*iface->records));
+    iface->by_tag = calloc(1, sizeof(weft_rc_link_t *));
+    if (!iface->records || !iface->by_tag)
+        return weft_fail(-ENOMEM, "out of memory for an interface");
+    for (size_t i = 0; i < iface->tx_count + PLAIN_RECORDS; i++) {
+        weft_rc_record_t *record = &iface->records[i];
+
+        if (i < iface->tx_count)
+            record->bounce = iface->rx_buffers + (iface->rx_count + i) * WEFT_RC_SEGMENT;
+        weft_list_append(record->bounce ? &iface->free_bounces : &iface->free_records,
+                         &record->node);
+    }
+    iface->free_bounce_count = iface->tx_count;
+    iface->spare_room = WEFT_RC_CQ_ROOM / 2;
+    return 0;
+}
+
+/* With a thread domain the provider takes no lock, and shares its doorbell with no other thread. */
+static void make_thread_domain(weft_rc_iface_t *iface)
+{
+    weft_ib_card_t *card = iface->port.card;
+    struct ibv_parent_domain_init_attr parent = {.pd = card->pd};
+
+    parent.td = ibv_alloc_td(card->verbs, &(struct ibv_td_init_attr){0});
+    iface->qp_pd = parent.td ? ibv_alloc_parent_domain(card->verbs, &parent) : NULL;
+    if (iface->qp_pd) {
+        iface->td = parent.td;
+        return;
+    }
+    if (parent.td)
+        ibv_dealloc_td(parent.td);
+    iface->qp_pd = card->pd;
+}
+
+int weft_rc_channel_make(weft_ib_card_t *card, struct ibv_comp_channel **channel)
+{
+    *channel = ibv_create_comp_channel(card->verbs);
+    if (!*channel || fcntl((*channel)->fd, F_SETFL, O_NONBLOCK))
+        return weft_ib_fail(card, "make a completion channel");
+    return 0;
+}
+
+static int make_queues(weft_rc_iface_t *iface)
+{
+    weft_ib_card_t *card = iface->port.card;
+    /* Providers keep one entry spare, and round up to a power of two. */
+    struct ibv_srq_init_attr srq = {.attr = {.max_wr = iface->rx_count - 1, .max_sge = 1}};
+    int status = weft_rc_channel_make(card, &iface->channel);
+
+    if (status)
+        return status;
+    iface->tl.fd = iface->channel->fd;
+    /* A poll gives a buffer back before the slot of its completion, hence twice the buffers. */
+    iface->rx_cq = iface->layer->create_cq(iface, 2 * iface->rx_count - 1);
+    iface->tx_cq = iface->rx_cq ? iface->layer->create_cq(iface, WEFT_RC_CQ_ROOM - 1) : NULL;
+    if (!iface->tx_cq)
+        return weft_ib_fail(card, "make a completion queue");
+    iface->srq = ibv_create_srq(card->pd, &srq);
+    if (!iface->srq)
+        return weft_ib_fail(card, "make a shared receive queue");
+    make_thread_domain(iface);
+    return iface->layer->start(iface);
+}
+
+int weft_rc_resources_make(weft_rc_iface_t *iface)
+{
+    int status = make_buffers(iface);
+
+    if (!status)
+        status = make_records(iface);
+    return status ? status : make_queues(iface);
+}
+
+static void forget(weft_rc_iface_t *iface, weft_event_type_t type, uintptr_t queue)
+{
+    weft_event_unlatch(weft_rc_env(iface), &(weft_event_t){type, iface->port.card->name, queue});
+}
+
+void weft_rc_resources_free(weft_rc_iface_t *iface)
+{
+    struct ibv_cq *cqs[] = {iface->tx_cq, iface->rx_cq};
+
+    if (iface->td) {
+        ibv_dealloc_pd(iface->qp_pd);
+        ibv_dealloc_td(iface->td);
+    }
+    if (iface->srq)
+        ibv_destroy_srq(iface->srq);
+    forget(iface, WEFT_EVENT_SRQ_ERROR, (uintptr_t)iface->srq);
+    for (size_t i = 0; i < 2; i++) {
+        if (cqs[i])
+            ibv_destroy_cq(cqs[i]);
+        forget(iface, WEFT_EVENT_CQ_ERROR, (uintptr_t)cqs[i]);
+    }
+    if (iface->channel)
+        ibv_destroy_comp_channel(iface->channel);
+    if (iface->flush_mr)
+        ibv_dereg_mr(iface->flush_mr);
+    if (iface->mr) {
+        ibv_dereg_mr(iface->mr);
+        munmap(iface->rx_buffers, iface->memory_size);
+    }
+    free(iface->by_tag);
+    free(iface->records);
+}

@@ -1,0 +1,11 @@
+# RC on the rings of a ConnectX card.
+pkglib_LTLIBRARIES += weft_tl_rc_mlx5.la
+weft_tl_rc_mlx5_la_CFLAGS = $(MODULE_CFLAGS)
+weft_tl_rc_mlx5_la_LDFLAGS = $(MODULE_LDFLAGS)
+weft_tl_rc_mlx5_la_LIBADD = librc.la libib.la libweft.la $(VERBS_LIBS) $(MLX5_LIBS)
+weft_tl_rc_mlx5_la_SOURCES = \
+    src/rc_mlx5/barrier.h \
+    src/rc_mlx5/iface.c \
+    src/rc_mlx5/mlx5.h \
+    src/rc_mlx5/poll.c \
+    src/rc_mlx5/send.c

@@ -1,0 +1,138 @@
+/* The rc_mlx5 component: takes over the rings that libmlx5 has made. */
+#include <endian.h>
+#include <errno.h>
+
+#include "rc_mlx5/mlx5.h"
+
+static int unexpected(const weft_rc_iface_t *rc, const char *what)
+{
+    return weft_fail(-EOPNOTSUPP,
+                     "%s: libmlx5 made %s in a form that rc_mlx5 does not know (use "
+                     "rc_verbs)",
+                     rc->port.card->name, what);
+}
+
+static struct ibv_cq *create_cq(weft_rc_iface_t *rc, uint32_t entries)
+{
+    struct ibv_cq_init_attr_ex attr = {.cqe = entries, .channel = rc->channel};
+    struct mlx5dv_cq_init_attr own = {.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
+                                      .cqe_size = sizeof(struct mlx5_cqe64)};
+    struct ibv_cq_ex *cq = mlx5dv_create_cq(rc->port.card->verbs, &attr, &own);
+
+    return cq ? ibv_cq_ex_to_cq(cq) : NULL;
+}
+
+static int take_cq(weft_rc_iface_t *rc, struct ibv_cq *verbs, weft_mlx5_cq_t *cq)
+{
+    struct mlx5dv_cq ring = {0};
+    struct mlx5dv_obj object = {.cq = {verbs, &ring}};
+
+    if (mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ) || ring.cqe_size != sizeof(struct mlx5_cqe64))
+        return unexpected(rc, "a completion queue");
+    *cq = (weft_mlx5_cq_t){ring.buf, 0, ring.cqe_cnt, ring.dbrec, ring.cq_uar, ring.cqn};
+    /* As if from the lap before, so that the owner bit alone tells a new completion. */
+    for (uint32_t i = 0; i < cq->count; i++)
+        cq->entries[i].op_own |= MLX5_CQE_OWNER_MASK;
+    return 0;
+}
+
+static int take_srq(weft_rc_iface_t *rc, weft_mlx5_srq_t *srq)
+{
+    struct mlx5dv_srq ring = {0};
+    struct mlx5dv_obj object = {.srq = {rc->srq, &ring}};
+
+    if (mlx5dv_init_obj(&object, MLX5DV_OBJ_SRQ) || ring.head != 0 || ring.tail != rc->rx_count - 1)
+        return unexpected(rc, "a shared receive queue");
+    *srq = (weft_mlx5_srq_t){ring.buf, ring.stride, (uint16_t)ring.tail, NULL, ring.dbrec};
+    for (size_t i = 0; i < rc->rx_count; i++) {
+        struct mlx5_wqe_data_seg *pieces;
+
+        srq->last = (struct mlx5_wqe_srq_next_seg *)(void *)(srq->entries + i * srq->stride);
+        pieces = (struct mlx5_wqe_data_seg *)(srq->last + 1);
+        mlx5dv_set_data_seg(pieces, WEFT_RC_SEGMENT, rc->lkey,
+                            (uintptr_t)(rc->rx_buffers + i * WEFT_RC_SEGMENT));
+        if (srq->stride > sizeof(*srq->last) + sizeof(*pieces))
+            mlx5dv_set_data_seg(pieces + 1, 0, MLX5_INVALID_LKEY, 0);
+    }
+    udma_to_device_barrier();
+    *(volatile __be32 *)srq->record = htobe32(srq->posted);
+    return 0;
+}
+
+static int start(weft_rc_iface_t *rc)
+{
+    weft_mlx5_iface_t *iface = weft_mlx5_iface(&rc->tl);
+    int status = take_cq(rc, rc->rx_cq, &iface->rx);
+
+    if (!status)
+        status = take_cq(rc, rc->tx_cq, &iface->tx);
+    return status ? status : take_srq(rc, &iface->srq);
+}
+
+static int adopt(weft_rc_link_t *rc)
+{
+    weft_rc_iface_t *iface = weft_rc_iface(rc->tl.iface);
+    weft_mlx5_link_t *link = weft_mlx5_link(rc);
+    struct mlx5dv_qp ring = {0};
+    struct mlx5dv_obj object = {.qp = {rc->qp, &ring}};
+
+    if (mlx5dv_init_obj(&object, MLX5DV_OBJ_QP) || ring.sq.stride != WEFT_MLX5_BLOCK)
+        return unexpected(iface, "a queue pair");
+    rc->depth = ring.sq.wqe_cnt;
+    link->blocks = ring.sq.buf;
+    link->mask = ring.sq.wqe_cnt - 1;
+    link->qp_field = htobe32(rc->tl.qp_num << 8);
+    link->record = &ring.dbrec[MLX5_SND_DBR];
+    link->doorbell = ring.bf.reg;
+    /* Without a thread domain other threads write that register too, and copies would mix. */
+    link->blueflame = iface->td ? ring.bf.size : 0;
+    return 0;
+}
+
+static const weft_rc_layer_t layer = {
+    .iface_size = sizeof(weft_mlx5_iface_t),
+    .link_size = sizeof(weft_mlx5_link_t),
+    .max_units = WEFT_MLX5_MAX_BLOCKS,
+    .send = weft_mlx5_send,
+    .progress = weft_mlx5_progress,
+    .create_cq = create_cq,
+    .start = start,
+    .adopt = adopt,
+    .post = weft_mlx5_post,
+    .arm = weft_mlx5_arm,
+};
+
+static int adopt_device(weft_tl_device_t *device)
+{
+#ifdef WEFT_MLX5_NO_BARRIERS
+    (void)device;
+    return weft_fail(-EOPNOTSUPP, "it does not know this processor's barriers; rc_verbs serves");
+#else
+    if (!mlx5dv_is_supported(((weft_ib_port_t *)device->data)->card->verbs->device))
+        return weft_fail(-EOPNOTSUPP,
+                         "the card is not a ConnectX under libmlx5; rc_verbs serves it");
+    return weft_rc_adopt_device(device, true);
+#endif
+}
+
+static int mlx5_probe(weft_tl_probe_t *probe)
+{
+    return weft_ib_probe(probe, adopt_device);
+}
+
+static int mlx5_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
+                     weft_tl_iface_t **iface)
+{
+    return weft_rc_open(&layer, worker, device, iface);
+}
+
+__attribute__((visibility("default"))) const weft_tl_component_t weft_tl_component = {
+    .abi = WEFT_TL_ABI,
+    .rank = 30,
+    .name = "rc_mlx5",
+    .wire = "rc",
+    .purpose = "chosen for a peer on the same RDMA network",
+    .probe = mlx5_probe,
+    .release = weft_ib_release,
+    .open = mlx5_open,
+};

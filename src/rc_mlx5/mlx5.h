@@ -1,0 +1,76 @@
+/* rc_mlx5: the queues of a ConnectX card, which libmlx5 makes and this component works itself. */
+#ifndef WEFT_RC_MLX5_MLX5_H
+#define WEFT_RC_MLX5_MLX5_H
+
+#include <infiniband/mlx5dv.h>
+
+#include "rc/rc.h"
+#include "rc_mlx5/barrier.h"
+
+enum {
+    WEFT_MLX5_BLOCK = MLX5_SEND_WQE_BB, /* the unit of a send queue */
+    WEFT_MLX5_MAX_BLOCKS = 5,           /* an RDMA write with the most inline data */
+};
+
+typedef struct weft_mlx5_cq {
+    struct mlx5_cqe64 *entries;
+    uint32_t next, count;
+    __be32 *record; /* the doorbell record: consumer index, then arming */
+    void *uar;
+    uint32_t number;
+} weft_mlx5_cq_t;
+
+/* The receive entries are a list. Entry i has buffer i for good, and the last one is spare. */
+typedef struct weft_mlx5_srq {
+    uint8_t *entries;
+    uint32_t stride;
+    uint16_t posted;
+    struct mlx5_wqe_srq_next_seg *last;
+    __be32 *record;
+} weft_mlx5_srq_t;
+
+typedef struct weft_mlx5_link {
+    weft_rc_link_t rc;
+    uint8_t *blocks;
+    uint32_t mask;
+    uint32_t qp_field; /* the QP number, as it stands in a control segment */
+    __be32 *record;
+    uint8_t *doorbell;
+    uint32_t blueflame; /* the size of each half of that register; 0 to ring it plainly */
+} weft_mlx5_link_t;
+
+typedef struct weft_mlx5_iface {
+    weft_rc_iface_t rc;
+    weft_mlx5_cq_t rx, tx;
+    weft_mlx5_srq_t srq;
+    uint32_t half;            /* the offset of the BlueFlame half in turn, for all its links */
+    weft_mlx5_link_t *unrung; /* the link whose doorbell WEFT_MORE has put off */
+    const void *unrung_entry;
+} weft_mlx5_iface_t;
+
+static inline weft_mlx5_link_t *weft_mlx5_link(weft_rc_link_t *link)
+{
+    return weft_container_of(link, weft_mlx5_link_t, rc);
+}
+
+static inline weft_mlx5_iface_t *weft_mlx5_iface(weft_tl_iface_t *iface)
+{
+    return weft_container_of(iface, weft_mlx5_iface_t, rc.tl);
+}
+
+static inline uint8_t *weft_mlx5_block(const weft_mlx5_link_t *link, uint32_t position)
+{
+    return link->blocks + (size_t)(position & link->mask) * WEFT_MLX5_BLOCK;
+}
+
+int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
+                   uint32_t flags);
+uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work);
+
+/* Rings the doorbell of iface->unrung. */
+void weft_mlx5_ring_late(weft_mlx5_iface_t *iface);
+
+int weft_mlx5_progress(weft_tl_iface_t *tl);
+int weft_mlx5_arm(weft_rc_iface_t *rc);
+
+#endif

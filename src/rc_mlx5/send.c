@@ -1,0 +1,207 @@
+/* Writes send-queue entries, and rings the doorbell. */
+#include <endian.h>
+
+#include "rc_mlx5/mlx5.h"
+
+enum {
+    SEGMENT = 16, /* an entry is made of segments, and its control segment counts them */
+    INLINE_HEAD = 4,
+    ONE_BLOCK = WEFT_MLX5_BLOCK - SEGMENT - INLINE_HEAD, /* the inline data that fits one block */
+    EXTENDED_ATOMIC = 0x08, /* in the opcode's modifier, with log2(width) - 2 */
+};
+
+/* ---- Doorbells ---- */
+
+static inline void write_record(const weft_mlx5_link_t *link, uint32_t head)
+{
+    udma_to_device_barrier(); /* the entry, before the record that shows it */
+    *(volatile __be32 *)link->record = htobe32(head & 0xffff);
+    mmio_wc_start(); /* the record, before the register */
+}
+
+static inline void end_ring(weft_mlx5_iface_t *iface, const weft_mlx5_link_t *link)
+{
+    mmio_flush_writes();
+    iface->half ^= link->blueflame;
+}
+
+static inline void copy_block(uint8_t *to, const uint8_t *from)
+{
+    typedef uint64_t chunk_t __attribute__((vector_size(16), may_alias));
+
+    /* In order and whole, so that the processor combines them into one bus write. */
+#pragma GCC unroll 4
+    for (size_t i = 0; i < WEFT_MLX5_BLOCK / sizeof(chunk_t); i++)
+        ((volatile chunk_t *)(void *)to)[i] = ((const chunk_t *)(const void *)from)[i];
+}
+
+/* The card then fetches the entries from memory. */
+static void ring_plainly(weft_mlx5_iface_t *iface, const weft_mlx5_link_t *link, const void *entry,
+                         uint32_t head)
+{
+    uint64_t start;
+
+    memcpy(&start, entry, sizeof(start));
+    write_record(link, head);
+    *(volatile uint64_t *)(void *)(link->doorbell + iface->half) = start;
+    end_ring(iface, link);
+}
+
+void weft_mlx5_ring_late(weft_mlx5_iface_t *iface)
+{
+    ring_plainly(iface, iface->unrung, iface->unrung_entry, iface->unrung->rc.head);
+    iface->unrung = NULL;
+}
+
+/* Rings for the entry of `blocks` at the link's head, or puts that off. */
+static __attribute__((noinline)) void ring(weft_mlx5_link_t *link, uint32_t head, uint32_t blocks,
+                                           bool more)
+{
+    weft_mlx5_iface_t *iface = weft_mlx5_iface(link->rc.tl.iface);
+    bool alone = iface->unrung != link;
+
+    if (iface->unrung && alone)
+        weft_mlx5_ring_late(iface);
+    iface->unrung = more ? link : NULL;
+    iface->unrung_entry = weft_mlx5_block(link, head);
+    if (more)
+        return;
+    if (!alone || blocks * WEFT_MLX5_BLOCK > link->blueflame) {
+        ring_plainly(iface, link, weft_mlx5_block(link, head), head + blocks);
+        return;
+    }
+    write_record(link, head + blocks);
+    for (uint32_t i = 0; i < blocks; i++)
+        copy_block(link->doorbell + iface->half + i * WEFT_MLX5_BLOCK,
+                   weft_mlx5_block(link, head + i));
+    end_ring(iface, link);
+}
+
+/* ---- Entries ---- */
+
+static inline void write_control(const weft_mlx5_link_t *link, uint8_t *entry, uint32_t operation,
+                                 uint32_t segments, uint32_t flags, uint32_t imm)
+{
+    uint32_t *words = (uint32_t *)(void *)entry;
+
+    words[0] = htobe32((link->rc.head & 0xffff) << 8 | operation);
+    words[1] = link->qp_field | htobe32(segments);
+    words[2] = htobe32(flags);
+    words[3] = htole32(imm);
+}
+
+int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags)
+{
+    weft_mlx5_link_t *link = weft_mlx5_link(weft_rc_link(tl));
+    weft_mlx5_iface_t *iface = weft_mlx5_iface(tl->iface);
+    uint32_t head = link->rc.head;
+    uint8_t *entry = weft_mlx5_block(link, head);
+
+    if (__builtin_expect(length - 1 >= ONE_BLOCK || !weft_rc_may_send_plain(&link->rc), 0))
+        return weft_rc_send(tl, id, data, length, flags);
+    write_control(link, entry, MLX5_OPCODE_SEND_IMM,
+                  (uint32_t)(length + INLINE_HEAD + 2 * SEGMENT - 1) / SEGMENT, 0,
+                  link->rc.imm | id);
+    *(uint32_t *)(void *)(entry + SEGMENT) = htobe32((uint32_t)length | MLX5_INLINE_SEG);
+    weft_copy_short(entry + SEGMENT + INLINE_HEAD, data, length);
+    weft_rc_count_plain(&link->rc);
+    if (__builtin_expect(flags || iface->unrung || !link->blueflame, 0)) {
+        ring(link, head, 1, flags);
+        return 0;
+    }
+    write_record(link, head + 1);
+    copy_block(link->doorbell + iface->half, entry);
+    end_ring(iface, link);
+    return 0;
+}
+
+static uint8_t *put32(uint8_t *at, uint32_t value)
+{
+    value = htobe32(value);
+    memcpy(at, &value, sizeof(value));
+    return at + sizeof(value);
+}
+
+static uint8_t *put64(uint8_t *at, uint64_t value)
+{
+    return put32(put32(at, (uint32_t)(value >> 32)), (uint32_t)value);
+}
+
+static uint8_t *put_operand(uint8_t *at, uint64_t value, uint32_t width)
+{
+    return width == 4 ? put32(at, (uint32_t)value) : put64(at, value);
+}
+
+/*
+ * Plain atomics are 64-bit add and compare-and-swap. The masked ones do the rest: a swap of the
+ * bits in one mask if those in another match, and an add that carries out of no bit of its mask.
+ */
+static uint8_t *put_atomic(uint8_t *at, const weft_atomic_t *atomic, uint32_t *operation)
+{
+    uint32_t width = atomic->width, extended = (EXTENDED_ATOMIC | (width == 8)) << 24;
+    uint64_t value = atomic->value, swapped = UINT64_MAX;
+
+    if (atomic->op == WEFT_ATOMIC_ADD || atomic->op == WEFT_ATOMIC_XOR) {
+        bool plain = atomic->op == WEFT_ATOMIC_ADD && width == 8;
+
+        *operation = plain ? MLX5_OPCODE_ATOMIC_FA : extended | MLX5_OPCODE_ATOMIC_MASKED_FA;
+        memset(at, 0, SEGMENT);
+        put_operand(put_operand(at, value, width), atomic->op == WEFT_ATOMIC_XOR ? UINT64_MAX : 0,
+                    width);
+        return at + SEGMENT;
+    }
+    at = put_operand(put_operand(at, value, width), atomic->compare, width);
+    if (atomic->op == WEFT_ATOMIC_CAS && width == 8) {
+        *operation = MLX5_OPCODE_ATOMIC_CS;
+        return at;
+    }
+    *operation = extended | MLX5_OPCODE_ATOMIC_MASKED_CS;
+    if (atomic->op == WEFT_ATOMIC_AND || atomic->op == WEFT_ATOMIC_OR)
+        swapped = atomic->op == WEFT_ATOMIC_AND ? ~value : value;
+    return put_operand(put_operand(at, swapped, width),
+                       atomic->op == WEFT_ATOMIC_CAS ? UINT64_MAX : 0, width);
+}
+
+/* Returns the entry's end. */
+static uint8_t *put_segments(uint8_t *at, const weft_rc_work_t *work, uint32_t *operation)
+{
+    static const uint8_t opcodes[] = {
+        [WEFT_RC_NOP] = MLX5_OPCODE_NOP,          [WEFT_RC_SEND] = MLX5_OPCODE_SEND_IMM,
+        [WEFT_RC_WRITE] = MLX5_OPCODE_RDMA_WRITE, [WEFT_RC_READ] = MLX5_OPCODE_RDMA_READ,
+        [WEFT_RC_ATOMIC] = MLX5_OPCODE_ATOMIC_CS,
+    };
+
+    *operation = opcodes[work->opcode];
+    if (work->opcode > WEFT_RC_SEND)
+        at = put32(put32(put64(at, work->address), work->rkey), 0);
+    if (work->opcode == WEFT_RC_ATOMIC)
+        at = put_atomic(at, work->atomic, operation);
+    if (work->length == 0)
+        return at; /* a pointer of length 0 would mean 2 GiB */
+    if (!work->iov)
+        return put64(put32(put32(at, work->length), work->lkey), (uintptr_t)work->local);
+    at = put32(at, work->length | MLX5_INLINE_SEG);
+    weft_gather(at, work->iov, work->count);
+    return at + work->length;
+}
+
+uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work)
+{
+    weft_mlx5_link_t *link = weft_mlx5_link(rc);
+    /* An entry that might pass the ring's end is written here first, and copied in blocks. */
+    _Alignas(SEGMENT) uint8_t aside[WEFT_MLX5_MAX_BLOCKS * WEFT_MLX5_BLOCK];
+    bool wraps = (rc->head & link->mask) + WEFT_MLX5_MAX_BLOCKS > link->mask + 1;
+    uint8_t *entry = wraps ? memset(aside, 0, sizeof(aside)) : weft_mlx5_block(link, rc->head);
+    uint32_t operation;
+    uint32_t size = (uint32_t)(put_segments(entry + SEGMENT, work, &operation) - entry);
+    uint32_t blocks = (size + WEFT_MLX5_BLOCK - 1) / WEFT_MLX5_BLOCK;
+
+    write_control(link, entry, operation, (size + SEGMENT - 1) / SEGMENT,
+                  (work->signal ? MLX5_WQE_CTRL_CQ_UPDATE : 0) |
+                      (work->fence ? MLX5_WQE_CTRL_FENCE : 0),
+                  work->imm);
+    for (uint32_t i = 0; wraps && i < blocks; i++)
+        memcpy(weft_mlx5_block(link, rc->head + i), aside + i * WEFT_MLX5_BLOCK, WEFT_MLX5_BLOCK);
+    ring(link, rc->head, blocks, work->more);
+    return blocks;
+}
