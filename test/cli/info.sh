@@ -32,6 +32,14 @@ WEFT_TLS=^self,shm,tcp,rc check "a choice that leaves nothing is refused" \
 WEFT_NET_DEVICES=no_such0 check "an unknown device is refused" refused 1 'no_such0' weft-info
 WEFT_PEER_TIMEOUT=soon check "a bad value is refused" refused 1 'WEFT_PEER_TIMEOUT.*soon' weft-info
 
+on_card() {
+    "${card[@]}" weft-info --json | holds "map(select(.usable)) | length == 1 and
+        (.[0] | .transport == \"$transport\" and .device == \"mlx5_0:1\" and .max_inline > 0)"
+}
+for tl in rc_verbs rc_mlx5; do
+    check_on $tl "it is usable on the modelled card" on_card
+done
+
 WEFT_PEER_TIMEOUT=7s check "--config gives each setting's value and source" info \
     'INDEX(.setting) | (.WEFT_PEER_TIMEOUT | .value == "7s" and .source == "environment") and
      .WEFT_TLS.source == "default" and all(.help | length > 0)' --config
@@ -48,7 +56,7 @@ check "a full disk is an error" refused 1 'cannot write' sh -c 'weft-info >/dev/
 hello() {
     "${card[@]}" "$BUILDDIR/examples/hello" | grep -x "received \"hello\" over $transport"
 }
-for tl in shm tcp; do
+for tl in shm tcp rc_verbs rc_mlx5; do
     check_on $tl "the example delivers its greeting" hello
 done
 

@@ -10,7 +10,7 @@ verifies() {
             .size == $2 and .count == $3 and .verified and .latency_us > 0)"
 }
 
-for tl in self shm tcp; do
+for tl in self shm tcp rc_verbs rc_mlx5; do
     for size in 0 8 4097 4194304; do
         check_on $tl "am_bw verifies $size bytes" verifies am_bw $size $((size > 4097 ? 5 : 2000))
         check_on $tl "am_lat verifies $size bytes" verifies am_lat $size $((size > 4097 ? 2 : 50))
