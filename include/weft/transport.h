@@ -73,7 +73,8 @@ typedef struct weft_tl_device {
     uint64_t caps;    /* WEFT_CAP_* */
     uint32_t max_inline;
     uint32_t max_segment;
-    uint32_t atomics;         /* those that `atomic` takes: see weft_tl_atomic_bit() */
+    uint32_t rndv_min; /* with WEFT_CAP_RMA: from this length, reading a message beats sending it */
+    uint32_t atomics;  /* those that `atomic` takes: see weft_tl_atomic_bit() */
     weft_tl_memory_t *memory; /* with WEFT_CAP_ZCOPY or WEFT_CAP_RMA */
     void *verbs_context;
     void *verbs_pd;

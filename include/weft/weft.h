@@ -23,6 +23,9 @@ extern "C" {
 typedef struct weft_context weft_context_t;
 typedef struct weft_worker weft_worker_t;
 typedef struct weft_ep weft_ep_t;
+typedef struct weft_mem weft_mem_t;
+typedef struct weft_rkey weft_rkey_t;
+typedef struct weft_domain weft_domain_t;
 typedef struct weft_subscription weft_subscription_t;
 
 enum {
@@ -30,6 +33,7 @@ enum {
     WEFT_AM_IDS = 128,       /* active-message ids run from 0 to WEFT_AM_IDS - 1 */
     WEFT_MAX_INJECT = 4096,  /* the longest injected message, on every transport */
     WEFT_MAX_ADDRESS = 1024, /* the longest packed address */
+    WEFT_MAX_KEY = 512,      /* the longest packed key */
 };
 
 /* Flags of sends. */
@@ -255,7 +259,8 @@ int weft_am_send(weft_ep_t *ep, uint32_t id, const void *data, size_t length, ui
 int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t count, uint32_t flags,
                   weft_op_t *op);
 
-/* ---- Remote memory ---- */
+/* ---- Regions and their keys. A region belongs to a context, and these calls to any thread. ----
+ */
 
 /* What peers may do to a region. */
 enum {
@@ -263,6 +268,68 @@ enum {
     WEFT_ACCESS_WRITE = 1 << 1,
     WEFT_ACCESS_ATOMIC = 1 << 2,
 };
+
+enum {
+    /* The region is `dmabuf_fd` from `dmabuf_offset` on. Only cards reach it, and `address` is
+     * just the number by which peers name its first byte. */
+    WEFT_MEM_DMABUF = 1 << 0,
+    /* All its atomics are done by processors, never by a card. So they are also atomic against
+     * the owner's own atomic instructions, but those of other hosts need the owner's progress. */
+    WEFT_MEM_CPU_ATOMICS = 1 << 1,
+};
+
+typedef struct weft_mem_params {
+    size_t size;
+    void *address; /* NULL for weft_mem_alloc() */
+    size_t length;
+    uint32_t access; /* WEFT_ACCESS_*; 0 for a region that only speeds up local buffers */
+    uint32_t flags;  /* WEFT_MEM_* */
+    uint64_t dmabuf_offset;
+    int64_t dmabuf_fd;
+} weft_mem_params_t;
+
+/* Registers the caller's memory, which must stay mapped until it is released. */
+int weft_mem_register(weft_context_t *context, const weft_mem_params_t *params, weft_mem_t **mem);
+
+/* Allocates and registers zeroed memory near the calling thread. Peers on this host map it. */
+int weft_mem_alloc(weft_context_t *context, const weft_mem_params_t *params, weft_mem_t **mem);
+
+void *weft_mem_address(const weft_mem_t *mem);
+
+/* Once it returns, no peer reaches the region. No open local operation may be using it. */
+void weft_mem_release(weft_mem_t *mem);
+
+/* Drops cached registrations of a range whose pages change in a way that is not an unmap. */
+int weft_mem_invalidate(weft_context_t *context, const void *address, size_t length);
+
+/* The region's key: at most WEFT_MAX_KEY bytes to send to peers, which last as long as it does. */
+int weft_rkey_pack(weft_mem_t *mem, const void **key, size_t *length);
+
+/* Makes a key usable on one endpoint to the region's owner, by that endpoint's thread. */
+int weft_rkey_unpack(weft_ep_t *ep, const void *key, size_t length, weft_rkey_t **rkey);
+
+/* After the operations that use it have completed; before or after the endpoint is closed. */
+void weft_rkey_release(weft_rkey_t *rkey);
+
+/*
+ * ---- Remote memory ----
+ *
+ * `address` is in the owner's address space. Operations are not ordered among each other, or with
+ * messages, except by weft_ep_fence() and weft_ep_flush(). A call fails at once, and harms nothing,
+ * with -ERANGE outside the region, -EACCES without the right, and -EINVAL for a misaligned atomic.
+ * A released key gives -ENOKEY, and ends the endpoint if it is the peer's side that finds it.
+ */
+
+/* Writes up to WEFT_MAX_INJECT bytes now, or returns -EAGAIN. */
+int weft_put_inject(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
+                    weft_rkey_t *rkey, uint32_t flags);
+
+/* Done means that the buffer is free. The data has arrived once a later flush has completed. */
+int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
+             uint32_t flags, weft_op_t *op);
+
+int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
+             uint32_t flags, weft_op_t *op);
 
 typedef enum weft_atomic_op {
     WEFT_ATOMIC_ADD,
@@ -273,12 +340,97 @@ typedef enum weft_atomic_op {
     WEFT_ATOMIC_CAS, /* stores `value` if the word equals `compare` */
 } weft_atomic_op_t;
 
+/* It is atomic against all of Weft's atomics of the same width, over any transport. */
 typedef struct weft_atomic {
     weft_atomic_op_t op;
     uint32_t width; /* 4 or 8 bytes, to which the word is aligned */
     uint64_t value;
     uint64_t compare;
 } weft_atomic_t;
+
+/* Like a put, it has taken effect once a later flush has completed. `atomic` is copied. */
+int weft_atomic(weft_ep_t *ep, const weft_atomic_t *atomic, uint64_t address, weft_rkey_t *rkey,
+                uint32_t flags, weft_op_t *op);
+
+/* Done means that it has taken effect, and that `old`, of its width, holds the word as it was. */
+int weft_atomic_fetch(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
+                      weft_rkey_t *rkey, uint32_t flags, weft_op_t *op);
+
+/* Later operations and messages take effect after earlier puts, gets and atomics. Never pends. */
+int weft_ep_fence(weft_ep_t *ep);
+
+/* ---- Memory domains: local buffers that the processor may not be able to touch ---- */
+
+/* Each with what a buffer's `context` is. */
+typedef enum weft_domain_type {
+    WEFT_DOMAIN_HOST,    /* ordinary memory; none */
+    WEFT_DOMAIN_RDMA,    /* a region, such as a dma-buf, that only a card touches; its weft_mem_t */
+    WEFT_DOMAIN_FOREIGN, /* the caller's own; whatever its callbacks want */
+} weft_domain_type_t;
+
+typedef struct weft_domain_buffer {
+    weft_domain_t *domain;
+    void *context;
+    uint64_t address;
+    size_t length;
+} weft_domain_buffer_t;
+
+/* What is left of an operation's buffer, and where it is about to be posted. */
+typedef struct weft_translation {
+    size_t size;
+    void *context;
+    uint64_t address;
+    size_t length;
+    void *verbs_pd; /* struct ibv_pd * */
+    void *verbs_qp; /* struct ibv_qp * */
+} weft_translation_t;
+
+/* A piece of memory that is registered in that protection domain. Put and get use `lkey`. */
+typedef struct weft_keyed_iov {
+    uint64_t address;
+    size_t length;
+    uint32_t lkey, rkey;
+} weft_keyed_iov_t;
+
+/*
+ * The callbacks run on the worker's thread, perhaps inside the call that starts the operation, and
+ * must not call Weft. A negative errno fails that operation alone. One may run again for the same
+ * bytes, when the link had no room for them.
+ */
+typedef struct weft_domain_params {
+    size_t size;
+    const char *name;
+    void *arg;
+    /* For a card. Fills pieces that cover the start of the range, or all of it, and returns their
+     * number; or -EOPNOTSUPP to have pull and push used. The keys last until the operation ends. */
+    int (*translate)(void *arg, const weft_translation_t *translation, weft_keyed_iov_t *pieces,
+                     size_t capacity);
+    /* For other transports: they copy out of the domain, and into it, and return 0. */
+    int (*pull)(void *arg, void *context, uint64_t address, void *to, size_t length);
+    int (*push)(void *arg, void *context, uint64_t address, const void *from, size_t length);
+} weft_domain_params_t;
+
+/* It needs `translate`, or `pull` and `push`, or all three. */
+int weft_domain_register(weft_context_t *context, const weft_domain_params_t *params,
+                         weft_domain_t **domain);
+
+/* After the operations that use it have completed. */
+void weft_domain_unregister(weft_domain_t *domain);
+
+/*
+ * Returns how many domains entry `transport` of the transport table supports, and lists up to
+ * `capacity` of them. `domains` may be NULL.
+ */
+int weft_domain_query(weft_context_t *context, size_t transport, weft_domain_t **domains,
+                      size_t capacity);
+weft_domain_type_t weft_domain_type(const weft_domain_t *domain);
+const char *weft_domain_name(const weft_domain_t *domain);
+
+/* weft_put() and weft_get() with the local buffer in a domain. The struct is copied. */
+int weft_domain_put(weft_ep_t *ep, const weft_domain_buffer_t *from, uint64_t address,
+                    weft_rkey_t *rkey, uint32_t flags, weft_op_t *op);
+int weft_domain_get(weft_ep_t *ep, const weft_domain_buffer_t *to, uint64_t address,
+                    weft_rkey_t *rkey, uint32_t flags, weft_op_t *op);
 
 /* ---- Device events ---- */
 

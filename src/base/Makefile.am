@@ -18,10 +18,14 @@ libweft_la_SOURCES += \
     src/base/queue.h \
     src/base/ring.c \
     src/base/ring.h \
+    src/base/segment.c \
+    src/base/segment.h \
     src/base/settings.c \
     src/base/settings.h \
     src/base/text.c \
     src/base/text.h \
     src/base/topology.c \
+    src/base/unmaps.c \
+    src/base/unmaps.h \
     src/base/value.c \
     src/base/value.h

@@ -3,25 +3,41 @@ libweft_la_SOURCES += \
     src/core/address.c \
     src/core/address.h \
     src/core/am.c \
+    src/core/assemble.c \
+    src/core/atomic.c \
     src/core/buffer.c \
     src/core/buffer.h \
     src/core/close.c \
     src/core/connect.c \
     src/core/context.c \
     src/core/context.h \
+    src/core/domain.c \
+    src/core/domain.h \
     src/core/ep.c \
     src/core/ep.h \
+    src/core/fence.c \
     src/core/flush.c \
+    src/core/foreign.c \
     src/core/handlers.c \
+    src/core/loop.c \
     src/core/pin.c \
     src/core/pin.h \
     src/core/protocol.h \
+    src/core/pull.c \
+    src/core/pull.h \
+    src/core/region.c \
+    src/core/region.h \
     src/core/reply.c \
     src/core/reply.h \
     src/core/request.c \
     src/core/request.h \
+    src/core/rkey.c \
+    src/core/rkey.h \
+    src/core/rma.c \
+    src/core/rma.h \
     src/core/route.c \
     src/core/slots.c \
     src/core/subscribe.c \
+    src/core/target.c \
     src/core/worker.c \
     src/core/worker.h

@@ -1,11 +1,8 @@
-/* Active messages: whole in one segment, or in fragments that the receiver puts together. */
+/* Sends active messages: whole in one segment, in fragments, or by a rendezvous. */
 #include <errno.h>
 
-#include "core/pin.h"
 #include "core/protocol.h"
-#include "core/request.h"
-
-enum { FIRST_HEAD = 16 };
+#include "core/pull.h"
 
 static inline bool ordinary(uint32_t id, uint32_t flags)
 {
@@ -49,13 +46,14 @@ static int send_next(weft_request_t *request, uint32_t id, void *header, size_t 
     size_t first = head != 0, length = head && request->pin ? 0 : link->max_segment - head;
     size_t count =
         weft_cursor_peek(&request->cursor, iov + first, WEFT_TL_MAX_IOV - first, &length);
+    uint32_t lkey =
+        request->pin && length ? weft_pin_lkey(request->pin, iov->iov_base, &length) : 0;
     uint32_t flags = length == request->cursor.left ? request->flags : 0;
     int status;
 
     if (request->pin && !head)
-        status =
-            link->iface->ops->send_zcopy(link, id, iov->iov_base, length, request->pin->region.lkey,
-                                         flags, &request->completion);
+        status = link->iface->ops->send_zcopy(link, id, iov->iov_base, length, lkey, flags,
+                                              &request->completion);
     else
         status = link->iface->ops->sendv(link, id, iov, first + count, head + length, flags);
     if (status < 0)
@@ -71,27 +69,66 @@ static bool fits_one_segment(const weft_request_t *request)
     size_t length = request->ep->link->max_segment;
 
     weft_cursor_peek(&request->cursor, iov, WEFT_TL_MAX_IOV, &length);
-    return length == request->cursor.left;
+    return length == request->cursor.left && (!request->pin || request->pin->count == 1);
+}
+
+/* Says whether it has offered the message to the receiver, who reads it in place. */
+static bool offer(weft_request_t *request, uint8_t header[WEFT_FIRST_HEAD + WEFT_OFFER])
+{
+    weft_ep_t *ep = request->ep;
+
+    if (!weft_offer_worthwhile(ep, request->cursor.left) || ep->waiting_count == WEFT_MAX_WAITING)
+        return false;
+    request->pin = weft_offer(ep, request->cursor.iov->iov_base, request->cursor.left,
+                              header + WEFT_FIRST_HEAD);
+    if (request->pin &&
+        ep->send(ep->link, WEFT_ID_OFFER, header, WEFT_FIRST_HEAD + WEFT_OFFER, 0) == 0) {
+        weft_request_await(request);
+        request->offered = true;
+        return true;
+    }
+    weft_unpin(request->pin);
+    request->pin = NULL;
+    return false;
+}
+
+static int take_answer(weft_request_t *request, const void *data, size_t length)
+{
+    if (length != 1)
+        return -EPROTO;
+    weft_unpin(request->pin);
+    request->pin = NULL;
+    request->ep->offers_declined = *(const uint8_t *)data;
+    if (!request->ep->offers_declined) {
+        request->ep->zcopy_bytes += request->cursor.left;
+        request->cursor.left = 0;
+        request->mark = request->ep->link->sent;
+    }
+    return 0;
 }
 
 static int start(weft_request_t *request)
 {
     weft_ep_t *ep = request->ep;
     const weft_cursor_t *cursor = &request->cursor;
-    uint8_t header[FIRST_HEAD], *at = header;
+    uint8_t header[WEFT_FIRST_HEAD + WEFT_OFFER], *at = header;
+    bool zcopy = ep->device->caps & WEFT_CAP_ZCOPY && cursor->left >= ep->worker->zcopy_min;
 
-    if (ep->device->caps & WEFT_CAP_ZCOPY && cursor->left >= ep->worker->zcopy_min &&
+    weft_pack(&at, request->id, 8);
+    weft_pack(&at, cursor->left, 8);
+    if ((zcopy || weft_offer_worthwhile(ep, cursor->left)) &&
         cursor->left == cursor->iov->iov_len && !request->pin) {
         if (ep->link->iface->ops->room(ep->link))
             return -EAGAIN; /* before a registration that may fail, and be tried again */
-        request->pin =
-            weft_pin(ep->worker, ep->device->memory, cursor->iov->iov_base, cursor->left);
+        if (offer(request, header))
+            return 0;
+        if (zcopy)
+            request->pin =
+                weft_pin(ep->worker->context, ep->device, cursor->iov->iov_base, cursor->left, 0);
     }
     if (fits_one_segment(request))
         return send_next(request, request->id, NULL, 0);
-    weft_pack(&at, request->id, 8);
-    weft_pack(&at, cursor->left, 8);
-    return send_next(request, WEFT_ID_FIRST, header, sizeof(header));
+    return send_next(request, WEFT_ID_FIRST, header, WEFT_FIRST_HEAD);
 }
 
 static int step(weft_request_t *request)
@@ -99,6 +136,8 @@ static int step(weft_request_t *request)
     if (!request->started && start(request))
         return -EAGAIN;
     request->started = true;
+    if (request->offered && !request->answered)
+        return -EAGAIN; /* nothing may pass it */
     while (request->cursor.left)
         if (send_next(request, WEFT_ID_NEXT, NULL, 0))
             return -EAGAIN;
@@ -106,24 +145,19 @@ static int step(weft_request_t *request)
     return 0;
 }
 
-static int finish(weft_request_t *request, int status)
-{
-    if (request->pin)
-        weft_unpin(request->pin);
-    return status;
-}
-
 /* `iov` is NULL for the one piece `data`. */
 static __attribute__((noinline)) int submit(weft_ep_t *ep, uint32_t id, const struct iovec *iov,
                                             struct iovec data, uint32_t flags, weft_op_t *op)
 {
-    static const weft_request_kind_t kind = {.step = step, .finish = finish, .carries_data = true};
+    static const weft_request_kind_t kind = {
+        .step = step, .reply = take_answer, .carries_data = true};
     weft_request_t *request;
 
     if (check(id, flags) || weft_request_check(op, 0, 0))
         return -EINVAL;
     request = weft_request_init(op, ep, &kind, flags);
     request->id = id;
+    request->offered = false;
     request->buffer = data;
     request->cursor = (weft_cursor_t){iov ? iov : &request->buffer, 0, data.iov_len};
     return weft_request_submit(request);
@@ -150,42 +184,4 @@ int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t co
         ep->link->iface->ops->sendv(ep->link, id, iov, count, length, flags) == 0)
         return 0;
     return submit(ep, id, iov, (struct iovec){NULL, length}, flags, op);
-}
-
-/* ---- Receiving fragments ---- */
-
-void weft_on_next(void *arg, weft_ep_t *ep, const void *data, size_t length)
-{
-    weft_assembly_t *assembly = &ep->assembly;
-    const weft_tl_handler_t *handler = &ep->worker->handlers[assembly->id];
-
-    (void)arg;
-    if (!assembly->buffer.data || length > assembly->length - assembly->filled) {
-        weft_ep_violation(ep, "a fragment outside any message");
-        return;
-    }
-    memcpy(assembly->buffer.data + assembly->filled, data, length);
-    assembly->filled += length;
-    if (assembly->filled < assembly->length)
-        return;
-    if (!ep->closing)
-        handler->run(handler->arg, ep, assembly->buffer.data, assembly->length);
-    weft_buffer_put(&ep->worker->spare, &assembly->buffer);
-}
-
-void weft_on_first(void *arg, weft_ep_t *ep, const void *data, size_t length)
-{
-    weft_assembly_t *assembly = &ep->assembly;
-    const uint8_t *cursor = data;
-    uint64_t id = length < FIRST_HEAD ? WEFT_AM_IDS : weft_unpack(&cursor, 8);
-
-    if (id >= WEFT_AM_IDS || assembly->buffer.data) {
-        weft_ep_violation(ep, "a first fragment that is malformed or out of turn");
-        return;
-    }
-    *assembly = (weft_assembly_t){.id = (uint32_t)id, .length = weft_unpack(&cursor, 8)};
-    if (weft_buffer_get(&ep->worker->spare, assembly->length, &assembly->buffer))
-        weft_ep_end(ep, -ENOMEM, weft_last_error(), false);
-    else
-        weft_on_next(arg, ep, cursor, length - FIRST_HEAD);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "config.h"
+#include "core/region.h"
 #include "core/worker.h"
 
 enum { MAX_STRUCT = 4096 }; /* a larger `size` was never set */
@@ -72,6 +73,9 @@ int weft_open(const weft_params_t *given, weft_context_t **result)
         free(context);
         return status;
     }
+    weft_domains_init(context);
+    weft_regions_init(context);
+    weft_cache_init(context);
     status = weft_devices_open(&context->devices, &context->env);
     if (!status)
         status = weft_async_start(&context->env);
@@ -91,6 +95,9 @@ void weft_close(weft_context_t *context)
         weft_worker_destroy(weft_container_of(node, weft_worker_t, node));
     if (!weft_list_empty(&context->workers))
         return; /* it was called in a callback, which has been logged */
+    weft_domains_destroy(context);
+    weft_regions_destroy(context);
+    weft_cache_destroy(context);
     weft_devices_close(&context->devices, &context->env);
     weft_env_destroy(&context->env);
     free(context);

@@ -4,11 +4,32 @@
 
 #include "base/devices.h"
 #include "base/env.h"
+#include "core/domain.h"
+
+typedef struct weft_regions {
+    pthread_rwlock_t lock; /* held for reading while a peer's request touches a region */
+    weft_list_t all;
+    weft_hash_t by_id;
+    void *by_address; /* a tree of tsearch() */
+} weft_regions_t;
+
+/* The registration cache. */
+typedef struct weft_cache {
+    pthread_mutex_t lock;
+    weft_list_t pins; /* the most recently used first */
+    size_t count, bytes;
+    uint64_t limit;
+    bool joined;    /* it listens to the unmap monitor */
+    uint64_t place; /* in that monitor's news */
+} weft_cache_t;
 
 struct weft_context {
     weft_env_t env;
     weft_devices_t devices;
-    weft_list_t workers; /* guarded by the dispatcher's lock */
+    weft_list_t workers, domains; /* guarded by the dispatcher's lock */
+    weft_domain_t host_domain, rdma_domain;
+    weft_regions_t regions;
+    weft_cache_t cache;
 };
 
 /*

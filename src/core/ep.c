@@ -203,6 +203,8 @@ void weft_ep_end(weft_ep_t *ep, int status, const char *why, bool linger)
         ep->received = (ep->echo ? ep->echo : ep->link)->received;
         ep->ledger.data_end = weft_ep_data_end(ep);
     }
+    if (ep->worker->loop == ep)
+        ep->worker->loop = NULL;
     ep->ledger.lost = weft_requests_unsent(ep);
     ep->state = WEFT_EP_ENDED;
     ep->status = status;

@@ -37,7 +37,10 @@ typedef struct weft_ledger {
     uint64_t control_end; /* up to the last control segment */
     uint64_t asked;       /* the data that a SYNC has followed */
     uint64_t confirmed;
-    bool lost; /* an operation had not left when the endpoint ended */
+    uint64_t rma_posted, rma_flushed; /* operations that the transport does in its own time */
+    uint64_t rma_end;                 /* the segments before the last of those */
+    bool unapplied;                   /* a PUT or ATOMIC has gone since the last SYNC */
+    bool lost;                        /* an operation had not left when the endpoint ended */
 } weft_ledger_t;
 
 /* A message that arrives in fragments. */
@@ -45,6 +48,7 @@ typedef struct weft_assembly {
     weft_buffer_t buffer;
     uint64_t length, filled;
     uint32_t id;
+    bool pulling;
 } weft_assembly_t;
 
 struct weft_ep {
@@ -57,10 +61,11 @@ struct weft_ep {
     void *user_data;
     weft_ep_state_t state;
     uint32_t owes;
-    bool implicit; /* Weft made it, and frees it */
-    bool closing;  /* the application has let go of it */
-    bool reported; /* its failure has been */
-    bool yielded;  /* a guest that has had YIELD */
+    bool implicit;        /* Weft made it, and frees it */
+    bool closing;         /* the application has let go of it */
+    bool reported;        /* its failure has been */
+    bool yielded;         /* a guest that has had YIELD */
+    bool offers_declined; /* the peer cannot read from this process */
 
     weft_list_t queue;   /* requests that wait for the link, in order */
     weft_list_t replies; /* to the peer; they pass the queue */
@@ -75,6 +80,7 @@ struct weft_ep {
     weft_ep_t *crossing;  /* pairs a connecting endpoint with the guest that it holds */
     uint32_t attempt;
     weft_route_t route;
+    weft_tl_iface_t *loop_iface; /* the only route of the worker's loop; else NULL */
     const weft_tl_device_t *device;
     char *detours; /* why earlier routes failed, or NULL */
 
@@ -155,6 +161,9 @@ void weft_ep_say_bye(weft_ep_t *ep);
 
 /* Sends a segment whose loss would lose nothing of the application's. */
 int weft_ep_send_control(weft_ep_t *ep, uint32_t id, const void *data, size_t length);
+
+/* Sends a SYNC, for whose reply the caller then waits: 0 or -EAGAIN. */
+int weft_ep_sync(weft_ep_t *ep);
 
 /* The segments up to the last that carried the application's data. */
 uint64_t weft_ep_data_end(const weft_ep_t *ep);

@@ -27,7 +27,19 @@ int weft_ep_send_control(weft_ep_t *ep, uint32_t id, const void *data, size_t le
 
 bool weft_ep_settled(const weft_ep_t *ep)
 {
-    return !ep->ledger.lost && ep->ledger.data_end <= ep->ledger.confirmed;
+    const weft_ledger_t *ledger = &ep->ledger;
+
+    return !ledger->lost && ledger->data_end <= ledger->confirmed &&
+           (ledger->rma_flushed == ledger->rma_posted || ledger->rma_end < ledger->confirmed);
+}
+
+int weft_ep_sync(weft_ep_t *ep)
+{
+    if (ep->waiting_count == WEFT_MAX_WAITING || weft_ep_send_control(ep, WEFT_ID_SYNC, NULL, 0))
+        return -EAGAIN;
+    ep->ledger.asked = ep->ledger.data_end;
+    ep->ledger.unapplied = false;
+    return 0;
 }
 
 /* ---- One endpoint ---- */
@@ -39,17 +51,16 @@ static int step_flush(weft_request_t *request)
 
     if (!request->started) {
         request->mark = weft_ep_data_end(ep);
+        request->rma_posted = ep->ledger.rma_posted;
         if (ops->flush && ops->flush(ep->link, &request->completion) == -EAGAIN)
             return -EAGAIN;
         request->started = true;
     }
     /* Replies come in order, so a SYNC also waits for every earlier request that needs one. */
-    if (!ep->waiting_count && (ops->flush || request->mark <= ep->ledger.asked))
+    if (!ep->waiting_count && !ep->ledger.unapplied &&
+        (ops->flush || request->mark <= ep->ledger.asked))
         return 0;
-    if (ep->waiting_count == WEFT_MAX_WAITING || weft_ep_send_control(ep, WEFT_ID_SYNC, NULL, 0))
-        return -EAGAIN;
-    ep->ledger.asked = request->mark;
-    return WEFT_PENDING;
+    return weft_ep_sync(ep) ? -EAGAIN : WEFT_PENDING;
 }
 
 static int finish_flush(weft_request_t *request, int status)
@@ -60,6 +71,8 @@ static int finish_flush(weft_request_t *request, int status)
         return weft_ep_settled(ep) ? 0 : ep->status;
     if (ep->ledger.confirmed < request->mark)
         ep->ledger.confirmed = request->mark;
+    if (ep->ledger.rma_flushed < request->rma_posted)
+        ep->ledger.rma_flushed = request->rma_posted;
     return status;
 }
 
@@ -133,7 +146,8 @@ static bool worth_flushing(const weft_ep_t *ep)
 {
     if (ep->closing || ep->state == WEFT_EP_ENDED)
         return false;
-    return ep->requests || weft_ep_data_end(ep) > ep->ledger.confirmed;
+    return ep->requests || weft_ep_data_end(ep) > ep->ledger.confirmed ||
+           ep->ledger.rma_posted != ep->ledger.rma_flushed;
 }
 
 int weft_worker_flush(weft_worker_t *worker, weft_op_t *op)
@@ -143,6 +157,7 @@ int weft_worker_flush(weft_worker_t *worker, weft_op_t *op)
 
     if (weft_request_check(op, 0, 0))
         return -EINVAL;
+    __atomic_thread_fence(__ATOMIC_SEQ_CST); /* for puts through a mapping, which are not counted */
     weft_list_each (node, &worker->eps)
         count += worth_flushing(weft_container_of(node, weft_ep_t, node));
     flush = malloc(sizeof(*flush) + count * sizeof(weft_op_t));

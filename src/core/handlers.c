@@ -45,6 +45,11 @@ const weft_tl_handler_t weft_muted_handlers[WEFT_TL_IDS] = {
     [WEFT_ID_NEXT]                    = {weft_on_next, NULL},
     [WEFT_ID_SYNC]                    = {weft_on_sync, NULL},
     [WEFT_ID_REPLY]                   = {weft_on_reply, NULL},
+    [WEFT_ID_OFFER]                   = {weft_on_offer, NULL},
+    [WEFT_ID_PUT]                     = {weft_on_put, NULL},
+    [WEFT_ID_GET]                     = {weft_on_get, NULL},
+    [WEFT_ID_ATOMIC]                  = {weft_on_atomic, NULL},
+    [WEFT_ID_FAULT]                   = {weft_on_fault, NULL},
     [WEFT_ID_END ... WEFT_TL_IDS - 1] = {refuse, NULL},
 };
 /* clang-format on */

@@ -15,8 +15,16 @@ enum {
     WEFT_ID_NEXT,                /* more data of that message */
     WEFT_ID_SYNC,                /* asks for an empty reply */
     WEFT_ID_REPLY,               /* data, for the oldest request that has not had all of its own */
+    WEFT_ID_OFFER,  /* id (8), message length (8), an offer; the reply is 0 if read, or 1 for NEXTs
+                     */
+    WEFT_ID_PUT,    /* region (8), address (8), data */
+    WEFT_ID_GET,    /* region (8), address (8), length (8) */
+    WEFT_ID_ATOMIC, /* region, address, value, compare (8 each), op, width, wants reply (1 each) */
+    WEFT_ID_FAULT,  /* cause (1): a request is refused, and the link ends */
     WEFT_ID_END,
 };
+
+enum { WEFT_FIRST_HEAD = 16 };
 
 /* A link uses one of three tables: this before it is open, the worker's, and this once closing. */
 extern const weft_tl_handler_t weft_gate_handlers[WEFT_TL_IDS];
@@ -33,5 +41,10 @@ void weft_on_first(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_next(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_sync(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_offer(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_put(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_get(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_fault(void *arg, weft_ep_t *ep, const void *data, size_t length);
 
 #endif

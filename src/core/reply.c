@@ -6,17 +6,6 @@
 
 #include "core/protocol.h"
 
-typedef struct reply {
-    weft_op_t op;
-    uint8_t data[WEFT_SHORT_REPLY];
-} reply_t;
-
-static int step_short(weft_request_t *request)
-{
-    return weft_ep_send_control(request->ep, WEFT_ID_REPLY, request->buffer.iov_base,
-                                request->buffer.iov_len);
-}
-
 static void replied(weft_op_t *op, int status)
 {
     weft_ep_t *ep = op->arg;
@@ -26,33 +15,52 @@ static void replied(weft_op_t *op, int status)
     free(op);
 }
 
+weft_request_t *weft_reply_new(weft_ep_t *ep, const weft_request_kind_t *kind, size_t space)
+{
+    weft_op_t *op;
+
+    if (ep->reply_count == WEFT_MAX_WAITING) {
+        weft_ep_violation(ep, "more requests than it may");
+        return NULL;
+    }
+    op = malloc(sizeof(*op) + space);
+    if (!op) {
+        weft_ep_end(ep, -ENOMEM, "out of memory for a reply", false);
+        return NULL;
+    }
+    op->done = replied;
+    op->arg = ep;
+    ep->reply_count++;
+    return weft_request_init(op, ep, kind, 0);
+}
+
+void weft_reply_submit(weft_request_t *reply)
+{
+    if (weft_request_submit_reply(reply) != WEFT_PENDING)
+        replied(weft_request_op(reply), 0);
+}
+
+static int step_short(weft_request_t *reply)
+{
+    return weft_ep_send_control(reply->ep, WEFT_ID_REPLY, weft_reply_space(reply),
+                                reply->cursor.left);
+}
+
 void weft_reply(weft_ep_t *ep, const void *data, size_t length)
 {
     static const weft_request_kind_t kind = {.step = step_short};
-    weft_request_t *request;
-    reply_t *reply;
+    weft_request_t *reply;
 
     if (ep->state != WEFT_EP_OPEN ||
         (weft_list_empty(&ep->replies) && !weft_ep_send_control(ep, WEFT_ID_REPLY, data, length)))
         return;
-    if (ep->reply_count == WEFT_MAX_WAITING) {
-        weft_ep_violation(ep, "more requests than it may");
+    reply = weft_reply_new(ep, &kind, length);
+    if (!reply)
         return;
-    }
-    reply = malloc(sizeof(*reply));
-    if (!reply) {
-        weft_ep_end(ep, -ENOMEM, "out of memory for a reply", false);
-        return;
-    }
-    reply->op.done = replied;
-    reply->op.arg = ep;
-    ep->reply_count++;
     if (length)
-        memcpy(reply->data, data, length);
-    request = weft_request_init(&reply->op, ep, &kind, 0);
-    request->buffer = (struct iovec){reply->data, length};
-    if (weft_request_submit_reply(request) != WEFT_PENDING)
-        replied(&reply->op, 0);
+        memcpy(weft_reply_space(reply), data, length);
+    reply->cursor.left = length;
+    weft_reply_submit(reply);
 }
 
 void weft_on_sync(void *arg, weft_ep_t *ep, const void *data, size_t length)

@@ -4,9 +4,16 @@
 
 #include "core/request.h"
 
-enum { WEFT_SHORT_REPLY = 8 };
-
-/* Replies with up to WEFT_SHORT_REPLY bytes. If it cannot, it ends the endpoint. */
+/* Replies with a few bytes. If it cannot, it ends the endpoint. */
 void weft_reply(weft_ep_t *ep, const void *data, size_t length);
+
+/* Makes a reply that steps by itself, with `space` bytes for its own use; or ends the endpoint. */
+weft_request_t *weft_reply_new(weft_ep_t *ep, const weft_request_kind_t *kind, size_t space);
+void weft_reply_submit(weft_request_t *reply);
+
+static inline void *weft_reply_space(weft_request_t *reply)
+{
+    return weft_request_op(reply) + 1;
+}
 
 #endif

@@ -2,12 +2,19 @@
 #include "core/request.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
+#include "core/pin.h"
 #include "core/protocol.h"
 
 static weft_request_t *request_of(weft_list_t *node)
 {
     return weft_container_of(node, weft_request_t, node);
+}
+
+static weft_request_t *waiter_of(weft_list_t *node)
+{
+    return weft_container_of(node, weft_request_t, wait_node);
 }
 
 int weft_request_check(const weft_op_t *op, uint32_t flags, uint32_t known)
@@ -34,6 +41,8 @@ static void update_limits(weft_ep_t *ep)
     ep->send_limit = ep->link->max_segment + 1;
     if (ep->device->caps & WEFT_CAP_ZCOPY && ep->send_limit > ep->worker->zcopy_min)
         ep->send_limit = ep->worker->zcopy_min;
+    if (ep->worker->rndv_min && ep->send_limit > ep->worker->rndv_min)
+        ep->send_limit = ep->worker->rndv_min;
 }
 
 /* ---- Completion ---- */
@@ -45,12 +54,16 @@ static int conclude(weft_request_t *request)
     int status = request->completion.status;
 
     /* A peer that has what it needs may close before its card or its core has confirmed it. */
-    if (status && ep->status)
+    if (status && ep->status && !request->why)
         status = request->mark && request->mark <= ep->ledger.confirmed ? 0 : ep->status;
     if (request->kind->finish)
         status = request->kind->finish(request, status);
-    if (status && ep->status)
+    weft_unpin(request->pin);
+    if (request->why)
+        weft_set_error("%s", request->why);
+    else if (status && ep->status)
         weft_ep_error(ep);
+    free(request->why);
     if (--ep->requests == 0 && ep->state == WEFT_EP_ENDED)
         weft_task_post(&ep->task);
     return status;
@@ -64,18 +77,38 @@ static void complete(weft_tl_completion_t *completion)
     op->done(op, conclude(request));
 }
 
-static void await_reply(weft_request_t *request)
+void weft_request_fail(weft_request_t *request, int status)
 {
-    weft_list_append(&request->ep->waiting, &request->node);
+    if (status && !request->completion.status) {
+        request->completion.status = status;
+        request->why = request->ep->status ? NULL : strdup(weft_last_error());
+    }
+}
+
+/* The reply is one more part of the request. */
+void weft_request_await(weft_request_t *request)
+{
+    weft_list_append(&request->ep->waiting, &request->wait_node);
     request->ep->waiting_count++;
+    request->completion.parts++;
+}
+
+/* Takes the last result of a request's step. */
+static void stepped(weft_request_t *request, int status)
+{
+    if (status == WEFT_PENDING)
+        weft_request_await(request);
+    else
+        weft_request_fail(request, status);
 }
 
 void weft_requests_fail(weft_ep_t *ep)
 {
     weft_list_t *node;
 
-    while ((node = weft_list_pop(&ep->waiting)) || (node = weft_list_pop(&ep->queue)) ||
-           (node = weft_list_pop(&ep->replies)))
+    while ((node = weft_list_pop(&ep->waiting)))
+        weft_tl_complete(&waiter_of(node)->completion, ep->status);
+    while ((node = weft_list_pop(&ep->queue)) || (node = weft_list_pop(&ep->replies)))
         weft_tl_complete(&request_of(node)->completion, ep->status);
 }
 
@@ -85,7 +118,7 @@ bool weft_requests_unsent(const weft_ep_t *ep)
         if (request_of(node)->kind->carries_data)
             return true;
     weft_list_each (node, &ep->waiting)
-        if (request_of(node)->kind->carries_data)
+        if (waiter_of(node)->kind->carries_data)
             return true;
     return false;
 }
@@ -113,14 +146,10 @@ static int submit(weft_request_t *request, weft_list_t *queue, int status)
     if (status == -EAGAIN) {
         weft_list_append(queue, &request->node);
         update_limits(ep);
-    } else if (status == WEFT_PENDING) {
-        await_reply(request);
-    } else {
-        request->completion.status = status;
-        if (--request->completion.parts == 0)
-            return conclude(request);
+        return WEFT_PENDING;
     }
-    return WEFT_PENDING;
+    stepped(request, status);
+    return --request->completion.parts ? WEFT_PENDING : conclude(request);
 }
 
 int weft_request_submit(weft_request_t *request)
@@ -149,10 +178,8 @@ static bool pump_queue(weft_ep_t *ep, weft_list_t *queue)
             return false;
         weft_list_pop(queue);
         update_limits(ep);
-        if (status == WEFT_PENDING)
-            await_reply(request);
-        else
-            weft_tl_complete(&request->completion, status);
+        stepped(request, status);
+        weft_tl_complete(&request->completion, 0);
     }
     return ep->state == WEFT_EP_OPEN;
 }
@@ -172,7 +199,7 @@ void weft_ep_pump(weft_ep_t *ep)
 
 void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
-    weft_request_t *request = request_of(ep->waiting.next);
+    weft_request_t *request = waiter_of(ep->waiting.next);
     int status = -EPROTO;
 
     (void)arg;
@@ -184,6 +211,7 @@ void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length)
         return;
     weft_list_pop(&ep->waiting);
     ep->waiting_count--;
+    request->answered = true;
     weft_tl_complete(&request->completion, 0);
     if (!weft_list_empty(&ep->queue))
         weft_ep_pump(ep);

@@ -30,8 +30,23 @@ typedef struct weft_request_kind {
     bool carries_data;
 } weft_request_kind_t;
 
+typedef struct weft_rma_state {
+    uint64_t address; /* the remote one of what is left */
+    uint64_t region;  /* in a reply */
+    weft_rkey_t *rkey;
+    const weft_tl_remote_t *remote;
+    union {
+        weft_atomic_t atomic;
+        uint8_t offer[8 + WEFT_TL_KEY];
+        struct {
+            weft_domain_t *domain;
+            void *context;
+        };
+    };
+} weft_rma_state_t;
+
 struct __attribute__((may_alias)) weft_request {
-    weft_list_t node;
+    weft_list_t node, wait_node;
     weft_tl_completion_t completion;
     const weft_request_kind_t *kind;
     weft_ep_t *ep;
@@ -39,9 +54,16 @@ struct __attribute__((may_alias)) weft_request {
     uint32_t flags;
     uint32_t id;
     bool started;
+    bool answered; /* the reply that it awaited has come */
     weft_cursor_t cursor;
-    struct iovec buffer; /* the one piece of a contiguous operation */
-    struct weft_pin *pin;
+    struct iovec buffer;  /* the one piece of a contiguous operation */
+    struct weft_pin *pin; /* given up when it completes */
+    char *why;            /* of a failure of its own */
+    union {
+        weft_rma_state_t rma;
+        bool offered;        /* an active message, for a rendezvous */
+        uint64_t rma_posted; /* before a flush */
+    };
 };
 
 _Static_assert(sizeof(weft_request_t) <= sizeof(((weft_op_t *)0)->internal), "it fits in an op");
@@ -51,7 +73,7 @@ static inline weft_op_t *weft_request_op(weft_request_t *request)
     return weft_container_of(request, weft_op_t, internal);
 }
 
-/* Sets the fields up to `started`, and `pin`. The kind's own are for the caller to set. */
+/* Sets the fields up to `answered`, `pin` and `why`. The kind's own are for the caller to set. */
 static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
                                                 const weft_request_kind_t *kind, uint32_t flags)
 {
@@ -61,8 +83,9 @@ static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
     request->ep = ep;
     request->mark = 0;
     request->flags = flags;
-    request->started = false;
+    request->started = request->answered = false;
     request->pin = NULL;
+    request->why = NULL;
     return request;
 }
 
@@ -74,6 +97,12 @@ int weft_request_submit(weft_request_t *request);
 
 /* The same for a reply, which waits only behind other replies. */
 int weft_request_submit_reply(weft_request_t *request);
+
+/* For a step that must see the reply to what it has just sent, and holds the queue meanwhile. */
+void weft_request_await(weft_request_t *request);
+
+/* Notes a request's own failure, unless `status` is 0, with the last error as its cause. */
+void weft_request_fail(weft_request_t *request, int status);
 
 /* 0 if a new operation may go straight to the link; else -EAGAIN or the endpoint's error. */
 int weft_ep_ready(weft_ep_t *ep);

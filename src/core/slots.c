@@ -100,6 +100,31 @@ int weft_slots_open(weft_worker_t *worker)
     return 0;
 }
 
+int weft_slot_for(weft_worker_t *worker, const weft_tl_device_t *device, weft_tl_iface_t **iface)
+{
+    int status;
+
+    for (size_t i = 0; i < worker->slot_count; i++) {
+        *iface = worker->slots[i].iface;
+        if ((*iface)->device == device)
+            return 0;
+    }
+    if (worker->slot_count == WEFT_MAX_SLOTS)
+        return weft_fail(-E2BIG,
+                         "a worker has no room for %s: name fewer devices in "
+                         "WEFT_NET_DEVICES",
+                         device->name);
+    status = device->component->open(&worker->tl, device, iface);
+    if (status)
+        return status;
+    status = weft_worker_join(worker, (*iface)->fd);
+    if (status)
+        (*iface)->ops->destroy(*iface);
+    else
+        worker->slots[worker->slot_count++].iface = *iface;
+    return status;
+}
+
 void weft_slots_close(weft_worker_t *worker)
 {
     while (worker->slot_count) {

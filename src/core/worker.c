@@ -51,6 +51,7 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     worker->on_error = params.on_error;
     worker->error_arg = params.error_arg;
     worker->zcopy_min = threshold(&context->env, "WEFT_ZCOPY_MIN");
+    worker->rndv_min = weft_setting_number(&context->env, "WEFT_RNDV_MIN");
     worker->tl =
         (weft_tl_worker_t){&context->env, &worker->queue, &weft_upcalls, 0, sched_getcpu()};
     weft_list_init(&worker->eps);
@@ -126,28 +127,31 @@ int weft_progress(weft_worker_t *worker)
     return count;
 }
 
-static int join(int epoll_fd, int fd)
+int weft_worker_join(const weft_worker_t *worker, int fd)
 {
     struct epoll_event event = {.events = EPOLLIN};
 
-    return fd < 0 ? 0 : epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event);
+    if (worker->fd < 0 || fd < 0 || epoll_ctl(worker->fd, EPOLL_CTL_ADD, fd, &event) == 0)
+        return 0;
+    return weft_fail_errno("add to a worker's descriptor");
 }
 
 int weft_worker_fd(weft_worker_t *worker)
 {
-    int fd, status;
+    int status;
 
     if (worker->fd >= 0)
         return worker->fd;
-    fd = epoll_create1(EPOLL_CLOEXEC);
-    status = fd < 0 ? -1 : join(fd, worker->queue.fd);
+    worker->fd = epoll_create1(EPOLL_CLOEXEC);
+    if (worker->fd < 0)
+        return weft_fail_errno("make a worker's descriptor");
+    status = weft_worker_join(worker, worker->queue.fd);
     for (size_t i = 0; i < worker->slot_count && !status; i++)
-        status = join(fd, worker->slots[i].iface->fd);
+        status = weft_worker_join(worker, worker->slots[i].iface->fd);
     if (!status)
-        return worker->fd = fd;
-    status = weft_fail_errno("make a worker's descriptor");
-    if (fd >= 0)
-        close(fd);
+        return worker->fd;
+    close(worker->fd);
+    worker->fd = -1;
     return status;
 }
 

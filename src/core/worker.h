@@ -41,7 +41,9 @@ struct weft_worker {
     weft_ep_error_t on_error;
     void *error_arg;
 
+    weft_ep_t *loop; /* to itself through a card, for its peers' atomics; or NULL */
     size_t zcopy_min;
+    uint64_t rndv_min;
     weft_buffer_t spare;
     weft_list_t subscriptions;
     weft_packed_address_t address;
@@ -51,6 +53,12 @@ struct weft_worker {
 /* Opens the nearest device of each wire protocol and network, and packs the address. */
 int weft_slots_open(weft_worker_t *worker);
 void weft_slots_close(weft_worker_t *worker);
+
+/* The worker's interface on a device. One that it has to open now is not in its address. */
+int weft_slot_for(weft_worker_t *worker, const weft_tl_device_t *device, weft_tl_iface_t **iface);
+
+/* Adds a descriptor, unless it is -1, to the worker's own if that has been made. */
+int weft_worker_join(const weft_worker_t *worker, int fd);
 
 /* Counts a link that the core takes (+1) or loses (-1): only interfaces with links are polled. */
 void weft_slot_count_link(weft_worker_t *worker, weft_tl_iface_t *iface, int change);

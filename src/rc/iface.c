@@ -4,7 +4,10 @@
 
 #include "rc/private.h"
 
-enum { MAX_READS = 16 };
+enum {
+    MAX_READS = 16,
+    RNDV_MIN = 128 << 10, /* where the receiver's copy takes about as long as two round trips */
+};
 
 int weft_rc_adopt_device(weft_tl_device_t *device, bool extended_atomics)
 {
@@ -14,6 +17,7 @@ int weft_rc_adopt_device(weft_tl_device_t *device, bool extended_atomics)
         return weft_fail(-EOPNOTSUPP, "the card lacks shared receive queues, datagrams or reads");
     device->max_inline = WEFT_RC_MAX_INLINE;
     device->max_segment = WEFT_RC_SEGMENT;
+    device->rndv_min = RNDV_MIN;
     device->caps |= WEFT_CAP_RMA;
     if (attr->atomic_cap != IBV_ATOMIC_NONE) {
         device->atomics = extended_atomics ? WEFT_TL_ATOMICS_ALL : WEFT_TL_ATOMICS_BASIC;

@@ -1,10 +1,12 @@
 # Shared memory between the processes of a host.
 libweft_la_SOURCES += \
     src/shm/barrier.c \
+    src/shm/direct.c \
     src/shm/iface.c \
+    src/shm/keys.c \
+    src/shm/keys.h \
     src/shm/link.c \
     src/shm/poll.c \
-    src/shm/segment.c \
     src/shm/send.c \
     src/shm/shm.h \
     src/shm/socket.c

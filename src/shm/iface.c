@@ -6,9 +6,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "shm/shm.h"
+#include "shm/keys.h"
 
-enum { ADDRESS_LENGTH = 21, NAME_AT = 13, MAX_SEGMENT = 32 << 10 };
+enum { ADDRESS_LENGTH = 21, NAME_AT = 13, MAX_SEGMENT = 32 << 10, RNDV_MIN = 1 << 20 };
+
+typedef struct shm_device {
+    weft_shm_keys_t keys;
+    void *barriers;
+} shm_device_t;
 
 static int shm_reach(weft_tl_iface_t *tl, const void *address, size_t length)
 {
@@ -34,10 +39,11 @@ static int shm_connect(weft_tl_iface_t *tl, const void *address, size_t length,
     return weft_shm_dial(weft_shm_iface(tl), weft_unpack(&cursor, 8), link);
 }
 
-/* A record is in the peer's memory as soon as it is written. */
+/* A record or a put is in the peer's memory once it has left this processor. */
 static int shm_flush(weft_tl_link_t *link, weft_tl_completion_t *completion)
 {
     (void)link, (void)completion;
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
     return 0;
 }
 
@@ -74,6 +80,10 @@ static const weft_tl_ops_t ops = {
     .connect = shm_connect,
     .close = weft_shm_close,
     .destroy = shm_destroy,
+    .attach = weft_shm_attach,
+    .detach = weft_shm_detach,
+    .put = weft_shm_put,
+    .get = weft_shm_get,
 };
 
 static int set_up(weft_shm_iface_t *iface)
@@ -88,10 +98,10 @@ static int set_up(weft_shm_iface_t *iface)
     weft_pack(&cursor, host->network, 8);
     weft_pack(&cursor, host->uid, 4);
     weft_pack(&cursor, iface->name, 8);
-    iface->bell_fd = weft_shm_create("weft-bell", sizeof(*iface->bell));
+    iface->bell_fd = weft_segment_create("weft-bell", sizeof(*iface->bell), 0);
     if (iface->bell_fd < 0)
         return iface->bell_fd;
-    iface->bell = weft_shm_map(iface->bell_fd, sizeof(*iface->bell));
+    iface->bell = weft_segment_map(iface->bell_fd, sizeof(*iface->bell));
     return iface->bell ? weft_shm_listen(iface) : -ENOMEM;
 }
 
@@ -118,30 +128,53 @@ static int shm_open_iface(weft_tl_worker_t *worker, const weft_tl_device_t *devi
     return status;
 }
 
+static void describe(weft_tl_device_t *device, const shm_device_t *own)
+{
+    const char *no_copies = weft_shm_why_no_copies();
+
+    device->caps = WEFT_CAP_PROCESSES | WEFT_CAP_RMA;
+    device->max_inline = device->max_segment = MAX_SEGMENT;
+    device->rndv_min = no_copies ? 0 : RNDV_MIN;
+    snprintf(device->detail, sizeof(device->detail), "rings in memfds, %s; %s%s",
+             own->barriers || weft_shm_barriers_work()
+                 ? "no fence for each message"
+                 : "a fence for each message, as membarrier() is denied",
+             no_copies ? "the rings also carry puts and gets, as " : "cross-process copies",
+             no_copies ? no_copies : "");
+}
+
 static int shm_probe(weft_tl_probe_t *probe)
 {
-    int fd = weft_shm_create("weft-probe", 1);
-    weft_tl_device_t *device;
+    int status, fd = weft_segment_create("weft-probe", 1, 0);
+    weft_tl_device_t *device = NULL;
+    shm_device_t *own;
 
     if (fd < 0)
         return fd;
     close(fd);
-    device = weft_tl_device_add(probe, "");
-    if (!device)
-        return -ENOMEM;
-    device->caps = WEFT_CAP_PROCESSES;
-    device->max_inline = device->max_segment = MAX_SEGMENT;
-    device->data = weft_shm_barriers_enable();
-    snprintf(device->detail, sizeof(device->detail), "rings in memfds, %s",
-             device->data || weft_shm_barriers_work()
-                 ? "no fence for each message"
-                 : "a fence for each message, as membarrier() is denied");
+    own = calloc(1, sizeof(*own));
+    status = own ? weft_shm_keys_init(&own->keys, probe->env) : weft_fail(-ENOMEM, "out of memory");
+    if (!status)
+        device = weft_tl_device_add(probe, "");
+    if (!device) {
+        free(own);
+        return status ? status : -ENOMEM;
+    }
+    own->barriers = weft_shm_barriers_enable();
+    device->data = own;
+    device->memory = &own->keys.memory;
+    describe(device, own);
     return 0;
 }
 
 static void shm_release(weft_tl_device_t *device)
 {
-    weft_shm_barriers_join(device->data);
+    shm_device_t *own = device->data;
+
+    if (own->barriers)
+        weft_shm_barriers_join(own->barriers);
+    weft_shm_keys_destroy(&own->keys);
+    free(own);
 }
 
 const weft_tl_component_t weft_shm_component = {

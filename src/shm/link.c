@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "shm/shm.h"
+#include "shm/keys.h"
 
 static void hang_up(weft_shm_link_t *link)
 {
@@ -32,6 +32,8 @@ void weft_shm_link_free(weft_shm_link_t *link)
         munmap(link->segment, WEFT_SHM_HEAD + 2 * link->ring_size);
     if (link->peer_bell)
         munmap(link->peer_bell, sizeof(*link->peer_bell));
+    if (link->table)
+        munmap(link->table, link->table_size);
     free(link->why);
     free(link);
 }
@@ -43,6 +45,7 @@ void weft_shm_break(weft_shm_link_t *link, int status, const char *why)
         bool known = link->caller || link->state == WEFT_SHM_MAPPED;
 
         link->state = WEFT_SHM_BROKEN;
+        __atomic_store_n(&link->gone, true, __ATOMIC_RELAXED);
         link->status = status;
         link->why = strdup(why);
         /* The descriptor stays open, as the worker may be using it. */
@@ -125,6 +128,7 @@ weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool caller)
     if (!link)
         return NULL;
     link->tl = (weft_tl_link_t){.iface = &iface->tl, .max_segment = iface->tl.device->max_segment};
+    link->tl.max_copy = WEFT_SHM_MAX_COPY;
     link->fd = fd;
     link->caller = link->held = caller;
     link->state = caller ? WEFT_SHM_DIALING : WEFT_SHM_GREETING;

@@ -13,6 +13,7 @@
 #include <sys/un.h>
 
 #include "base/ring.h"
+#include "base/segment.h"
 
 enum {
     WEFT_SHM_VERSION = 1,
@@ -55,6 +56,7 @@ typedef enum weft_shm_state {
 } weft_shm_state_t;
 
 typedef struct weft_shm_iface weft_shm_iface_t;
+typedef struct weft_shm_table weft_shm_table_t;
 
 typedef struct weft_shm_link {
     weft_tl_link_t tl;
@@ -70,11 +72,16 @@ typedef struct weft_shm_link {
     uint64_t heated_at, swept_at; /* tl.received at those times */
     weft_list_t bit_node;
     weft_task_t task;
+    weft_shm_table_t *table; /* of the peer's regions, once one has been used */
+    size_t table_size;
+    bool copies_denied;
 
     /* The event thread sets these, under the dispatcher's lock, before it posts the task. */
     weft_shm_state_t state;
     bool caller;
     uint8_t bit, peer_bit;
+    bool gone;         /* it is broken; this one is read without the lock */
+    uint32_t peer_pid; /* 0 if the two do not share their process numbers */
     uint64_t peer_name;
     weft_shm_bell_t *peer_bell;
     uint8_t *segment;
@@ -161,14 +168,6 @@ int weft_shm_dial(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **resul
 
 /* Wakes the peer's sleeping worker. */
 void weft_shm_wake(weft_shm_link_t *link);
-
-/* ---- segment.c ---- */
-
-/* A zeroed memfd whose size cannot change; or a negative errno. */
-int weft_shm_create(const char *name, size_t size);
-
-/* Maps a peer's memfd, if it is sealed and long enough. NULL sets the last error. */
-void *weft_shm_map(int fd, size_t size);
 
 /* ---- barrier.c ---- */
 

@@ -2,8 +2,9 @@
  * The Unix sockets of the transport, which the event thread serves. Their names are abstract, so
  * nothing is left in the file system, and a peer must have this process's user id.
  *
- * Each side's first packet is its greeting: version (1), bell bit (1), ring size (4), name (8).
- * It carries the sender's bell and, from the callee, the segment. Later packets are one byte.
+ * Each side's first packet is its greeting: version (1), bell bit (1), ring size (4), name (8),
+ * memory id (8), PID namespace (8), pid (4). It carries the sender's bell and, from the callee, the
+ * segment. Later packets are one byte.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -14,7 +15,7 @@
 #include "shm/shm.h"
 
 enum {
-    GREETING = 14,
+    GREETING = 34,
     PING = 'p', /* show your pulse */
     WAKE = 'w', /* the datagram could not be sent */
     RETRY_TIME = 10 * 1000 * 1000,
@@ -95,6 +96,9 @@ static int greet(weft_shm_link_t *link, size_t ring_size, int segment_fd)
     weft_pack(&cursor, link->bit, 1);
     weft_pack(&cursor, ring_size, 4);
     weft_pack(&cursor, iface->name, 8);
+    weft_pack(&cursor, iface->tl.device->memory->id, 8);
+    weft_pack(&cursor, weft_host(weft_shm_env(link))->pids, 8);
+    weft_pack(&cursor, weft_host(weft_shm_env(link))->pid, 4);
     control.header.cmsg_len = CMSG_LEN(fds_size);
     control.header.cmsg_level = SOL_SOCKET;
     control.header.cmsg_type = SCM_RIGHTS;
@@ -108,6 +112,7 @@ static int greet(weft_shm_link_t *link, size_t ring_size, int segment_fd)
 /* Takes the peer's greeting. `fds` stay the caller's to close; the callee adds the segment. */
 static int take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t length, int fds[2])
 {
+    uint64_t pids = weft_host(weft_shm_env(link))->pids;
     size_t size;
 
     if (length < GREETING || weft_unpack(&cursor, 1) != WEFT_SHM_VERSION)
@@ -115,6 +120,9 @@ static int take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t le
     link->peer_bit = (uint8_t)(weft_unpack(&cursor, 1) % WEFT_SHM_BITS);
     size = weft_unpack(&cursor, 4);
     link->peer_name = weft_unpack(&cursor, 8);
+    link->tl.peer_memory = weft_unpack(&cursor, 8);
+    if (weft_unpack(&cursor, 8) == pids && pids)
+        link->peer_pid = (uint32_t)weft_unpack(&cursor, 4);
     if (size < WEFT_SHM_MIN_RING || size > WEFT_SHM_MAX_RING || size & (size - 1))
         return weft_fail(-EPROTO, "the peer asks for a ring of %zu bytes", size);
     if (fds[0] < 0 || (fds[1] >= 0) != link->caller)
@@ -123,13 +131,13 @@ static int take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t le
         size_t wished = wished_ring(weft_shm_iface(link->tl.iface));
 
         size = size < wished ? size : wished;
-        fds[1] = weft_shm_create("weft-rings", WEFT_SHM_HEAD + 2 * size);
+        fds[1] = weft_segment_create("weft-rings", WEFT_SHM_HEAD + 2 * size, 0);
         if (fds[1] < 0)
             return fds[1];
     }
     link->ring_size = size;
-    link->segment = weft_shm_map(fds[1], WEFT_SHM_HEAD + 2 * size);
-    link->peer_bell = link->segment ? weft_shm_map(fds[0], sizeof(weft_shm_bell_t)) : NULL;
+    link->segment = weft_segment_map(fds[1], WEFT_SHM_HEAD + 2 * size);
+    link->peer_bell = link->segment ? weft_segment_map(fds[0], sizeof(weft_shm_bell_t)) : NULL;
     if (!link->peer_bell)
         return -ENOMEM;
     return link->caller ? 0 : greet(link, size, fds[1]);

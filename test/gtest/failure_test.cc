@@ -111,7 +111,9 @@ TEST_P(PointToPoint, KillsAtRandomMomentsLoseNothingAndDisturbNoOther)
                                          : pattern(message.data.size(), 1);
         EXPECT_TRUE(message.data == whole);
     };
-    establish();
+    ASSERT_OK(send_and_wait(ep, 0, data)); // which starts whatever a long message needs
+    ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
+    b->inbox.clear();
     for (int i = 0, kills = count_from_environment("TEST_KILLS", 25); i < kills; i++) {
         if (i == 5)
             before = footprint();

@@ -1,15 +1,17 @@
-/* Shared segments: memfds, sealed so that no peer can shrink one under a reader. */
+/* Makes and maps shared segments. */
+#include "base/segment.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shm/shm.h"
+#include <weft/tl/log.h>
 
-int weft_shm_create(const char *name, size_t size)
+int weft_segment_create(const char *name, size_t size, unsigned flags)
 {
-    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | flags);
     int status;
 
     if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 &&
@@ -21,7 +23,7 @@ int weft_shm_create(const char *name, size_t size)
     return status;
 }
 
-void *weft_shm_map(int fd, size_t size)
+void *weft_segment_map(int fd, size_t size)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat file;

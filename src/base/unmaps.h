@@ -1,0 +1,33 @@
+/*
+ * Hears of every unmap in watched ranges, raw system calls included, through userfaultfd.
+ *
+ * A range can have only one userfaultfd, so the process has one monitor, whose news each listener
+ * reads at its own pace. Nothing is hooked, and no page fault is ever handled.
+ */
+#ifndef WEFT_BASE_UNMAPS_H
+#define WEFT_BASE_UNMAPS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct weft_span {
+    uintptr_t start, end;
+} weft_span_t;
+
+/* Starts the monitor if need be, and gives the listener its place in the news. */
+int weft_unmaps_join(uint64_t *place);
+void weft_unmaps_leave(void);
+
+/* False if the range cannot be watched, as with a mapped file. */
+bool weft_unmaps_watch(weft_span_t span);
+
+/* Other watches may share its pages, so this counts as an unmap for every listener. */
+void weft_unmaps_unwatch(weft_span_t span);
+
+/* False while some thread is in the middle of an unmap that is not yet in the news. */
+bool weft_unmaps_settled(void);
+
+/* Takes the next range whose pages may have changed; all memory, for one who fell behind. */
+bool weft_unmaps_next(uint64_t *place, weft_span_t *span);
+
+#endif

@@ -1,0 +1,276 @@
+/* Registers, allocates, finds and releases regions. */
+#include "core/region.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <search.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/segment.h"
+#include "core/rkey.h"
+
+enum {
+    RIGHTS = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC,
+    HUGE_PAGE = 2 << 20,
+};
+
+/* Spans that overlap are equal, so the index holds only the first of such regions. */
+static int compare_spans(const void *a, const void *b)
+{
+    const weft_span_t *one = a, *other = b;
+
+    return one->end <= other->start ? -1 : other->end <= one->start;
+}
+
+void weft_regions_init(weft_context_t *context)
+{
+    context->regions.lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+    weft_list_init(&context->regions.all);
+    weft_hash_init(&context->regions.by_id);
+}
+
+void weft_regions_destroy(weft_context_t *context)
+{
+    weft_list_each (node, &context->regions.all)
+        weft_mem_release(weft_container_of(node, weft_mem_t, node));
+    weft_hash_free(&context->regions.by_id);
+    pthread_rwlock_destroy(&context->regions.lock);
+}
+
+/* ---- Finding ---- */
+
+int weft_region_enter(weft_context_t *context, uint64_t id, uint64_t address, uint64_t length,
+                      uint32_t right, weft_mem_t **result)
+{
+    weft_hash_node_t *node;
+    int status = -ENOKEY;
+
+    pthread_rwlock_rdlock(&context->regions.lock);
+    node = weft_hash_find(&context->regions.by_id, id, NULL);
+    if (node) {
+        weft_mem_t *mem = *result = weft_container_of(node, weft_mem_t, by_id);
+
+        if (!weft_within(mem->span.start, mem->span.end - mem->span.start, address, length))
+            status = -ERANGE;
+        else
+            status = mem->access & right && !(mem->flags & WEFT_MEM_DMABUF) ? 0 : -EACCES;
+    }
+    if (status)
+        weft_region_leave(context);
+    return status;
+}
+
+void weft_region_leave(weft_context_t *context)
+{
+    pthread_rwlock_unlock(&context->regions.lock);
+}
+
+weft_pin_t *weft_region_pin_for(const weft_mem_t *mem, const weft_tl_memory_t *memory)
+{
+    for (size_t i = 0; i < mem->pin_count; i++)
+        if (mem->pins[i]->memory == memory)
+            return mem->pins[i];
+    return NULL;
+}
+
+weft_pin_t *weft_region_pin(weft_context_t *context, const weft_tl_memory_t *memory,
+                            weft_span_t span, uint32_t access)
+{
+    weft_mem_t *const *found;
+    weft_pin_t *pin;
+
+    pthread_rwlock_rdlock(&context->regions.lock);
+    found = tfind(&span, &context->regions.by_address, compare_spans);
+    pin = found ? weft_region_pin_for(*found, memory) : NULL;
+    if (pin && !weft_pin_covers(pin, memory, span, access))
+        pin = NULL;
+    weft_region_leave(context);
+    return pin;
+}
+
+/* ---- Making ---- */
+
+static int pin_on(weft_mem_t *mem, const weft_tl_device_t *device, weft_tl_range_t range)
+{
+    weft_pin_t **pin = &mem->pins[mem->pin_count];
+    int status = weft_pin_make(mem->context, device->memory, &range, pin);
+
+    /* A card refuses to write to memory that is read-only, which may still be a source. */
+    if (status == -EFAULT && !(range.access & (WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC))) {
+        range.access &= ~(uint32_t)WEFT_TL_LOCAL_WRITE;
+        status = weft_pin_make(mem->context, device->memory, &range, pin);
+    }
+    if (status)
+        return status == -EOPNOTSUPP ? 0 : status;
+    (*pin)->of_region = true;
+    mem->pin_count++;
+    if (device->atomics && !mem->atomic_device && (*pin)->count == 1 &&
+        mem->access & WEFT_ACCESS_ATOMIC && !(mem->flags & WEFT_MEM_CPU_ATOMICS)) {
+        /* With compare-and-swap a card can do any 64-bit atomic. It could not do a 32-bit one
+         * that way without also rewriting the word beside it. */
+        mem->atomic_device = device;
+        mem->card_widths = device->atomics == WEFT_TL_ATOMICS_ALL ? 4 | 8 : 8;
+    }
+    return 0;
+}
+
+static int pin_everywhere(weft_mem_t *mem, const weft_mem_params_t *params)
+{
+    const weft_devices_t *devices = &mem->context->devices;
+    weft_tl_range_t range = {(void *)mem->span.start, params->length,
+                             params->access | WEFT_TL_LOCAL_WRITE, mem->fd, params->dmabuf_offset};
+    int status = 0;
+
+    if (params->flags & WEFT_MEM_DMABUF) {
+        range.access |= WEFT_TL_DMABUF;
+        range.fd = (int)params->dmabuf_fd;
+    } else if (mem->fd >= 0) {
+        range.access |= WEFT_TL_SHAREABLE;
+    }
+    for (size_t i = 0; i < devices->count && !status && mem->pin_count < WEFT_MAX_MEMORIES; i++) {
+        const weft_tl_device_t *device = devices->all[i];
+
+        if (weft_device_usable(device) && device->memory &&
+            !weft_region_pin_for(mem, device->memory))
+            status = pin_on(mem, device, range);
+    }
+    if (!status && params->flags & WEFT_MEM_DMABUF && !mem->pin_count)
+        return weft_fail(-EOPNOTSUPP, "only an RDMA card can take a dma-buf, and none in use does "
+                                      "(see weft-info --why)");
+    return status;
+}
+
+static int allocate(weft_mem_t *mem, size_t length)
+{
+    size_t grain = length < HUGE_PAGE ? (size_t)sysconf(_SC_PAGESIZE) : HUGE_PAGE;
+    void *address = NULL;
+
+    mem->allocated = (length + grain - 1) / grain * grain;
+    /* Huge pages are reserved as they are mapped, so a lack of them shows here. */
+    for (int huge = grain == HUGE_PAGE; huge >= 0 && !address; huge--) {
+        if (mem->fd >= 0)
+            close(mem->fd);
+        mem->fd = weft_segment_create("weft-region", mem->allocated, huge ? MFD_HUGETLB : 0);
+        address = mem->fd < 0 ? NULL : weft_segment_map(mem->fd, mem->allocated);
+    }
+    if (!address)
+        return weft_fail(mem->fd < 0 ? mem->fd : -ENOMEM, "cannot allocate %zu bytes: %s", length,
+                         weft_last_error());
+    madvise(address, mem->allocated, MADV_HUGEPAGE);
+    weft_memory_place(&mem->context->env, sched_getcpu(), address, mem->allocated);
+    mem->span = (weft_span_t){(uintptr_t)address, (uintptr_t)address + length};
+    return 0;
+}
+
+static void free_region(weft_mem_t *mem)
+{
+    while (mem->pin_count)
+        weft_pin_free(mem->pins[--mem->pin_count]);
+    if (mem->allocated && mem->span.start)
+        munmap((void *)mem->span.start, mem->allocated);
+    if (mem->fd >= 0)
+        close(mem->fd);
+    free(mem);
+}
+
+static int check(const weft_mem_params_t *params, bool allocating)
+{
+    bool dmabuf = params->flags & WEFT_MEM_DMABUF;
+
+    if (params->access & ~(uint32_t)RIGHTS ||
+        params->flags & ~(uint32_t)(WEFT_MEM_DMABUF | WEFT_MEM_CPU_ATOMICS))
+        return weft_fail(-EINVAL,
+                         "a region's access is of WEFT_ACCESS_*, and its flags of WEFT_MEM_*");
+    if (params->length == 0 || params->length > SIZE_MAX / 2 ||
+        params->length > ~(uintptr_t)params->address)
+        return weft_fail(-EINVAL, "a region cannot be %zu bytes long", params->length);
+    if (allocating && (params->address || dmabuf))
+        return weft_fail(-EINVAL, "weft_mem_alloc takes neither an address nor a dma-buf");
+    if (!allocating && !params->address && !dmabuf)
+        return weft_fail(-EINVAL, "weft_mem_register needs an address (weft_mem_alloc needs none)");
+    if (dmabuf && params->flags & WEFT_MEM_CPU_ATOMICS)
+        return weft_fail(-EINVAL, "a processor cannot do the atomics of a dma-buf");
+    return 0;
+}
+
+static void publish(weft_mem_t *mem)
+{
+    weft_regions_t *regions = &mem->context->regions;
+    weft_mem_t *const *found = NULL;
+
+    weft_key_pack(mem);
+    pthread_rwlock_wrlock(&regions->lock);
+    weft_list_append(&regions->all, &mem->node);
+    weft_hash_add(&regions->by_id, &mem->by_id, mem->id);
+    if (!(mem->flags & WEFT_MEM_DMABUF))
+        found = tsearch(mem, &regions->by_address, compare_spans);
+    mem->indexed = found && *found == mem;
+    pthread_rwlock_unlock(&regions->lock);
+}
+
+static int make(weft_context_t *context, const weft_mem_params_t *given, bool allocating,
+                weft_mem_t **result)
+{
+    weft_mem_params_t params;
+    weft_mem_t *mem;
+    int status = weft_params_read(&params, sizeof(params), given, "weft_mem_params_t");
+
+    if (status || check(&params, allocating))
+        return status ? status : -EINVAL;
+    if (!context || !result)
+        return weft_fail(-EINVAL, "making a region needs a context and a place for the region");
+    mem = malloc(sizeof(*mem));
+    if (!mem)
+        return weft_fail(-ENOMEM, "out of memory for a region");
+    *mem =
+        (weft_mem_t){.span = {(uintptr_t)params.address, (uintptr_t)params.address + params.length},
+                     .context = context,
+                     .access = params.access,
+                     .flags = params.flags,
+                     .fd = -1};
+    status = weft_random(&mem->id, sizeof(mem->id));
+    if (!status && allocating)
+        status = allocate(mem, params.length);
+    if (!status)
+        status = pin_everywhere(mem, &params);
+    if (status) {
+        free_region(mem);
+        return status;
+    }
+    publish(mem);
+    *result = mem;
+    return 0;
+}
+
+int weft_mem_register(weft_context_t *context, const weft_mem_params_t *params, weft_mem_t **mem)
+{
+    return make(context, params, false, mem);
+}
+
+int weft_mem_alloc(weft_context_t *context, const weft_mem_params_t *params, weft_mem_t **mem)
+{
+    return make(context, params, true, mem);
+}
+
+void *weft_mem_address(const weft_mem_t *mem)
+{
+    return (void *)mem->span.start;
+}
+
+void weft_mem_release(weft_mem_t *mem)
+{
+    weft_regions_t *regions;
+
+    if (!mem || mem->context->env.async.forked)
+        return;
+    regions = &mem->context->regions;
+    pthread_rwlock_wrlock(&regions->lock);
+    weft_list_remove(&mem->node);
+    weft_hash_remove(&regions->by_id, &mem->by_id);
+    if (mem->indexed)
+        tdelete(mem, &regions->by_address, compare_spans);
+    pthread_rwlock_unlock(&regions->lock);
+    free_region(mem);
+}

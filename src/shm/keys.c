@@ -1,0 +1,135 @@
+/* The table of a context's regions, in which peers on this host check a key before they copy. */
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "shm/keys.h"
+
+static weft_shm_keys_t *keys_of(weft_tl_memory_t *memory)
+{
+    return weft_container_of(memory, weft_shm_keys_t, memory);
+}
+
+/* It is made on first use, as many programs have no regions. */
+static int make_table(weft_shm_keys_t *keys)
+{
+    if (keys->table)
+        return 0;
+    keys->fd = weft_segment_create("weft-keys", sizeof(*keys->table), 0);
+    if (keys->fd < 0)
+        return keys->fd;
+    keys->table = weft_segment_map(keys->fd, sizeof(*keys->table));
+    if (!keys->table) {
+        close(keys->fd);
+        return -ENOMEM;
+    }
+    keys->table->memory = keys->memory.id;
+    return 0;
+}
+
+static weft_shm_slot_t *take_slot(weft_shm_keys_t *keys, uint64_t *life)
+{
+    weft_shm_slot_t *slot = NULL;
+
+    pthread_mutex_lock(&keys->lock);
+    if (keys->free_count)
+        slot = &keys->table->slots[keys->free[--keys->free_count]];
+    else if (keys->used < WEFT_SHM_SLOTS && make_table(keys) == 0)
+        slot = &keys->table->slots[keys->used++];
+    *life = ++keys->lives;
+    pthread_mutex_unlock(&keys->lock);
+    return slot;
+}
+
+static int add(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_region_t *region)
+{
+    weft_shm_keys_t *keys = keys_of(memory);
+    uint32_t rights = range->access & (WEFT_ACCESS_READ | WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC);
+    uint8_t *cursor = region->key;
+    uint64_t life;
+    weft_shm_slot_t *slot =
+        rights && !(range->access & WEFT_TL_DMABUF) ? take_slot(keys, &life) : NULL;
+
+    if (!slot)
+        return -EOPNOTSUPP;
+    slot->address = (uintptr_t)range->address;
+    slot->length = range->length;
+    slot->access = rights;
+    /* Pairs with the acquire in weft_shm_attach(). */
+    __atomic_store_n(&slot->life, life, __ATOMIC_RELEASE);
+    *region = (weft_tl_region_t){.handle = slot};
+    weft_pack(&cursor, life, 8);
+    weft_pack(&cursor, (uint64_t)(slot - keys->table->slots), 4);
+    weft_pack(&cursor, (uint32_t)keys->fd, 4);
+    weft_pack(&cursor, range->access & WEFT_TL_SHAREABLE ? (uint32_t)range->fd : UINT32_MAX, 4);
+    return 0;
+}
+
+static bool has_exited(uint32_t pid)
+{
+    struct pollfd process = {(int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0};
+    bool exited = process.fd < 0 ? errno == ESRCH : poll(&process, 1, 0) == 1;
+
+    if (process.fd >= 0)
+        close(process.fd);
+    return exited;
+}
+
+/* Waits for the copies that had begun. Each is one system call. */
+static void await_holders(const weft_shm_keys_t *keys, weft_shm_slot_t *slot)
+{
+    uint64_t end = 0;
+
+    for (size_t i = 0; i < WEFT_SHM_HOLDERS; i++) {
+        uint32_t pid;
+
+        /* Pairs with hold(): it sees the slot dead, or this sees it held. */
+        while ((pid = __atomic_load_n(&slot->holders[i], __ATOMIC_SEQ_CST))) {
+            end = end ? end : weft_now() + keys->patience;
+            if (has_exited(pid)) {
+                __atomic_compare_exchange_n(&slot->holders[i], &pid, 0, false, __ATOMIC_SEQ_CST,
+                                            __ATOMIC_SEQ_CST);
+            } else if (weft_now() > end) {
+                weft_log(WEFT_LOG_WARN,
+                         "shm: process %u has stopped in the middle of a copy, and "
+                         "may yet finish it in memory that is now released",
+                         pid);
+                break;
+            }
+            sched_yield();
+        }
+    }
+}
+
+static void drop(weft_tl_memory_t *memory, weft_tl_region_t *region)
+{
+    weft_shm_keys_t *keys = keys_of(memory);
+    weft_shm_slot_t *slot = region->handle;
+
+    __atomic_store_n(&slot->life, 0, __ATOMIC_SEQ_CST);
+    await_holders(keys, slot);
+    pthread_mutex_lock(&keys->lock);
+    keys->free[keys->free_count++] = (uint16_t)(slot - keys->table->slots);
+    pthread_mutex_unlock(&keys->lock);
+}
+
+int weft_shm_keys_init(weft_shm_keys_t *keys, const weft_env_t *env)
+{
+    keys->memory = (weft_tl_memory_t){0, UINT64_MAX, add, drop};
+    keys->patience = weft_setting_number(env, "WEFT_CLOSE_TIMEOUT");
+    pthread_mutex_init(&keys->lock, NULL);
+    return weft_random(&keys->memory.id, sizeof(keys->memory.id));
+}
+
+void weft_shm_keys_destroy(weft_shm_keys_t *keys)
+{
+    if (keys->table) {
+        munmap(keys->table, sizeof(*keys->table));
+        close(keys->fd);
+    }
+    pthread_mutex_destroy(&keys->lock);
+}

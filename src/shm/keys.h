@@ -1,0 +1,51 @@
+/*
+ * Regions, as peers on this host reach them. A key is: life (8), slot (4), and two of the owner's
+ * descriptors: that of the table (4), and that of the memory if it can be mapped (4; else all
+ * ones).
+ */
+#ifndef WEFT_SHM_KEYS_H
+#define WEFT_SHM_KEYS_H
+
+#include "shm/shm.h"
+
+enum {
+    WEFT_SHM_SLOTS = 8192, /* regions past this number are reached by messages */
+    WEFT_SHM_HOLDERS = 8,
+    WEFT_SHM_MAX_COPY = 4 << 20, /* in one system call, which a release may have to wait for */
+};
+
+typedef struct weft_shm_slot {
+    _Alignas(64) uint64_t life; /* never the same twice; 0 once the region is released */
+    uint64_t address, length;
+    uint32_t access;
+    uint32_t holders[WEFT_SHM_HOLDERS]; /* the processes that are copying now */
+} weft_shm_slot_t;
+
+struct weft_shm_table {
+    uint64_t memory;
+    weft_shm_slot_t slots[WEFT_SHM_SLOTS];
+};
+
+typedef struct weft_shm_keys {
+    weft_tl_memory_t memory;
+    uint64_t patience;
+    pthread_mutex_t lock;
+    weft_shm_table_t *table;
+    int fd;
+    uint64_t lives;
+    uint32_t used, free_count;
+    uint16_t free[WEFT_SHM_SLOTS];
+} weft_shm_keys_t;
+
+int weft_shm_keys_init(weft_shm_keys_t *keys, const weft_env_t *env);
+void weft_shm_keys_destroy(weft_shm_keys_t *keys);
+
+/* NULL if this process may copy to and from its peers, else why not. */
+const char *weft_shm_why_no_copies(void);
+
+int weft_shm_attach(weft_tl_link_t *tl, weft_tl_remote_t *remote);
+void weft_shm_detach(weft_tl_remote_t *remote);
+int weft_shm_put(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
+int weft_shm_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
+
+#endif
