@@ -10,7 +10,7 @@ enum { DOUBT_TIME = 100 * 1000 * 1000 };
 
 typedef enum certainty {
     FLUSHED = 1, /* something has stopped the queue pair */
-    UNANSWERED,  /* the peer's card is silent, or its queue pair is gone */
+    UNANSWERED,  /* a card is silent, or has refused a request whose sender knows why */
     DROPPED,     /* the peer has ended the link, perhaps over a request of this side's */
     CERTAIN,
 } certainty_t;
@@ -139,9 +139,10 @@ static void last_wqe_reached(weft_waiter_t *waiter, const weft_event_t *event)
 static void qp_failed(weft_waiter_t *waiter, const weft_event_t *event)
 {
     if (event->type == WEFT_EVENT_QP_ERROR)
-        weft_rc_break(weft_container_of(waiter, weft_rc_link_t, on_error), -EIO,
-                      "the card has stopped its queue pair, after a bad request from the peer or "
-                      "a fault of its own");
+        mark(weft_container_of(waiter, weft_rc_link_t, on_error), -EIO,
+             "the card has stopped its queue pair, after a bad request from the peer or "
+             "a fault of its own",
+             UNANSWERED);
 }
 
 void weft_rc_watch_link(weft_rc_link_t *link)

@@ -23,10 +23,9 @@ static const struct {
     uint64_t bit;
     const char *name;
 } capabilities[] = {
-    {WEFT_CAP_PROCESSES, "processes"},
-    {WEFT_CAP_HOSTS, "hosts"},
-    {WEFT_CAP_ZCOPY, "zcopy"},
-    {WEFT_CAP_EVENTS, "events"},
+    {WEFT_CAP_PROCESSES, "processes"},   {WEFT_CAP_HOSTS, "hosts"}, {WEFT_CAP_ZCOPY, "zcopy"},
+    {WEFT_CAP_EVENTS, "events"},         {WEFT_CAP_RMA, "rma"},     {WEFT_CAP_ATOMIC64, "atomic64"},
+    {WEFT_CAP_ATOMIC_ALL, "atomic_all"},
 };
 
 static void print_capabilities(uint64_t caps, const char *quote)

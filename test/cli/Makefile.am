@@ -1,5 +1,5 @@
 # Tests of the tools, as a user runs them, and of tcp's behaviour on the wire.
-cli_tests = test/cli/info.sh test/cli/perf.sh test/cli/kill.sh test/cli/network.sh
+cli_tests = test/cli/info.sh test/cli/perf.sh test/cli/rma.sh test/cli/kill.sh test/cli/network.sh
 TESTS += $(cli_tests)
 EXTRA_DIST += $(cli_tests) test/cli/runs.sh
 

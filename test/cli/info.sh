@@ -20,7 +20,7 @@ check "the transports are listed best first" info \
     '[.[].transport] | [index("self", "shm", "rc_mlx5", "rc_verbs", "tcp")] | all and . == sort'
 check "every transport says why it is used or not" info 'length >= 5 and all(.why | length > 0)'
 check "a usable transport has limits and capabilities" info \
-    '.[] | select(.transport == "shm") | .max_segment >= 4096 and .capabilities == ["processes"]'
+    '.[] | select(.transport == "shm") | .max_segment >= 4096 and .capabilities == ["processes", "rma"]'
 check "the table has a row for each transport" shows '^shm .* yes +[0-9]+ +[0-9]+ +processes'
 WEFT_TLS=self check "--why says what excluded a transport" shows 'not used: WEFT_TLS excl' --why
 WEFT_TLS=' SHM , Self ' check "WEFT_TLS ignores case and spaces" info "$usable"' == ["self", "shm"]'

@@ -3,13 +3,6 @@
 # shellcheck source=test/cli/runs.sh
 . "$SRCDIR/test/cli/runs.sh"
 
-# verifies TEST SIZE COUNT [OPTION]...
-verifies() {
-    "${card[@]}" weft-perf "$1" -s "$2" -n "$3" --verify --json "${@:4}" |
-        holds "length == 1 and (.[0] | .test == \"$1\" and .transport == \"$transport\" and
-            .size == $2 and .count == $3 and .verified and .latency_us > 0)"
-}
-
 for tl in self shm tcp rc_verbs rc_mlx5; do
     for size in 0 8 4097 4194304; do
         check_on $tl "am_bw verifies $size bytes" verifies am_bw $size $((size > 4097 ? 5 : 2000))

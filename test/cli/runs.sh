@@ -28,6 +28,13 @@ holds() {
     jq -es "$1" <<<"$lines"
 }
 
+# verifies TEST SIZE COUNT [OPTION]...
+verifies() {
+    "${card[@]}" weft-perf "$1" -s "$2" -n "$3" --verify --json "${@:4}" |
+        holds "length == 1 and (.[0] | .test == \"$1\" and .transport == \"$transport\" and
+            .size == $2 and .count == $3 and .verified and .latency_us > 0)"
+}
+
 # refused STATUS PATTERN COMMAND...: it exits so, prints no result, and says PATTERN on stderr.
 refused() {
     local wanted=$1 pattern=$2 status=0

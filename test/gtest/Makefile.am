@@ -1,10 +1,11 @@
 # The suite that runs on every transport.
 if HAVE_GTEST
-check_PROGRAMS += test/weft-test test/weft-peer
-TESTS += test/gtest/suite.sh
+check_PROGRAMS += test/weft-test test/weft-peer test/deny-copies
+TESTS += test/gtest/suite.sh test/gtest/denied.sh
 
 test_weft_test_SOURCES = \
     test/gtest/am_test.cc \
+    test/gtest/atomic_test.cc \
     test/gtest/endpoint_test.cc \
     test/gtest/failure_test.cc \
     test/gtest/fixtures.cc \
@@ -13,14 +14,30 @@ test_weft_test_SOURCES = \
     test/gtest/node.h \
     test/gtest/process.cc \
     test/gtest/process.h \
+    test/gtest/region.cc \
+    test/gtest/region.h \
+    test/gtest/rma_test.cc \
     test/gtest/settings_test.cc \
     test/gtest/sleep_test.cc
 test_weft_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_weft_test_LDFLAGS = -no-install
 test_weft_test_LDADD = test/libtapmain.la libweft.la
 
+if HAVE_RDMA
+test_weft_test_SOURCES += \
+    test/gtest/card.h \
+    test/gtest/card_atomic_test.cc \
+    test/gtest/domain_test.cc \
+    test/gtest/event_test.cc \
+    test/gtest/fault_test.cc \
+    test/gtest/registration_test.cc
+test_weft_test_LDADD += $(VERBS_LIBS)
+endif
+
+test_deny_copies_SOURCES = test/gtest/deny_copies.c
+
 test_weft_peer_SOURCES = test/gtest/peer.c
 test_weft_peer_LDFLAGS = -no-install
 test_weft_peer_LDADD = libweft.la
 endif
-EXTRA_DIST += test/gtest/suite.sh
+EXTRA_DIST += test/gtest/suite.sh test/gtest/denied.sh

@@ -14,7 +14,7 @@
 namespace
 {
 
-enum { sink = 0, echo = 1, flood = 2, fork_child = 3 };
+constexpr uint32_t sink = Peer::sink, echo = Peer::echo, flood = Peer::flood;
 using Clock = std::chrono::steady_clock;
 
 void round_trip(Node &node, weft_ep_t *ep, uint32_t id = echo, const Bytes &data = pattern(9, 1))
@@ -149,7 +149,7 @@ TEST_P(PointToPoint, APeersChildDoesNotHideItsDeath)
     Peer peer(GetParam().to.settings());
     weft_ep_t *doomed = a->connect(peer.address);
     const auto *fd = reinterpret_cast<const uint8_t *>(&ends[0]);
-    round_trip(*a, doomed, fork_child, Bytes(fd, fd + sizeof(int)));
+    round_trip(*a, doomed, Peer::fork_child, Bytes(fd, fd + sizeof(int)));
     round_trip(*a, doomed, echo, pattern(100000, 1));
     peer.kill();
     ASSERT_TRUE(run_until([&] { return !a->failures.empty(); }));

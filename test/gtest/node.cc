@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include <weft/tl/log.h>
+
 namespace
 {
 
@@ -190,6 +192,8 @@ int wait(Op &op)
         ADD_FAILURE() << "an operation hangs";
         std::abort();
     }
+    if (op.status < 0) // another node's progress may have replaced it since
+        weft_set_error("%s", op.why.c_str());
     return op.status;
 }
 

@@ -12,13 +12,22 @@
 
 #include <weft/weft.h>
 
-enum { ID_SINK, ID_ECHO, ID_FLOOD, ID_FORK };
+enum { ID_SINK, ID_ECHO, ID_FLOOD, ID_FORK, ID_SHARE, ID_ADD };
 
 typedef struct echo {
     weft_op_t op;
     uint8_t data[];
 } echo_t;
 
+/* The additions that it has been asked for. */
+static struct {
+    weft_ep_t *ep;
+    weft_rkey_t *rkey;
+    uint64_t address, count, width;
+} order;
+
+static weft_context_t *context;
+static weft_worker_t *worker;
 static weft_ep_t *flooded;
 static weft_op_t flood_op;
 static int flood_open;
@@ -63,6 +72,75 @@ static void fork_child(void *arg, weft_ep_t *from, const void *data, size_t leng
     echo(arg, from, data, length);
 }
 
+/* Answers with the address of a new region, and its key. */
+static void share(void *arg, weft_ep_t *from, const void *data, size_t length)
+{
+    static uint8_t memory[100000];
+    weft_mem_params_t params = {sizeof(params), memory, sizeof(memory),
+                                WEFT_ACCESS_READ | WEFT_ACCESS_WRITE, .flags = 0};
+    uint64_t reply[1 + WEFT_MAX_KEY / 8] = {(uintptr_t)memory};
+    weft_mem_t *mem;
+
+    if (weft_mem_register(context, &params, &mem) || weft_rkey_pack(mem, &data, &length))
+        exit(1);
+    memcpy(reply + 1, data, length);
+    echo(arg, from, reply, sizeof(*reply) + length);
+}
+
+/* The message is an address, a count, a width and a key. */
+static void take_order(void *arg, weft_ep_t *from, const void *data, size_t length)
+{
+    const uint64_t *words = data;
+
+    (void)arg;
+    order.address = words[0];
+    order.count = words[1];
+    order.width = words[2];
+    order.ep = from;
+    if (weft_rkey_unpack(from, words + 3, length - 3 * sizeof(*words), &order.rkey))
+        exit(1);
+}
+
+static void rest(void)
+{
+    struct pollfd watched = {weft_worker_fd(worker), POLLIN, 0};
+
+    if (weft_worker_arm(worker) == 0)
+        poll(&watched, 1, -1);
+}
+
+static void finished(weft_op_t *op, int status)
+{
+    *(int *)op->arg = status;
+}
+
+/* Answers with nothing, or with the error. */
+static void add(void)
+{
+    const weft_atomic_t one = {WEFT_ATOMIC_ADD, (uint32_t)order.width, 1, 0};
+    int status = 0;
+    weft_op_t op = {.done = finished, .arg = &status};
+
+    for (uint64_t i = 0; i <= order.count && !status; i++) {
+        /* An addition that waits for its reply would leave the word with little contention. */
+        weft_op_t *own = i < order.count && i % 64 ? malloc(sizeof(*own)) : NULL;
+
+        if (own) {
+            own->done = echoed;
+            if (weft_atomic(order.ep, &one, order.address, order.rkey, 0, own) != WEFT_PENDING)
+                free(own);
+            continue;
+        }
+        status = i < order.count ? weft_atomic(order.ep, &one, order.address, order.rkey, 0, &op)
+                                 : weft_ep_flush(order.ep, &op);
+        while (status == WEFT_PENDING)
+            if (!weft_progress(worker))
+                rest();
+    }
+    echo(NULL, order.ep, weft_last_error(), status ? strlen(weft_last_error()) : 0);
+    order.ep = NULL;
+}
+
 static void flood_sent(weft_op_t *op, int status)
 {
     (void)op, (void)status;
@@ -94,8 +172,6 @@ int main(int argc, char **argv)
 {
     weft_params_t params = {sizeof(params), (const char *const *)argv + (argc > 0)};
     weft_worker_params_t worker_params = {sizeof(worker_params), lost, NULL};
-    weft_context_t *context;
-    weft_worker_t *worker;
     const void *address;
     size_t length;
 
@@ -109,14 +185,16 @@ int main(int argc, char **argv)
     weft_am_handler_set(worker, ID_ECHO, echo, NULL);
     weft_am_handler_set(worker, ID_FLOOD, start_flood, NULL);
     weft_am_handler_set(worker, ID_FORK, fork_child, NULL);
+    weft_am_handler_set(worker, ID_SHARE, share, NULL);
+    weft_am_handler_set(worker, ID_ADD, take_order, NULL);
     if (fwrite(address, 1, length, stdout) != length || !freopen("/dev/null", "w", stdout))
         return 1;
     for (;;) {
-        struct pollfd watched = {weft_worker_fd(worker), POLLIN, 0};
-
         if (flooded && !flood_open)
             flood();
-        if (!weft_progress(worker) && (!flooded || flood_open) && weft_worker_arm(worker) == 0)
-            poll(&watched, 1, -1);
+        if (order.ep)
+            add();
+        if (!weft_progress(worker) && (!flooded || flood_open))
+            rest();
     }
 }

@@ -96,6 +96,17 @@ void Peer::resume() const
     ::kill(pid, SIGCONT);
 }
 
+PeerRegion::PeerRegion(Node &node, weft_ep_t *ep)
+{
+    if (send_and_wait(ep, Peer::share, {}) || !run_until([&] { return !node.inbox.empty(); }))
+        throw std::runtime_error(weft_last_error());
+    Bytes reply = node.inbox.back().data;
+    node.inbox.clear();
+    memcpy(&address, reply.data(), sizeof(address));
+    if (weft_rkey_unpack(ep, &reply[sizeof(address)], reply.size() - sizeof(address), &rkey))
+        throw std::runtime_error(weft_last_error());
+}
+
 Footprint footprint()
 {
     Footprint result{};

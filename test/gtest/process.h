@@ -5,10 +5,12 @@
 
 #include "node.h"
 
-// Runs weft-peer, which sends back every message of id 1, and floods whoever sends it id 2.
+// Runs weft-peer, which does what the id of each message asks.
 class Peer
 {
 public:
+    enum Id : uint32_t { sink, echo, flood, fork_child, share, add };
+
     explicit Peer(const Settings &settings);
     Peer(const Peer &) = delete;
     ~Peer();
@@ -19,6 +21,17 @@ public:
     void kill();
     void stop() const;
     void resume() const;
+};
+
+// The region that a peer registers on request.
+struct PeerRegion {
+    static constexpr size_t length = 100000;
+    uint64_t address = 0;
+    weft_rkey_t *rkey = nullptr;
+
+    PeerRegion(Node &node, weft_ep_t *ep);
+    PeerRegion(const PeerRegion &) = delete;
+    ~PeerRegion() { weft_rkey_release(rkey); }
 };
 
 // What this process holds.

@@ -9,9 +9,12 @@
     ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* The body may remove `node`, but no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name that it declares. */
 #define weft_list_each(node, list)                                                        \
     for (weft_list_t *node = (list)->next, *node##_next = (node)->next; (node) != (list); \
          (node) = node##_next, node##_next = (node)->next)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct weft_list {
     struct weft_list *next, *prev;

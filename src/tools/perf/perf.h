@@ -33,6 +33,7 @@ typedef struct perf_test {
     void (*prepare)(perf_side_t *side); /* on both sides, before each round */
     void (*drive)(perf_side_t *side);   /* the timed part: one timing_lap() for each of `count` */
     void (*respond)(perf_side_t *side); /* not called if the driver is alone */
+    bool atomic;                        /* its sizes are 4 and 8 */
 } perf_test_t;
 
 typedef struct perf_options {
@@ -81,6 +82,10 @@ struct perf_side {
 
 /* am.c */
 extern const perf_test_t perf_am_lat, perf_am_bw;
+
+/* rma.c */
+extern const perf_test_t perf_put_lat, perf_put_bw, perf_get_lat, perf_get_bw, perf_fadd, perf_cas;
+void perf_release_key(void);
 
 /* options.c */
 void perf_parse(int argc, char **argv, perf_options_t *options);

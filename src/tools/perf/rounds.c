@@ -78,6 +78,8 @@ static void measure(perf_side_t *side, uint64_t size, double seconds, bool first
 void perf_drive(perf_side_t *side)
 {
     const perf_options_t *options = &side->options;
+    const uint64_t smallest = options->test->atomic ? 4 : 1;
+    const size_t sizes = options->test->atomic ? 2 : SWEEP_SIZES;
     const char *word;
 
     if (side->alone) {
@@ -91,9 +93,9 @@ void perf_drive(perf_side_t *side)
 
     if (options->size != PERF_SWEEP)
         measure(side, options->size, single_seconds, true);
-    for (size_t i = 0; options->size == PERF_SWEEP && i < SWEEP_SIZES; i++) {
-        perf_show_progress(side, UINT64_C(1) << i, i + 1, SWEEP_SIZES);
-        measure(side, UINT64_C(1) << i, sweep_seconds, i == 0);
+    for (size_t i = 0; options->size == PERF_SWEEP && i < sizes; i++) {
+        perf_show_progress(side, smallest << i, i + 1, sizes);
+        measure(side, smallest << i, sweep_seconds, i == 0);
     }
 
     /* Each side closes only when it knows that the other expects it. */

@@ -104,6 +104,7 @@ void perf_close(perf_side_t *side)
     side->ep = NULL;
     if (ep)
         perf_check(side, weft_ep_close(ep, WEFT_CLOSE_FORCE, NULL));
+    perf_release_key();
     if (side->context)
         weft_close(side->context);
     side->worker = NULL;

@@ -1,0 +1,144 @@
+// Foreign memory domains, at addresses that fault if Weft touches them.
+#include <sys/mman.h>
+
+#include "card.h"
+
+namespace
+{
+
+// Its addresses are a range with no access. The bytes behind them are elsewhere.
+struct Device {
+    static constexpr size_t length = 200000;
+    uint64_t base;
+    Bytes bytes = pattern(length, 77);
+    weft_domain_t *domain = nullptr;
+    ibv_mr *mr = nullptr;
+    int translations = 0, copies = 0, failure = 0;
+
+    Device(Node &node, bool translates, bool can_copy)
+    {
+        base = uintptr_t(mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+        auto params = sized<weft_domain_params_t>();
+        params.name = "accelerator";
+        params.arg = this;
+        params.translate = translates ? translate : nullptr;
+        params.pull = can_copy ? pull : nullptr;
+        params.push = can_copy ? push : nullptr;
+        if (weft_domain_register(node.context, &params, &domain))
+            throw std::runtime_error(weft_last_error());
+    }
+
+    ~Device()
+    {
+        weft_domain_unregister(domain);
+        if (mr)
+            ibv_dereg_mr(mr);
+        munmap(reinterpret_cast<void *>(base), length);
+    }
+
+    // It gives at most three short pieces at a time.
+    static int translate(void *arg, const weft_translation_t *range, weft_keyed_iov_t *pieces,
+                         size_t)
+    {
+        auto &self = *static_cast<Device *>(arg);
+        auto *pd = static_cast<ibv_pd *>(range->verbs_pd);
+        EXPECT_EQ(range->context, &self.bytes);
+        EXPECT_EQ(static_cast<ibv_qp *>(range->verbs_qp)->context, pd->context);
+        self.translations++;
+        if (!self.mr)
+            self.mr = ibv_reg_mr(pd, self.bytes.data(), length, IBV_ACCESS_LOCAL_WRITE);
+        int count = 0;
+        for (size_t at = 0; at < range->length && count < 3; at += 1500)
+            pieces[count++] = {uintptr_t(&self.bytes[range->address - self.base + at]),
+                               std::min<size_t>(1500, range->length - at), self.mr->lkey,
+                               self.mr->rkey};
+        return self.failure ? self.failure : count;
+    }
+
+    static int pull(void *arg, void *context, uint64_t address, void *to, size_t count)
+    {
+        auto &self = *static_cast<Device *>(arg);
+        self.copies++;
+        memcpy(to, &static_cast<Bytes *>(context)->at(address - self.base), count);
+        return self.failure == -EOPNOTSUPP ? 0 : self.failure;
+    }
+
+    static int push(void *arg, void *context, uint64_t address, const void *from, size_t count)
+    {
+        auto &self = *static_cast<Device *>(arg);
+        self.copies++;
+        memcpy(&static_cast<Bytes *>(context)->at(address - self.base), from, count);
+        return self.failure == -EOPNOTSUPP ? 0 : self.failure;
+    }
+
+    int move(bool out, weft_ep_t *ep, const Region &region)
+    {
+        const weft_domain_buffer_t buffer = {domain, &bytes, base, region.length};
+        Op op;
+        op.started((out ? weft_domain_put : weft_domain_get)(ep, &buffer, region.address,
+                                                             region.rkey, 0, &op));
+        return wait(op) ? op.status : flush(ep);
+    }
+
+    void write_and_read_back(weft_ep_t *ep, const Region &region)
+    {
+        Bytes original(bytes.begin(), bytes.begin() + region.length);
+        ASSERT_OK(move(true, ep, region));
+        EXPECT_TRUE(region.bytes() == original);
+        std::fill_n(bytes.begin(), region.length, 0);
+        ASSERT_OK(move(false, ep, region));
+        EXPECT_TRUE(bytes == pattern(length, 77));
+    }
+};
+
+} // namespace
+
+TEST_P(AnyPath, AForeignBlockIsWrittenAndReadBack)
+{
+    bool keys = GetParam().from.caps & WEFT_CAP_ZCOPY;
+    Device device(*a, true, true);
+    for (Origin origin : origins)
+        for (size_t length : {size_t{4096}, Device::length})
+            device.write_and_read_back(ep, Region(*b, ep, length, origin));
+    EXPECT_EQ(device.translations > 0, keys);
+    EXPECT_EQ(device.copies > 0, !keys);
+}
+
+TEST_P(AnyPath, ADomainThatDeclinesToTranslateIsCopied)
+{
+    Device device(*a, true, true);
+    device.failure = -EOPNOTSUPP;
+    device.write_and_read_back(ep, Region(*b, ep, Device::length));
+    EXPECT_GT(device.copies, 0);
+}
+
+TEST_P(AnyPath, AFailedCallbackFailsOnlyItsOperation)
+{
+    Device device(*a, true, true);
+    Region region(*b, ep, Device::length);
+    for (bool out : {true, false}) {
+        device.failure = -ENXIO;
+        EXPECT_EQ(device.move(out, ep, region), -ENXIO);
+        EXPECT_HAS(weft_last_error(), "the domain 'accelerator' could not");
+        EXPECT_TRUE(region.untouched());
+    }
+    device.failure = 0;
+    memcpy(device.bytes.data(), pattern(Device::length, 77).data(), Device::length);
+    device.write_and_read_back(ep, region);
+    EXPECT_TRUE(a->failures.empty());
+}
+
+TEST_P(AnyPath, ADeviceListsTheDomainsThatItSupports)
+{
+    bool keys = GetParam().from.caps & WEFT_CAP_ZCOPY;
+    Device keyed(*a, true, false), copied(*a, false, true);
+    size_t index;
+    usable_transport(*a, &index);
+    std::vector<weft_domain_t *> domains(weft_domain_query(a->context, index, nullptr, 0));
+    ASSERT_EQ(weft_domain_query(a->context, index, domains.data(), domains.size()), keys ? 4 : 2);
+    EXPECT_EQ(weft_domain_type(domains[0]), WEFT_DOMAIN_HOST);
+    EXPECT_EQ(domains.back(), copied.domain);
+    EXPECT_EQ(weft_domain_type(copied.domain), WEFT_DOMAIN_FOREIGN);
+    EXPECT_STREQ(weft_domain_name(copied.domain), "accelerator");
+    EXPECT_EQ(keyed.move(true, ep, Region(*b, ep, 4096)), keys ? 0 : -EOPNOTSUPP);
+}

@@ -1,0 +1,144 @@
+// Weft on a card that has been told to fail.
+#include "card.h"
+
+INSTANTIATE_TEST_SUITE_P(, ModelPath, testing::ValuesIn(point_to_point_paths(WEFT_CAP_EVENTS)),
+                         path_name);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ModelPath);
+
+TEST_P(ModelPath, ClosingIsBoundedWhereLastWqeNeverComes)
+{
+    restart({"WEFT_CLOSE_TIMEOUT=100ms"});
+    long posted = model::stat("srq_posted"), qps = model::stat("qps");
+    model::inject("withhold-last-wqe");
+    for (uint32_t flags : {0U, uint32_t{WEFT_CLOSE_FORCE}}) {
+        b->failures.clear();
+        establish();
+        EXPECT_OK(close_and_wait(ep, flags));
+        EXPECT_TRUE(run_until([&] { return !b->failures.empty(); }));
+        ep = a->connect(*b);
+    }
+    EXPECT_EQ(model::stat("srq_posted"), posted);
+    EXPECT_EQ(model::stat("qps"), qps);
+}
+
+TEST_P(ModelPath, AForcedCloseUnderTrafficReturnsEveryBuffer)
+{
+    restart({"WEFT_CLOSE_TIMEOUT=100ms"});
+    long posted = model::stat("srq_posted");
+    for (int round = 0; round < 6; round++) { // more than the buffers that there are, in all
+        weft_ep_t *back = establish();
+        fill();
+        Op close;
+        close.started(weft_ep_close(back, WEFT_CLOSE_FORCE, &close));
+        b->paused = false;
+        ASSERT_OK(wait(close));
+        ASSERT_OK(close_and_wait(ep, WEFT_CLOSE_FORCE));
+        ep = a->connect(*b);
+    }
+    EXPECT_EQ(model::stat("srq_posted"), posted);
+}
+
+TEST_P(ModelPath, ExhaustedRetriesFailOnlyTheirEndpoint)
+{
+    restart({"WEFT_RC_ACK_TIMEOUT=1ms"});
+    establish();
+    Node c(GetParam().to.settings());
+    weft_ep_t *other = c.connect(*b);
+    ASSERT_OK(send_and_wait(other, 0, pattern(8, 1)));
+    model::inject("retry-exceeded=" + std::to_string(query(ep).qp_num));
+    Bytes data = pattern(20000, 1);
+    EXPECT_EQ(send_and_wait(ep, 0, data), -ETIMEDOUT);
+    EXPECT_HAS(weft_last_error(), "retries are exhausted");
+    EXPECT_OK(send_and_wait(other, 0, data));
+    EXPECT_OK(flush(other));
+}
+
+TEST_P(ModelPath, APortThatStaysDownIsNamed)
+{
+    restart({"WEFT_RC_ACK_TIMEOUT=1ms", "WEFT_PEER_TIMEOUT=400ms"});
+    LogCapture log;
+    establish();
+    model::inject("port-down");
+    EXPECT_EQ(send_and_wait(ep, 0, pattern(20000, 1)), -ENETDOWN);
+    EXPECT_HAS(weft_last_error(), "is down");
+    EXPECT_EQ(send_and_wait(a->connect(*b), 0, pattern(8, 1)), -ENETDOWN);
+    ASSERT_TRUE(run_until([&] { return !b->failures.empty(); })) << "a side that only receives";
+    EXPECT_EQ(b->failures[0].status, -ENETDOWN);
+    model::inject("port-up");
+    ep = a->connect(*b);
+    establish();
+}
+
+TEST_P(ModelPath, ReceiverNotReadyAndLateCompletionsLoseNothing)
+{
+    establish();
+    long waits = model::stat("rnr_waits");
+    model::inject("rnr=20");
+    model::inject("late-completions=5");
+    for (size_t i = 0; i < 200; i++)
+        ASSERT_OK(send_and_wait(ep, 0, pattern(i * 40, i)));
+    ASSERT_OK(close_and_wait(ep));
+    ASSERT_TRUE(run_until([&] { return !b->failures.empty(); }));
+    EXPECT_EQ(b->failures[0].status, -ESHUTDOWN);
+    ASSERT_EQ(b->inbox.size(), 200U);
+    for (size_t i = 0; i < 200; i++)
+        ASSERT_TRUE(b->inbox[i].data == pattern(i * 40, i));
+    EXPECT_GE(model::stat("rnr_waits") - waits, 20);
+}
+
+TEST_P(ModelPath, LostDatagramsOnlyDelayAConnection)
+{
+    model::inject("drop-datagrams=3");
+    establish();
+}
+
+TEST_P(ModelPath, AFailureOfEachResourceCreationIsAnErrorAndLeaksNothing)
+{
+    destroy_a();
+    destroy_b();
+    LogCapture log;
+    int errors = 0;
+    for (int nth = 1; nth < 100; nth++) {
+        long failed = model::stat("failed_creates");
+        model::inject("fail-create=" + std::to_string(nth));
+        try {
+            restart({"WEFT_PEER_TIMEOUT=1s"});
+            if (send_and_wait(ep, 0, pattern(20000, 1)))
+                throw std::runtime_error(weft_last_error());
+            EXPECT_TRUE(run_until([&] { return !b->inbox.empty(); }));
+        } catch (const std::runtime_error &error) {
+            errors++;
+            EXPECT_GT(strlen(error.what()), 20U);
+        }
+        destroy_a();
+        destroy_b();
+        for (const char *kind : {"contexts", "pds", "mrs", "cqs", "qps", "srqs"})
+            ASSERT_EQ(model::stat(kind), 0) << kind << " after creation " << nth << " failed";
+        if (model::stat("failed_creates") == failed)
+            break;
+    }
+    EXPECT_GT(errors, 15);
+}
+
+TEST_P(ModelPath, ADeviceIsFoundByItsIpAddress)
+{
+    Node node(GetParam().from.settings({"WEFT_NET_DEVICES=127.0.0.1"}));
+    EXPECT_EQ(usable_transport(node).device, GetParam().from.device);
+    EXPECT_OK(send_and_wait(node.connect(*b), 0, pattern(8, 1)));
+}
+
+TEST_P(ModelPath, SmallSendsUseBlueFlameAndShareCompletions)
+{
+    establish();
+    long flames = model::stat("blueflame_doorbells");
+    ASSERT_OK(inject(ep, 0, "blueflame", 9));
+    ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
+    EXPECT_GE(model::stat("blueflame_doorbells") - flames, 1);
+    long completions = model::stat("completions"), receives = model::stat("receives");
+    for (int i = 0; i < 640; i++)
+        ASSERT_OK(inject(ep, 0, &i, sizeof(i)));
+    ASSERT_OK(flush(ep));
+    long for_sends =
+        model::stat("completions") - completions - (model::stat("receives") - receives);
+    EXPECT_LT(for_sends, 640 / 8);
+}

@@ -1,0 +1,256 @@
+// Put, get, fence, keys, and the rendezvous of long messages.
+#include <list>
+#include <random>
+
+#include "core/rkey.h"
+#include "process.h"
+#include "region.h"
+
+TEST_P(AnyPath, PutAndGetMoveEverySizeAndNothingMore)
+{
+    for (Origin origin : origins) {
+        Region region(*b, ep, (1 << 20) + 64, origin);
+        Bytes expected = region.bytes();
+        for (size_t size : {size_t{0}, size_t{1}, size_t{8}, size_t{29}, size_t{220}, size_t{221},
+                            size_t{WEFT_MAX_INJECT}, segment() - 16, segment() - 15, segment() + 1,
+                            size_t{16 << 10}, size_t{(1 << 20) + 1}}) {
+            Bytes data = pattern(size, size + 1), back(size);
+            size_t offset = size % 61;
+            ASSERT_OK(put(ep, data, region.address + offset, region.rkey));
+            std::copy(data.begin(), data.end(), expected.begin() + offset);
+            ASSERT_TRUE(region.bytes() == expected) << size;
+            ASSERT_OK(get(ep, back, region.address + offset, region.rkey));
+            ASSERT_TRUE(back == data) << size;
+        }
+    }
+}
+
+TEST_P(AnyPath, InjectedPutsAreAllThereAfterAWorkerFlush)
+{
+    for (Origin origin : origins) {
+        Region region(*b, ep, 2000 * 300, origin);
+        Bytes expected = region.bytes();
+        for (size_t i = 0; i < 2000; i++) {
+            Bytes data = pattern(1 + i % 300, i);
+            int status = 0;
+            run_until([&] {
+                status = weft_put_inject(ep, data.data(), data.size(), region.address + i * 300,
+                                         region.rkey, i % 2 ? WEFT_MORE : 0);
+                return status != -EAGAIN;
+            });
+            ASSERT_OK(status);
+            std::copy(data.begin(), data.end(), expected.begin() + i * 300);
+        }
+        Op all;
+        ASSERT_OK(wait(all.started(weft_worker_flush(a->worker, &all))));
+        EXPECT_TRUE(region.bytes() == expected);
+    }
+}
+
+TEST_P(AnyPath, AFlushWaitsForMoreGetsThanMayBeOutstanding)
+{
+    Region region(*b, ep, 1000 * 500);
+    Bytes all(region.length);
+    std::list<Op> ops;
+    for (size_t at = 0; at < all.size(); at += 500) {
+        Op &op = ops.emplace_back();
+        op.started(weft_get(ep, &all[at], 500, region.address + at, region.rkey, 0, &op));
+    }
+    ASSERT_OK(flush(ep));
+    for (Op &op : ops)
+        ASSERT_EQ(op.status, 0);
+    EXPECT_TRUE(all == region.bytes());
+}
+
+// A random program with a fence after each step must give what it would give run in order.
+TEST_P(AnyPath, FencesOrderPutsGetsAtomicsAndMessages)
+{
+    struct Step {
+        Bytes data, expected;
+        Op op;
+    };
+    std::mt19937_64 random(6);
+    for (Origin origin : origins) {
+        Region region(*b, ep, 40000, origin);
+        Bytes model = region.bytes();
+        std::list<Step> steps;
+        for (int i = 0; i < 300; i++) {
+            Step &step = steps.emplace_back();
+            size_t size = 8 + random() % (random() % 8 ? 8 : model.size() - 8);
+            unsigned kind = random() % 3;
+            step.data = pattern(size, i);
+            if (kind == 0) {
+                std::copy(step.data.begin(), step.data.end(), model.begin());
+                step.op.started(
+                    weft_put(ep, step.data.data(), size, region.address, region.rkey, 0, &step.op));
+            } else if (kind == 1) {
+                step.expected.assign(model.begin(), model.begin() + size);
+                step.op.started(
+                    weft_get(ep, step.data.data(), size, region.address, region.rkey, 0, &step.op));
+            } else {
+                weft_atomic_t atomic = {WEFT_ATOMIC_XOR, i % 2 ? 4U : 8U, UINT64_MAX, 0};
+                for (size_t at = 0; at < atomic.width; at++)
+                    model[at] ^= 0xff;
+                step.op.started(weft_atomic(ep, &atomic, region.address, region.rkey, 0, &step.op));
+            }
+            ASSERT_OK(weft_ep_fence(ep));
+        }
+        b->on_message = [&](const Message &) { EXPECT_TRUE(region.bytes() == model); };
+        establish();
+        b->on_message = nullptr;
+        for (Step &step : steps) {
+            ASSERT_OK(wait(step.op));
+            ASSERT_TRUE(step.expected.empty() || step.data == step.expected);
+        }
+    }
+}
+
+TEST_P(PointToPoint, ATransportWithRmaNeedsNoProgressAtTheTarget)
+{
+    establish();
+    bool direct = GetParam().from.caps & WEFT_CAP_RMA;
+    Region region(*b, ep, 100000, Origin::allocated);
+    Bytes back(region.length);
+    Op op;
+    b->paused = true;
+    op.started(weft_get(ep, back.data(), back.size(), region.address, region.rkey, 0, &op));
+    if (!direct) {
+        run_for(20ms);
+        EXPECT_FALSE(op.finished);
+        b->paused = false;
+    }
+    ASSERT_OK(wait(op));
+    EXPECT_TRUE(back == region.bytes());
+    EXPECT_OK(put(ep, pattern(100000, 5), region.address, region.rkey));
+    EXPECT_TRUE(region.bytes() == pattern(100000, 5));
+}
+
+TEST_P(AnyPath, BoundsAndRightsAreRefusedAndHarmNothing)
+{
+    Region region(*b, ep, 100), closed(*b, ep, 100, Origin::allocated, 0);
+    Bytes data(8);
+    for (uint64_t offset : {uint64_t{93}, uint64_t{101}, UINT64_MAX, UINT64_MAX - region.address}) {
+        EXPECT_EQ(put(ep, data, region.address + offset, region.rkey), -ERANGE);
+        EXPECT_HAS(weft_last_error(), "outside the peer's region, which is 100 bytes");
+        EXPECT_EQ(get(ep, data, region.address + offset, region.rkey), -ERANGE);
+    }
+    EXPECT_EQ(put(ep, data, closed.address, closed.rkey), -EACCES);
+    EXPECT_HAS(weft_last_error(), "WEFT_ACCESS_WRITE");
+    EXPECT_EQ(get(ep, data, closed.address, closed.rkey), -EACCES);
+    EXPECT_EQ(put(a->connect(*b), data, region.address, region.rkey), -EINVAL);
+    EXPECT_TRUE(region.untouched() && closed.untouched());
+    EXPECT_OK(put(ep, data, region.address + 92, region.rkey));
+}
+
+// The initiator's copy of a key may claim anything. The owner's side must not believe it.
+TEST_P(AnyPath, AKeyThatClaimsMoreThanItsRegionIsRefusedByTheOwner)
+{
+    for (Origin origin : origins) {
+        for (bool longer : {false, true}) {
+            restart({});
+            Region region(*b, ep, 100, origin, longer ? all_access : uint32_t{WEFT_ACCESS_READ});
+            region.rkey->remote.access = all_access;
+            region.rkey->remote.length += longer ? 8 : 0;
+            int status = put(ep, pattern(16, 9), region.address + (longer ? 92 : 0), region.rkey);
+            EXPECT_TRUE(status == -ENOKEY || status == (longer ? -ERANGE : -EACCES)) << status;
+            EXPECT_TRUE(region.untouched());
+        }
+    }
+}
+
+TEST_P(AnyPath, AReleasedKeyStopsWorking)
+{
+    for (int round = 0; round < 8; round++) {
+        bool writes = round & 1, used = round & 2;
+        restart({});
+        Region region(*b, ep, 64, origins[round / 4]);
+        Bytes data(64, 7), before = data;
+        if (used) {
+            ASSERT_OK(get(ep, before, region.address, region.rkey));
+        }
+        region.release();
+        Region successor(*b, nullptr, 64, origins[round / 4]); // it may get the same slot or key
+        EXPECT_EQ(writes ? put(ep, data, region.address, region.rkey)
+                         : get(ep, data, region.address, region.rkey),
+                  -ENOKEY);
+        EXPECT_HAS(weft_last_error(), "released");
+        EXPECT_EQ(data, Bytes(64, 7));
+        EXPECT_TRUE(successor.untouched() && (round >= 4 || region.untouched()));
+    }
+}
+
+TEST_P(PointToPoint, AKilledOwnerFailsRemoteOperations)
+{
+    Peer peer(GetParam().to.settings());
+    weft_ep_t *doomed = a->connect(peer.address);
+    PeerRegion region(*a, doomed);
+    Bytes data(PeerRegion::length);
+    ASSERT_OK(put(doomed, pattern(data.size(), 3), region.address, region.rkey));
+    ASSERT_OK(get(doomed, data, region.address, region.rkey));
+    EXPECT_TRUE(data == pattern(data.size(), 3));
+    peer.kill();
+    EXPECT_EQ(get(doomed, data, region.address, region.rkey), -ECONNRESET);
+}
+
+TEST_P(AnyPath, ALongMessageIsReadInPlaceWhereTheTransportCan)
+{
+    restart({"WEFT_RNDV_MIN=1000", "WEFT_ZCOPY_MIN=off"});
+    Region probe(*b, ep, 8);
+    ASSERT_OK(put(ep, pattern(8, 1), probe.address, probe.rkey));
+    bool direct = probe.rkey->way == WEFT_WAY_DIRECT;
+    uint64_t copied = query(ep).zcopy_bytes;
+    std::list<Op> ops;
+    std::list<Bytes> messages;
+    for (size_t size : {999, 1000, 5, 300000, 1001, 0}) {
+        Bytes &data = messages.emplace_back(pattern(size, size));
+        Op &op = ops.emplace_back();
+        op.started(weft_am_send(ep, 0, data.data(), size, 0, &op));
+    }
+    for (Op &op : ops)
+        ASSERT_OK(wait(op));
+    ASSERT_TRUE(run_until([&] { return b->inbox.size() == messages.size(); }));
+    size_t i = 0;
+    for (const Bytes &data : messages)
+        EXPECT_TRUE(b->inbox[i++].data == data) << i;
+    EXPECT_EQ(query(ep).zcopy_bytes - copied, direct ? 302001U : 0U);
+}
+
+TEST_P(PointToPoint, RendezvousInBothDirectionsDoNotWaitForEachOther)
+{
+    weft_ep_t *back = establish();
+    Bytes data = pattern(1 << 20, 1);
+    Op ops[8];
+    for (size_t i = 0; i < 8; i++)
+        ops[i].started(weft_am_send(i % 2 ? ep : back, 0, data.data(), data.size(), 0, &ops[i]));
+    for (Op &op : ops)
+        ASSERT_OK(wait(op));
+    EXPECT_TRUE(run_until([&] { return a->inbox.size() == 4 && b->inbox.size() == 4; }));
+}
+
+TEST(Keys, OneThatIsCutShortOrOfALaterFormatIsRefused)
+{
+    Node node({});
+    weft_ep_t *ep = node.connect(node);
+    Bytes key = Region(node, nullptr, 8).key();
+    weft_rkey_t *rkey;
+    for (size_t length = 0; length < key.size(); length++) {
+        EXPECT_EQ(weft_rkey_unpack(ep, key.data(), length, &rkey), -EINVAL);
+        EXPECT_HAS(weft_last_error(), "weft_rkey_pack()");
+    }
+    key[2] = 2;
+    EXPECT_EQ(weft_rkey_unpack(ep, key.data(), key.size(), &rkey), -EPROTONOSUPPORT);
+}
+
+TEST(Regions, BadParametersAreRefused)
+{
+    Node node({});
+    weft_mem_t *mem;
+    auto params = sized<weft_mem_params_t>();
+    EXPECT_EQ(weft_mem_alloc(node.context, &params, &mem), -EINVAL);
+    EXPECT_HAS(weft_last_error(), "0 bytes");
+    params.length = 8;
+    EXPECT_EQ(weft_mem_register(node.context, &params, &mem), -EINVAL);
+    EXPECT_HAS(weft_last_error(), "needs an address");
+    params.access = 1 << 9;
+    EXPECT_EQ(weft_mem_alloc(node.context, &params, &mem), -EINVAL);
+}
