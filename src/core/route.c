@@ -139,7 +139,11 @@ char *weft_route_explain(weft_ep_t *ep)
     reasons_t reasons = {""};
     char text[WEFT_MAX_ERROR] = "";
 
+    /* Finding the reasons sets the last error, which the caller may be about to print. */
+    weft_append(text, sizeof(text), "%s", weft_last_error());
     add_better(&reasons, ep, ep->device->component->rank);
+    weft_set_error("%s", text);
+    text[0] = '\0';
     weft_device_append_name(text, sizeof(text), ep->device);
     weft_append(text, sizeof(text), "%s%s%s",
                 ep->attempt || ep->state == WEFT_EP_IDLE

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "card.h"
+#include "core/ep.h"
 
 namespace
 {
@@ -70,6 +71,25 @@ TEST_P(ModelPath, TheCacheKeepsToItsCap)
     establish();
     for (int i = 0; i < 2; i++)
         EXPECT_EQ(send_anew(*b, ep, buffers[0].data()), 1);
+}
+
+// No card here has so small a limit, so the test lowers the one that Weft read from it.
+TEST_P(ModelPath, ARangeAboveTheCardsLargestIsRegisteredInPieces)
+{
+    establish();
+    Region remote(*b, ep, size);
+    ep->device->memory->max_length = 20000;
+    Bytes data = pattern(size, 1), back(size);
+    EXPECT_EQ(send_anew(*b, ep, back.data()), 4);
+    ASSERT_OK(put(ep, data, remote.address, remote.rkey));
+    EXPECT_EQ(query(ep).zcopy_bytes, 2 * size);
+    ASSERT_OK(get(ep, back, remote.address, remote.rkey));
+    EXPECT_TRUE(back == data);
+
+    weft_ep_t *other_way = b->connect(*a);
+    Region split(*a, other_way, size);
+    ASSERT_OK(put(other_way, data, split.address, split.rkey));
+    EXPECT_TRUE(split.bytes() == data);
 }
 
 TEST_P(ModelPath, ABufferInARegionNeedsNoRegistration)

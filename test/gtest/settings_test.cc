@@ -88,7 +88,10 @@ TEST(Choice, EachPeerGetsTheBestTransportThatReachesIt)
         EXPECT_HAS(info.why, "self: the peer does not offer it");
     }
     Node b({});
-    weft_ep_info_t info = query(a.connect(b));
+    weft_ep_t *ep = a.connect(b);
+    weft_set_error("an earlier failure");
+    weft_ep_info_t info = query(ep);
+    EXPECT_STREQ(weft_last_error(), "an earlier failure");
     EXPECT_STREQ(info.transport, "shm");
     EXPECT_HAS(info.why, "self: the peer is another worker");
 }
