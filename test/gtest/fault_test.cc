@@ -5,6 +5,14 @@ INSTANTIATE_TEST_SUITE_P(, ModelPath, testing::ValuesIn(point_to_point_paths(WEF
                          path_name);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ModelPath);
 
+// Were they missing from the table, no case would run on them, and none would fail.
+TEST(Model, PutsBothRcTransportsInTheSuite)
+{
+    if (!model::present())
+        GTEST_SKIP() << "the suite is not running under softmlx5";
+    EXPECT_HAS(all_transport_names(), "rc_mlx5,rc_verbs,");
+}
+
 TEST_P(ModelPath, ClosingIsBoundedWhereLastWqeNeverComes)
 {
     restart({"WEFT_CLOSE_TIMEOUT=100ms"});

@@ -135,6 +135,26 @@ EXPORT int fstat(int fd, struct stat *status)
     return device ? describe(sm_device_index(device), status) : NEXT(fstat)(fd, status);
 }
 
+/* Programs built for glibc before 2.33 call these, and so do some sanitizer runtimes. */
+int __xstat(int version, const char *path, struct stat *status);
+int __fxstat(int version, int fd, struct stat *status);
+
+EXPORT int __xstat(int version, const char *path, struct stat *status)
+{
+    int index = device_at(path);
+
+    (void)version;
+    return index == NOT_OURS ? fstatat(AT_FDCWD, path, status, 0) : describe(index, status);
+}
+
+EXPORT int __fxstat(int version, int fd, struct stat *status)
+{
+    struct sm_device *device = sm_device_find(fd);
+
+    (void)version;
+    return device ? describe(sm_device_index(device), status) : NEXT(fstat)(fd, status);
+}
+
 EXPORT int ioctl(int fd, unsigned long request, ...)
 {
     struct sm_device *device = request == RDMA_VERBS_IOCTL ? sm_device_find(fd) : NULL;
