@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 
 #include "rc/private.h"
 
@@ -173,11 +174,13 @@ static int start_qp(weft_rc_datagrams_t *datagrams)
 int weft_rc_datagrams_open(weft_rc_iface_t *iface)
 {
     weft_ib_card_t *card = iface->port.card;
-    weft_rc_datagrams_t *datagrams = calloc(1, sizeof(*datagrams));
+    /* Pages of its own: on older kernels, registered pages are kept from a child of fork(). */
+    weft_rc_datagrams_t *datagrams =
+        mmap(NULL, sizeof(*datagrams), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     struct ibv_qp_init_attr attr = {.cap = {SENDS, RECEIVES, 1, 1, 0}, .qp_type = IBV_QPT_UD};
     int status;
 
-    if (!datagrams)
+    if (datagrams == MAP_FAILED)
         return weft_fail(-ENOMEM, "out of memory for an interface");
     iface->datagrams = datagrams;
     datagrams->iface = iface;
@@ -241,7 +244,7 @@ void weft_rc_datagrams_close(weft_rc_iface_t *iface)
     weft_event_unlatch(env, &(weft_event_t){WEFT_EVENT_CQ_ERROR, card, (uintptr_t)datagrams->cq});
     if (datagrams->channel)
         ibv_destroy_comp_channel(datagrams->channel);
-    free(datagrams);
+    munmap(datagrams, sizeof(*datagrams));
 }
 
 void weft_rc_datagrams_stop(weft_rc_iface_t *iface)

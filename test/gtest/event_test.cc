@@ -25,6 +25,9 @@ struct BareQp {
         qp = ibv_create_qp(pd, &init);
         if (!qp)
             throw std::runtime_error("no queue pair");
+        // The kernel orders its making before its events, which ThreadSanitizer cannot see.
+        weft_async_lock(&node.context->env);
+        weft_async_unlock(&node.context->env);
         ibv_port_attr state;
         ibv_query_port(pd->context, port, &state);
         ibv_qp_attr attr{};

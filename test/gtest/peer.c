@@ -65,10 +65,12 @@ static void start_flood(void *arg, weft_ep_t *from, const void *data, size_t len
 /* Leaves a child behind, which lives until the test closes the pipe that the message names. */
 static void fork_child(void *arg, weft_ep_t *from, const void *data, size_t length)
 {
+    /* Read first: on older kernels a child does not get the memory that a card has. */
+    int fd = length == sizeof(int) ? *(const int *)data : -1;
     char byte;
 
-    if (length == sizeof(int) && fork() == 0)
-        _exit((int)read(*(const int *)data, &byte, 1));
+    if (fork() == 0)
+        _exit((int)read(fd, &byte, 1));
     echo(arg, from, data, length);
 }
 
