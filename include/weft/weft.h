@@ -26,6 +26,7 @@ typedef struct weft_ep weft_ep_t;
 typedef struct weft_mem weft_mem_t;
 typedef struct weft_rkey weft_rkey_t;
 typedef struct weft_domain weft_domain_t;
+typedef struct weft_msg weft_msg_t;
 typedef struct weft_subscription weft_subscription_t;
 
 enum {
@@ -40,6 +41,8 @@ enum {
 enum {
     /* Another send follows, so this one may wait for it, or for weft_progress(). */
     WEFT_MORE = 1 << 0,
+    /* Of a tagged send: it is done only once a receive has matched it. */
+    WEFT_SYNC = 1 << 1,
 };
 
 /*
@@ -62,7 +65,7 @@ const char *weft_version(void);
 /* A few words for a status. */
 const char *weft_strerror(int status);
 
-/* The cause of this thread's last failure, and the remedy. -EAGAIN and -EBUSY do not set it. */
+/* Cause and remedy of this thread's last failure. -EAGAIN, -EBUSY and -ENOMSG do not set it. */
 const char *weft_last_error(void);
 
 typedef enum weft_log_level {
@@ -258,6 +261,75 @@ int weft_am_send(weft_ep_t *ep, uint32_t id, const void *data, size_t length, ui
 /* The same, for one message gathered from `count` pieces. */
 int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t count, uint32_t flags,
                   weft_op_t *op);
+
+/*
+ * ---- Tagged messages ----
+ *
+ * A message goes to the oldest receive that takes it, and a receive gets the oldest message that
+ * it takes. Those of one endpoint are matched in the order sent, but may complete in any order.
+ * Each carries a tag and `user`, which is any 64 bits; 0 costs least.
+ *
+ * A send may stay open until a receive has matched it. A flush does not wait for that, but an
+ * orderly close does. If the receiver closes first, the send fails with -ESHUTDOWN.
+ */
+
+/*
+ * Sends up to WEFT_MAX_INJECT bytes now, or returns -EAGAIN. It also does that for as long as the
+ * peer is full of messages that it has not received (WEFT_TAG_MEMORY), which never stops a send.
+ */
+int weft_tag_inject(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, size_t length,
+                    uint32_t flags);
+
+/* Sends a message of any size. Done means that the buffer is free. */
+int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, size_t length,
+                  uint32_t flags, weft_op_t *op);
+
+int weft_tag_sendv(weft_ep_t *ep, uint64_t tag, uint64_t user, const struct iovec *iov,
+                   size_t count, uint32_t flags, weft_op_t *op);
+
+/* Which messages a receive takes. It is copied. */
+typedef struct weft_tag_filter {
+    weft_ep_t *from; /* NULL for any */
+    uint64_t tag;
+    uint64_t mask; /* the bits of the tag that must be equal */
+} weft_tag_filter_t;
+
+typedef struct weft_tag_info {
+    weft_ep_t *from; /* NULL if the endpoint was closed or freed while the message waited */
+    uint64_t tag;
+    uint64_t user;
+    uint64_t length; /* as it was sent */
+} weft_tag_info_t;
+
+/*
+ * Receives one message. `info` may be NULL; it is Weft's like the buffer, and is set on a match.
+ * A longer message fills the buffer, and gives -EMSGSIZE. When filter->from ends, the receive
+ * fails with its status, unless a message that came before is there to take.
+ */
+int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *data, size_t length,
+                  weft_tag_info_t *info, weft_op_t *op);
+
+int weft_tag_recvv(weft_worker_t *worker, const weft_tag_filter_t *filter, const struct iovec *iov,
+                   size_t count, weft_tag_info_t *info, weft_op_t *op);
+
+/*
+ * Describes the message that a receive would take now; -ENOMSG if it would wait. It makes no
+ * progress. Unless `claim` is NULL, the message becomes the caller's, for one of the next calls.
+ */
+int weft_tag_probe(weft_worker_t *worker, const weft_tag_filter_t *filter, weft_tag_info_t *info,
+                   weft_msg_t **claim);
+
+/* Receives a claimed message, which is gone after any result but -EINVAL. */
+int weft_msg_recv(weft_msg_t *msg, const struct iovec *iov, size_t count, weft_op_t *op);
+
+/* Drops a claimed message. Its sender sees it as received. */
+void weft_msg_release(weft_msg_t *msg);
+
+/*
+ * Makes an open receive that has not been matched complete with -ECANCELED, in a later
+ * weft_progress(). Any other operation goes on, and this returns -EBUSY.
+ */
+int weft_op_cancel(weft_op_t *op);
 
 /* ---- Regions and their keys. A region belongs to a context, and these calls to any thread. ----
  */

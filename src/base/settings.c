@@ -36,6 +36,8 @@ static const definition_t definitions[] = {
      "The shortest message that its receiver reads in place; auto asks the transport"},
     {"WEFT_REG_CACHE", "auto", {WEFT_VALUE_SIZE, "4k", "1t", "auto|off"},
      "The most memory kept registered for reuse; auto is a quarter of ulimit -l, up to 1g"},
+    {"WEFT_TAG_MEMORY", "64m", {WEFT_VALUE_SIZE, "64k", "1t", NULL},
+     "A worker's memory for tagged messages that come before their receives"},
     {"WEFT_SHM_RING", "auto", {WEFT_VALUE_POWER_OF_TWO, "32k", "16m", "auto"},
      "The shared-memory ring for each peer and direction; auto shrinks it as peers grow"},
     {"WEFT_TCP_PORTS", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},

@@ -20,6 +20,8 @@ libweft_la_SOURCES += \
     src/core/foreign.c \
     src/core/handlers.c \
     src/core/loop.c \
+    src/core/match.c \
+    src/core/match.h \
     src/core/pin.c \
     src/core/pin.h \
     src/core/protocol.h \
@@ -38,6 +40,13 @@ libweft_la_SOURCES += \
     src/core/route.c \
     src/core/slots.c \
     src/core/subscribe.c \
+    src/core/tag.h \
+    src/core/tag_arrive.c \
+    src/core/tag_credit.c \
+    src/core/tag_life.c \
+    src/core/tag_recv.c \
+    src/core/tag_recv.h \
+    src/core/tag_send.c \
     src/core/target.c \
     src/core/worker.c \
     src/core/worker.h

@@ -44,6 +44,7 @@ void weft_on_bye(void *arg, weft_ep_t *ep, const void *data, size_t length)
 static void let_go(weft_ep_t *ep)
 {
     ep->closing = true;
+    weft_tags_ep_disown(ep);
     if (ep->state == WEFT_EP_OPEN)
         (ep->echo ? ep->echo : ep->link)->handlers = weft_muted_handlers;
     if (ep->implicit)
@@ -67,6 +68,8 @@ static void flushed(weft_op_t *op, int status)
 {
     weft_ep_t *ep = weft_container_of(op, weft_ep_t, closer);
 
+    if (weft_tags_ep_hold(ep, flushed))
+        return;
     ep->close_status = ep->reported ? 0 : status;
     if (ep->state != WEFT_EP_OPEN) {
         weft_ep_end(ep, -ECANCELED, closed_here, false);

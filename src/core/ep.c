@@ -10,6 +10,7 @@
 
 static void free_ep(weft_ep_t *ep)
 {
+    weft_tags_ep_disown(ep);
     weft_task_cancel(&ep->task);
     weft_list_remove(&ep->node);
     weft_hash_remove(&ep->worker->pairable, &ep->by_peer);
@@ -45,6 +46,7 @@ static void wind_up(weft_task_t *task)
     if (ep->links)
         return; /* the card may still hold buffers, and those requests are the oldest */
     weft_requests_fail(ep);
+    weft_tags_ep_fail(ep);
     if (ep->requests)
         return;
     if (!ep->closing && !ep->reported)
@@ -71,6 +73,7 @@ weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
     weft_list_init(&ep->queue);
     weft_list_init(&ep->replies);
     weft_list_init(&ep->waiting);
+    weft_tags_ep_init(ep);
     weft_task_init(&ep->task, &worker->queue, wind_up);
     weft_list_append(&worker->eps, &ep->node);
     return ep;

@@ -56,6 +56,7 @@ struct weft_ep {
     size_t inject_limit, send_limit;
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
     weft_tl_link_t *link;
+    weft_ep_tags_t tags;
 
     weft_worker_t *worker;
     void *user_data;

@@ -50,6 +50,15 @@ const weft_tl_handler_t weft_muted_handlers[WEFT_TL_IDS] = {
     [WEFT_ID_GET]                     = {weft_on_get, NULL},
     [WEFT_ID_ATOMIC]                  = {weft_on_atomic, NULL},
     [WEFT_ID_FAULT]                   = {weft_on_fault, NULL},
+    [WEFT_ID_TAG]                     = {ignore, NULL},
+    [WEFT_ID_TAG_USER]                = {ignore, NULL},
+    [WEFT_ID_TAG_FIRST]               = {weft_on_tag_first, NULL},
+    [WEFT_ID_TAG_NEXT]                = {weft_on_tag_next, NULL},
+    [WEFT_ID_TAG_OFFER]               = {weft_on_tag_offer, NULL},
+    [WEFT_ID_TAG_ASK]                 = {weft_on_tag_ask, NULL},
+    [WEFT_ID_TAG_DATA]                = {weft_on_tag_data, NULL},
+    [WEFT_ID_TAG_DONE]                = {weft_on_tag_done, NULL},
+    [WEFT_ID_TAG_CREDIT]              = {weft_on_tag_credit, NULL},
     [WEFT_ID_END ... WEFT_TL_IDS - 1] = {refuse, NULL},
 };
 /* clang-format on */
@@ -66,6 +75,8 @@ int weft_am_handler_set(weft_worker_t *worker, uint32_t id, weft_am_handler_t ha
 void weft_handlers_init(weft_worker_t *worker)
 {
     memcpy(worker->handlers, weft_muted_handlers, sizeof(worker->handlers));
+    worker->handlers[WEFT_ID_TAG].run = weft_on_tag;
+    worker->handlers[WEFT_ID_TAG_USER].run = weft_on_tag_user;
     for (uint32_t id = 0; id < WEFT_AM_IDS; id++)
         weft_am_handler_set(worker, id, NULL, NULL);
 }

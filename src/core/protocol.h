@@ -21,6 +21,15 @@ enum {
     WEFT_ID_GET,    /* region (8), address (8), length (8) */
     WEFT_ID_ATOMIC, /* region, address, value, compare (8 each), op, width, wants reply (1 each) */
     WEFT_ID_FAULT,  /* cause (1): a request is refused, and the link ends */
+    WEFT_ID_TAG,    /* tag (8), data: a whole message whose `user` is 0 */
+    WEFT_ID_TAG_USER,   /* tag (8), user (8), data */
+    WEFT_ID_TAG_FIRST,  /* tag (8), user (8), length (8), ticket (8) or 0, data */
+    WEFT_ID_TAG_NEXT,   /* more data of that message */
+    WEFT_ID_TAG_OFFER,  /* the head of TAG_FIRST, then how to read the data in place */
+    WEFT_ID_TAG_ASK,    /* ticket (8), how much of that offer to send (8) */
+    WEFT_ID_TAG_DATA,   /* data, for the oldest TAG_ASK that has not had all of its own */
+    WEFT_ID_TAG_DONE,   /* ticket (8), 0 or WEFT_TAG_REFUSED (8) */
+    WEFT_ID_TAG_CREDIT, /* more bytes that may be sent eagerly (8) */
     WEFT_ID_END,
 };
 
@@ -46,5 +55,14 @@ void weft_on_put(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_get(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_fault(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag_user(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag_first(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag_next(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag_offer(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag_ask(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag_data(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag_done(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_tag_credit(void *arg, weft_ep_t *ep, const void *data, size_t length);
 
 #endif

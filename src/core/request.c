@@ -120,7 +120,7 @@ bool weft_requests_unsent(const weft_ep_t *ep)
     weft_list_each (node, &ep->waiting)
         if (waiter_of(node)->kind->carries_data)
             return true;
-    return false;
+    return !weft_list_empty(&ep->tags.tickets);
 }
 
 /* ---- Submission ---- */

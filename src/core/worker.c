@@ -18,6 +18,7 @@ static void free_worker(weft_worker_t *worker)
         close(worker->fd);
     weft_buffer_free(&worker->spare);
     weft_hash_free(&worker->pairable);
+    weft_tags_free(worker);
     weft_queue_destroy(&worker->queue);
     free(worker);
 }
@@ -58,6 +59,7 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     weft_list_init(&worker->subscriptions);
     weft_hash_init(&worker->pairable);
     weft_handlers_init(worker);
+    weft_tags_init(worker);
 
     status = weft_queue_init(&worker->queue);
     if (!status)
@@ -85,9 +87,11 @@ void weft_worker_destroy(weft_worker_t *worker)
         return;
     }
     worker->ending = true;
+    weft_tags_cancel(worker);
     weft_list_each (node, &worker->eps)
         weft_ep_abort(weft_container_of(node, weft_ep_t, node));
-    for (unsigned idle = 0; !weft_list_empty(&worker->eps);) {
+    for (unsigned idle = 0;
+         !weft_list_empty(&worker->eps) || !weft_list_empty(&worker->tags.cancelled);) {
         if (weft_progress(worker))
             continue;
         if (idle++ < 1000)

@@ -6,6 +6,7 @@
 #include "core/address.h"
 #include "core/buffer.h"
 #include "core/context.h"
+#include "core/tag.h"
 
 enum { WEFT_MAX_SLOTS = 12 };
 
@@ -26,6 +27,7 @@ struct weft_worker {
     uint32_t poller_count;
     weft_poller_t pollers[WEFT_MAX_SLOTS]; /* the interfaces that have links */
     weft_queue_t queue;
+    weft_worker_tags_t tags;
 
     weft_tl_worker_t tl;
     weft_context_t *context;

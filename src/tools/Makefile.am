@@ -16,6 +16,7 @@ weft_perf_SOURCES = src/tools/json.c src/tools/json.h \
     src/tools/perf/rma.c \
     src/tools/perf/rounds.c \
     src/tools/perf/side.c \
+    src/tools/perf/tag.c \
     src/tools/perf/timing.c \
     src/tools/perf/timing.h
 weft_perf_CFLAGS = $(AM_CFLAGS) $(HWLOC_CFLAGS)

@@ -8,6 +8,10 @@ for tl in self shm tcp rc_verbs rc_mlx5; do
         check_on $tl "am_bw verifies $size bytes" verifies am_bw $size $((size > 4097 ? 5 : 2000))
         check_on $tl "am_lat verifies $size bytes" verifies am_lat $size $((size > 4097 ? 2 : 50))
     done
+    for size in 8 40000 4194304; do
+        check_on $tl "tag_bw verifies $size bytes" verifies tag_bw $size $((size > 8 ? 9 : 2000))
+        check_on $tl "tag_lat verifies $size bytes" verifies tag_lat $size $((size > 8 ? 2 : 50))
+    done
     check_on $tl "am_lat sleeps and wakes" verifies am_lat 8 200 --sleep
     check_on $tl "am_bw sleeps until it can inject" verifies am_bw 4096 5000 --sleep
     check_on $tl "am_bw sleeps until a long send is done" verifies am_bw 1000003 40 --sleep

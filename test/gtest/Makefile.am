@@ -18,7 +18,11 @@ test_weft_test_SOURCES = \
     test/gtest/region.h \
     test/gtest/rma_test.cc \
     test/gtest/settings_test.cc \
-    test/gtest/sleep_test.cc
+    test/gtest/sleep_test.cc \
+    test/gtest/tag_input_test.cc \
+    test/gtest/tag_match_test.cc \
+    test/gtest/tag_test.cc \
+    test/gtest/tags.h
 test_weft_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_weft_test_LDFLAGS = -no-install
 test_weft_test_LDADD = test/libtapmain.la libweft.la

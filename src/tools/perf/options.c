@@ -9,9 +9,9 @@
 
 #include "tools/perf/perf.h"
 
-static const perf_test_t *const tests[] = {&perf_am_lat, &perf_am_bw,   &perf_put_lat,
-                                           &perf_put_bw, &perf_get_lat, &perf_get_bw,
-                                           &perf_fadd,   &perf_cas,     NULL};
+static const perf_test_t *const tests[] = {&perf_am_lat,  &perf_am_bw,  &perf_tag_lat, &perf_tag_bw,
+                                           &perf_put_lat, &perf_put_bw, &perf_get_lat, &perf_get_bw,
+                                           &perf_fadd,    &perf_cas,    NULL};
 
 static const char flags_help[] =
     "  -s, --size SIZE        bytes in a message, as 8, 64k or 4M (default: 1 to 4M)\n"

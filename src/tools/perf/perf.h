@@ -83,6 +83,9 @@ struct perf_side {
 /* am.c */
 extern const perf_test_t perf_am_lat, perf_am_bw;
 
+/* tag.c */
+extern const perf_test_t perf_tag_lat, perf_tag_bw;
+
 /* rma.c */
 extern const perf_test_t perf_put_lat, perf_put_bw, perf_get_lat, perf_get_bw, perf_fadd, perf_cas;
 void perf_release_key(void);

@@ -1,0 +1,295 @@
+// Tagged messages: their protocols, probes, truncation and the bound on unexpected data.
+#include "tags.h"
+
+namespace
+{
+
+// On both sides of each change of protocol.
+std::vector<size_t> sizes(size_t segment)
+{
+    return {0, 1, 8, 64, 65, 4096, 4097, segment - 32, segment + 1, 40000, 262144, 262145, 1500001};
+}
+
+constexpr size_t offered = 1 << 20; // no transport sends so much before it is matched
+
+// Cuts a buffer into pieces of many lengths, some of them empty.
+std::vector<iovec> pieces(Bytes &data, size_t step)
+{
+    std::vector<iovec> iov = {{nullptr, 0}};
+    for (size_t at = 0, i = 0; at < data.size(); at += iov.back().iov_len, i++)
+        iov.push_back({&data[at], std::min(i % 5 * step + i % 3, data.size() - at)});
+    return iov;
+}
+
+} // namespace
+
+TEST_P(AnyPath, TaggedMessagesOfEverySizeReachPostedReceives)
+{
+    weft_ep_t *from = establish();
+    for (size_t size : sizes(segment())) {
+        uint64_t tag = ~uint64_t{size}, user = size % 2 ? 0 : UINT64_MAX - size;
+        Recv recv(b, {from, tag, exact}, size);
+        Send send(ep, tag, pattern(size, size), 0, user);
+        EXPECT_OK(wait(recv));
+        EXPECT_OK(wait(send));
+        EXPECT_TRUE(recv.data == send.data) << size;
+        EXPECT_EQ(recv.calls, 1);
+        EXPECT_EQ(std::tie(recv.info.from, recv.info.tag, recv.info.user, recv.info.length),
+                  std::tie(from, tag, user, size));
+    }
+}
+
+TEST_P(AnyPath, TaggedMessagesOfEverySizeWaitForLaterReceives)
+{
+    std::deque<Send> sends;
+    for (size_t size : sizes(segment()))
+        sends.emplace_back(ep, sends.size(), pattern(size, size));
+    ASSERT_TRUE(arrives(b, sends.size() - 1));
+    for (size_t i = sends.size(); i-- > 0;) {
+        Recv recv(b, {nullptr, i, exact}, sends[i].data.size());
+        EXPECT_OK(wait(recv));
+        EXPECT_OK(wait(sends[i]));
+        EXPECT_TRUE(recv.data == sends[i].data) << i;
+    }
+}
+
+TEST_P(AnyPath, TaggedVectorsAreGatheredAndScattered)
+{
+    for (size_t size : sizes(segment())) {
+        Bytes sent = pattern(size, 3), got(size);
+        std::vector<iovec> from = pieces(sent, size / 90 + 1), to = pieces(got, size / 70 + 1);
+        weft_tag_filter_t any = {nullptr, 0, 0};
+        Op send, recv;
+        recv.started(weft_tag_recvv(b->worker, &any, to.data(), to.size(), nullptr, &recv));
+        send.started(weft_tag_sendv(ep, 1, 0, from.data(), from.size(), 0, &send));
+        EXPECT_OK(wait(recv));
+        EXPECT_OK(wait(send));
+        EXPECT_TRUE(got == sent) << size;
+    }
+}
+
+TEST_P(AnyPath, ATruncatedReceiveIsFilledAndToldTheTrueLength)
+{
+    for (size_t size : {size_t{9}, size_t{12000}, offered})
+        for (size_t room : {size_t{0}, size - 1})
+            for (bool early : {false, true}) {
+                Send send(ep, 5, pattern(size, room));
+                ASSERT_TRUE(!early || arrives(b, 5));
+                Recv recv(b, {nullptr, 5, exact}, room);
+                EXPECT_EQ(wait(recv), -EMSGSIZE);
+                EXPECT_HAS(recv.why, std::to_string(size) + " bytes");
+                EXPECT_EQ(recv.info.length, size);
+                EXPECT_TRUE(std::equal(recv.data.begin(), recv.data.end(), send.data.begin()));
+                EXPECT_OK(wait(send));
+            }
+}
+
+TEST_P(AnyPath, ASynchronousSendWaitsForItsReceiveButAFlushDoesNot)
+{
+    for (size_t size : {size_t{0}, size_t{12000}, offered}) {
+        Send send(ep, 7, pattern(size, 1), WEFT_SYNC);
+        EXPECT_OK(flush(ep));
+        EXPECT_TRUE(arrives(b, 7));
+        run_for(5ms);
+        EXPECT_FALSE(send.finished);
+        Recv recv(b, {nullptr, 7, exact}, size);
+        EXPECT_OK(wait(send));
+        EXPECT_OK(wait(recv));
+        EXPECT_TRUE(recv.data == send.data);
+    }
+}
+
+TEST_P(AnyPath, AClaimedMessageIsHiddenFromOthersUntilReceivedOrReleased)
+{
+    for (size_t size : {size_t{8}, offered}) {
+        Send first(ep, 1, pattern(size, 1), 0, 11), second(ep, 2, pattern(size, 2), WEFT_SYNC);
+        weft_tag_info_t info{};
+        weft_msg_t *kept = nullptr, *dropped = nullptr;
+        EXPECT_TRUE(arrives(b, 2));
+        EXPECT_OK(probe(b, {nullptr, 0, 0}, &info));
+        EXPECT_OK(probe(b, {nullptr, 0, 0}, &info, &kept));
+        EXPECT_EQ(std::tie(info.tag, info.user, info.length), std::make_tuple(1U, 11U, size));
+        EXPECT_OK(probe(b, {nullptr, 0, 0}, &info, &dropped));
+        EXPECT_EQ(info.tag, 2U);
+        EXPECT_EQ(probe(b, {nullptr, 0, 0}), -ENOMSG);
+        weft_msg_release(dropped);
+        EXPECT_OK(wait(second));
+        Bytes got(size);
+        iovec iov = {got.data(), size};
+        Op recv;
+        EXPECT_OK(wait(recv.started(weft_msg_recv(kept, &iov, 1, &recv))));
+        EXPECT_OK(wait(first));
+        EXPECT_TRUE(got == first.data);
+    }
+}
+
+TEST_P(AnyPath, OnlyAnUnmatchedReceiveCanBeCancelled)
+{
+    Recv cancelled(b, {nullptr, 1, exact}, 8), kept(b, {nullptr, 1, exact}, 8);
+    EXPECT_OK(weft_op_cancel(&cancelled));
+    EXPECT_FALSE(cancelled.finished) << "callbacks run only in progress";
+    EXPECT_EQ(weft_op_cancel(&cancelled), -EBUSY);
+    Send send(ep, 1, pattern(8, 1), WEFT_SYNC);
+    EXPECT_EQ(weft_op_cancel(&send), -EBUSY);
+    EXPECT_EQ(wait(cancelled), -ECANCELED);
+    EXPECT_OK(wait(kept));
+    EXPECT_OK(wait(send));
+    EXPECT_EQ(weft_op_cancel(&kept), -EBUSY);
+}
+
+TEST_P(PointToPoint, AReceiveTakesOverAMessageThatIsStillArriving)
+{
+    restart({"WEFT_SHM_RING=32k", "WEFT_RC_WINDOW=4", "WEFT_RNDV_MIN=1t"});
+    establish();
+    Send send(ep, 1, pattern(60000, 1));
+    a->paused = true;
+    // Where the link took it all at once, this is an ordinary unexpected message.
+    EXPECT_TRUE(arrives(b, 1));
+    Recv recv(b, {nullptr, 1, exact}, 60000);
+    a->paused = false;
+    EXPECT_OK(wait(recv));
+    EXPECT_OK(wait(send));
+    EXPECT_TRUE(recv.data == send.data);
+}
+
+TEST_P(AnyPath, UnexpectedDataIsBoundedAndLaterSendsStillGetThrough)
+{
+    constexpr size_t limit = 256 << 10, first_credit = 64 << 10, size = 4000, count = 300;
+    restart({"WEFT_TAG_MEMORY=256k"});
+    std::deque<Send> sends;
+    for (size_t i = 0; i < count; i++) {
+        sends.emplace_back(ep, i, pattern(size, i));
+        EXPECT_TRUE(arrives(b, i));
+    }
+    size_t buffered = 0;
+    for (const Send &send : sends)
+        buffered += send.finished ? size : 0;
+    EXPECT_LE(buffered, limit + first_credit);
+    EXPECT_GE(buffered, limit / 2);
+    EXPECT_EQ(weft_tag_inject(ep, 0, 0, sends[0].data.data(), size, 0), -EAGAIN);
+    for (size_t i = count; i-- > 0;) {
+        Recv recv(b, {nullptr, i, exact}, size);
+        EXPECT_OK(wait(recv));
+        EXPECT_OK(wait(sends[i]));
+        EXPECT_TRUE(recv.data == sends[i].data);
+    }
+    EXPECT_TRUE(
+        run_until([&] { return weft_tag_inject(ep, 0, 0, sends[0].data.data(), size, 0) == 0; }));
+}
+
+TEST_P(AnyPath, ALongTaggedMessageIsReadInPlaceWhereTheTransportCan)
+{
+    restart({"WEFT_RNDV_MIN=64k"});
+    establish();
+    Recv recv(b, {nullptr, 1, exact}, offered);
+    Send send(ep, 1, pattern(offered, 1));
+    EXPECT_OK(wait(recv));
+    EXPECT_OK(wait(send));
+    EXPECT_TRUE(recv.data == send.data);
+    EXPECT_EQ(query(ep).zcopy_bytes, GetParam().from.caps & WEFT_CAP_RMA ? offered : 0);
+}
+
+TEST_P(AnyPath, BadTaggedCallsAreRefused)
+{
+    Bytes data(WEFT_MAX_INJECT + 1);
+    weft_tag_filter_t any = {nullptr, 0, 0};
+    weft_op_t silent{};
+    Op op;
+    EXPECT_EQ(weft_tag_inject(ep, 0, 0, data.data(), data.size(), 0), -EMSGSIZE);
+    EXPECT_EQ(weft_tag_inject(ep, 0, 0, nullptr, 0, WEFT_SYNC), -EINVAL);
+    EXPECT_EQ(weft_tag_send(ep, 0, 0, nullptr, 0, 1U << 9, &op), -EINVAL);
+    EXPECT_EQ(weft_tag_recv(b->worker, &any, nullptr, 0, nullptr, &silent), -EINVAL);
+    EXPECT_EQ(weft_msg_recv(nullptr, nullptr, 0, &op), -EINVAL);
+    Node other(GetParam().to.settings());
+    EXPECT_EQ(Recv(&other, {ep, 0, 0}, 0).status, -EINVAL);
+    EXPECT_HAS(weft_last_error(), "another worker");
+}
+
+// ---- Endings ----
+
+TEST_P(PointToPoint, ReceivesFromAnEndedSourceFailButItsMessagesStay)
+{
+    weft_ep_t *from = b->connect(*a);
+    Send early(ep, 1, pattern(100, 1));
+    EXPECT_OK(wait(early));
+    Recv directed(b, {from, 2, exact}, 8), any(b, {nullptr, 2, exact}, 8);
+    EXPECT_OK(close_and_wait(ep));
+    EXPECT_EQ(wait(directed), -ESHUTDOWN);
+    EXPECT_HAS(directed.why, "closed its endpoint");
+    EXPECT_FALSE(any.finished);
+    EXPECT_EQ(Recv(b, {from, 2, exact}, 8).status, -ESHUTDOWN);
+    EXPECT_EQ(probe(b, {from, 2, exact}), -ESHUTDOWN);
+    EXPECT_TRUE(Recv(b, {from, 1, exact}, 100).data == early.data);
+    destroy_b();
+    EXPECT_EQ(any.status, -ECANCELED);
+}
+
+TEST_P(PointToPoint, AMessageOutlivesItsEndpointAndAnOfferFails)
+{
+    establish();
+    Send eager(ep, 1, pattern(100, 1)), offer(ep, 2, pattern(offered, 2));
+    EXPECT_TRUE(arrives(b, 2));
+    destroy_a();
+    EXPECT_EQ(offer.status, -ECANCELED);
+    EXPECT_TRUE(run_until([&] { return !b->failures.empty(); }));
+    Recv first(b, {nullptr, 0, 0}, 100), second(b, {nullptr, 0, 0}, offered);
+    EXPECT_OK(first.status);
+    EXPECT_EQ(first.info.from, nullptr);
+    EXPECT_TRUE(first.data == eager.data);
+    EXPECT_EQ(second.status, -ECONNRESET);
+    EXPECT_EQ(second.info.tag, 2U);
+}
+
+TEST_P(PointToPoint, AnOrderlyCloseWaitsUntilItsSendsAreReceived)
+{
+    Send send(ep, 1, pattern(offered, 1));
+    Op close;
+    close.started(weft_ep_close(ep, 0, &close));
+    EXPECT_TRUE(arrives(b, 1));
+    run_for(10ms);
+    EXPECT_FALSE(close.finished);
+    Recv recv(b, {nullptr, 1, exact}, offered);
+    EXPECT_OK(wait(recv));
+    EXPECT_OK(wait(send));
+    EXPECT_OK(wait(close));
+    EXPECT_TRUE(recv.data == send.data);
+}
+
+TEST_P(PointToPoint, TwoSidesThatCloseOverUnreceivedSendsDoNotWaitForEachOther)
+{
+    weft_ep_t *back = establish();
+    Send there(ep, 1, pattern(offered, 1)), here(back, 1, pattern(8, 2), WEFT_SYNC);
+    Recv directed(a, {ep, 9, exact}, 8);
+    EXPECT_TRUE(arrives(b, 1));
+    Op close_a, close_b;
+    close_a.started(weft_ep_close(ep, 0, &close_a));
+    close_b.started(weft_ep_close(back, 0, &close_b));
+    wait(close_a);
+    wait(close_b);
+    EXPECT_EQ(there.status, -ESHUTDOWN);
+    EXPECT_EQ(here.status, -ESHUTDOWN);
+    EXPECT_LT(directed.status, 0);
+}
+
+TEST_P(PointToPoint, EndingAtAnyStepCompletesEachTaggedOperationOnce)
+{
+    for (int steps = 0; steps < 12; steps++) {
+        restart({"WEFT_SHM_RING=32k", "WEFT_CLOSE_TIMEOUT=20ms"});
+        weft_ep_t *from = establish();
+        std::deque<Send> sends;
+        std::deque<Recv> recvs;
+        for (size_t size : {offered, size_t{50000}, size_t{8}, offered + 1}) {
+            recvs.emplace_back(b, weft_tag_filter_t{from, size, exact}, size);
+            sends.emplace_back(ep, size, pattern(size, 1), WEFT_SYNC);
+        }
+        int left = steps / 2 * 2;
+        run_until([&] { return left-- == 0; });
+        steps % 2 ? destroy_a() : destroy_b();
+        for (size_t i = 0; i < sends.size(); i++) {
+            int sent = wait(sends[i]), received = wait(recvs[i]);
+            EXPECT_EQ(sends[i].calls + recvs[i].calls, 2);
+            EXPECT_TRUE(received < 0 || recvs[i].data == sends[i].data);
+            EXPECT_LE(sent, 0);
+        }
+    }
+}
