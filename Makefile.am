@@ -34,3 +34,7 @@ include contrib/softmlx5/Makefile.am
 include test/Makefile.am
 include test/cli/Makefile.am
 include test/gtest/Makefile.am
+if HAVE_FABRIC
+include src/ofi/Makefile.am
+include test/mpi/Makefile.am
+endif

@@ -31,6 +31,12 @@ AM_CONDITIONAL([HAVE_RDMA], [test $have_rdma = yes])
 AS_IF([test $have_rdma = yes],
     [AC_DEFINE([HAVE_RDMA], [1], [The RDMA modules are built.])])
 
+PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [fabric_note=yes],
+    [fabric_note="no: libfabric 1.17 or later is missing (Debian: libfabric-dev)"])
+AM_CONDITIONAL([HAVE_FABRIC], [test "$fabric_note" = yes])
+PKG_CHECK_MODULES([OPEN_MPI], [ompi-c], [have_open_mpi=yes], [have_open_mpi=no])
+AM_CONDITIONAL([HAVE_OPEN_MPI], [test $have_open_mpi = yes])
+
 PKG_CHECK_MODULES([GTEST], [gtest], [gtest_note=yes],
     [gtest_note="no: GoogleTest is missing (Debian: libgtest-dev)"])
 AM_CONDITIONAL([HAVE_GTEST], [test "$gtest_note" = yes])
@@ -52,4 +58,5 @@ AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([rc_verbs, rc_mlx5 and softmlx5: $rdma_note])
+AC_MSG_NOTICE([the libfabric provider and weft-mpirun: $fabric_note])
 AC_MSG_NOTICE([unit tests: $gtest_note])

@@ -6,9 +6,9 @@ cores=$(nproc)
 passed=0 failed=0 skipped=0
 
 build_packages=(gcc g++ libc6-dev make autoconf automake libtool pkg-config libhwloc-dev
-    libibverbs-dev librdmacm-dev ibverbs-providers jq)
+    libibverbs-dev librdmacm-dev ibverbs-providers libfabric-dev jq)
 test_packages=(libgtest-dev ibverbs-utils rdmacm-utils perftest rdma-core python3-pyverbs
-    iproute2 util-linux procps)
+    iproute2 util-linux procps libfabric-bin openmpi-bin libopenmpi-dev netpipe-openmpi hpcc)
 test_launcher=() # a command that `make check` runs under
 
 # install_packages PACKAGE...: installs those that are missing, and says so first.
@@ -58,7 +58,8 @@ configure_in() {
         eval "set -- $("$folder/config.status" --config)"
     fi
     # A library that has been installed since then needs a new run too.
-    stamp="$* / $(pkg-config --list-all | grep -oE '^(gtest|libmlx5|librdmacm) ' | sort | xargs)"
+    stamp="$* / $(pkg-config --list-all | grep -oE '^(gtest|libmlx5|librdmacm|libfabric|ompi-c) ' |
+        sort | xargs)"
     [ ! -f "$folder/Makefile" ] || [ "$stamp" != "$(cat "$folder/configured" 2>&1)" ] || return 0
     echo "Configuring $folder/"
     # Objects do not depend on the flags that they were compiled with.

@@ -1,0 +1,38 @@
+# The libfabric provider, which uses the public API only, and the command that puts MPI on it.
+providerdir = $(libdir)/libfabric
+provider_LTLIBRARIES = libweft-fi.la
+libweft_fi_la_CFLAGS = $(AM_CFLAGS) $(FABRIC_CFLAGS) -fvisibility=hidden
+libweft_fi_la_LDFLAGS = -module -avoid-version
+libweft_fi_la_LIBADD = libweft.la $(FABRIC_LIBS)
+libweft_fi_la_SOURCES = \
+    src/ofi/atomic.c \
+    src/ofi/av.c \
+    src/ofi/calls.c \
+    src/ofi/counter.c \
+    src/ofi/cq.c \
+    src/ofi/domain.c \
+    src/ofi/ep.c \
+    src/ofi/fabric.c \
+    src/ofi/info.c \
+    src/ofi/key.c \
+    src/ofi/name.c \
+    src/ofi/name.h \
+    src/ofi/ofi.h \
+    src/ofi/peer.c \
+    src/ofi/recv.c \
+    src/ofi/region.c \
+    src/ofi/request.c \
+    src/ofi/rma.c \
+    src/ofi/rma.h \
+    src/ofi/send.c
+
+# It is relinked against the installed library, as the modules are.
+install_provider = install-providerLTLIBRARIES
+$(install_provider): install-libLTLIBRARIES
+
+bin_SCRIPTS = weft-mpirun
+MOSTLYCLEANFILES = weft-mpirun
+EXTRA_DIST += src/ofi/weft-mpirun.in
+weft-mpirun: $(top_srcdir)/src/ofi/weft-mpirun.in Makefile
+	$(AM_V_GEN)sed 's|@providerdir[@]|$(providerdir)|' $(top_srcdir)/src/ofi/weft-mpirun.in >$@.new
+	$(AM_V_at)chmod +x $@.new && mv $@.new $@

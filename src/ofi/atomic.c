@@ -1,0 +1,250 @@
+/* The forms of fi_atomic(3), for those operations that Weft has: one 32- or 64-bit integer. */
+#include "ofi/rma.h"
+
+/* What an atomic call has besides its struct fi_msg_atomic. */
+typedef struct operands {
+    uint64_t kind; /* 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC */
+    const struct fi_ioc *compare, *result;
+    size_t compare_count, result_count;
+} operands_t;
+
+static bool translate(enum fi_datatype type, enum fi_op op, uint64_t kind, weft_atomic_t *atomic)
+{
+    static const struct {
+        enum fi_op theirs;
+        weft_atomic_op_t ours;
+    } ops[] = {
+        {FI_SUM, WEFT_ATOMIC_ADD},
+        {FI_BAND, WEFT_ATOMIC_AND},
+        {FI_BOR, WEFT_ATOMIC_OR},
+        {FI_BXOR, WEFT_ATOMIC_XOR},
+        {FI_ATOMIC_WRITE, WEFT_ATOMIC_SWAP},
+        {FI_ATOMIC_READ, WEFT_ATOMIC_ADD},
+        {FI_CSWAP, WEFT_ATOMIC_CAS},
+    };
+    bool narrow = type == FI_INT32 || type == FI_UINT32;
+
+    if ((!narrow && type != FI_INT64 && type != FI_UINT64) ||
+        (op == FI_CSWAP) != (kind == FI_COMPARE_ATOMIC) ||
+        (op == FI_ATOMIC_READ && kind != FI_FETCH_ATOMIC))
+        return false;
+    for (size_t i = 0; i < sizeof(ops) / sizeof(ops[0]); i++) {
+        if (ops[i].theirs == op) {
+            *atomic = (weft_atomic_t){.op = ops[i].ours, .width = narrow ? 4 : 8};
+            return true;
+        }
+    }
+    return false;
+}
+
+int ofi_query_atomic(struct fid_domain *domain, enum fi_datatype type, enum fi_op op,
+                     struct fi_atomic_attr *attr, uint64_t flags)
+{
+    weft_atomic_t atomic;
+
+    (void)domain;
+    if (flags && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
+        return flags & FI_TAGGED ? -FI_EOPNOTSUPP : -FI_EBADFLAGS;
+    if (!translate(type, op, flags, &atomic))
+        return -FI_EOPNOTSUPP;
+    *attr = (struct fi_atomic_attr){1, atomic.width};
+    return 0;
+}
+
+static bool is_one(const struct fi_ioc *iov, size_t count)
+{
+    return count == 1 && iov->count == 1;
+}
+
+static uint64_t load(const void *from, uint32_t width)
+{
+    uint32_t narrow;
+    uint64_t wide;
+
+    memcpy(width == 4 ? (void *)&narrow : (void *)&wide, from, width);
+    return width == 4 ? narrow : wide;
+}
+
+static ssize_t start(struct fid_ep *ep, const struct fi_msg_atomic *msg, const operands_t *more,
+                     uint64_t flags)
+{
+    bool reads_only = msg->op == FI_ATOMIC_READ;
+    struct fi_rma_iov remote;
+    struct iovec result;
+    weft_atomic_t atomic;
+
+    if (!translate(msg->datatype, msg->op, more->kind, &atomic))
+        return -FI_EOPNOTSUPP;
+    if (msg->rma_iov_count != 1 || (!reads_only && !is_one(msg->msg_iov, msg->iov_count)) ||
+        (more->kind && !is_one(more->result, more->result_count)) ||
+        (more->kind == FI_COMPARE_ATOMIC && !is_one(more->compare, more->compare_count)))
+        return -FI_EINVAL;
+    if (!reads_only)
+        atomic.value = load(msg->msg_iov->addr, atomic.width);
+    if (more->kind == FI_COMPARE_ATOMIC)
+        atomic.compare = load(more->compare->addr, atomic.width);
+    remote = (struct fi_rma_iov){msg->rma_iov->addr, atomic.width, msg->rma_iov->key};
+    result = (struct iovec){more->kind ? more->result->addr : NULL, atomic.width};
+    return ofi_rma(ep,
+                   &(struct fi_msg_rma){&result, NULL, 1, msg->addr, &remote, 1, msg->context, 0},
+                   &atomic, FI_ATOMIC | (more->kind ? FI_READ : FI_WRITE), flags);
+}
+
+/* For the forms that take the endpoint's flags. `msg` lacks only its target. */
+static ssize_t start_at(struct fid_ep *ep, struct fi_msg_atomic msg, uint64_t address, uint64_t key,
+                        const operands_t *more, uint64_t flags)
+{
+    struct fi_rma_ioc target = {address, 1, key};
+
+    msg.rma_iov = &target;
+    msg.rma_iov_count = 1;
+    return start(ep, &msg, more, ((ofi_ep_t *)ep)->tx.op_flags | flags);
+}
+
+/* ---- Without a result ---- */
+
+static const operands_t none;
+
+static ssize_t writemsg(struct fid_ep *ep, const struct fi_msg_atomic *msg, uint64_t flags)
+{
+    return start(ep, msg, &none, flags);
+}
+
+static ssize_t write_pieces(struct fid_ep *ep, const struct fi_ioc *iov, void **desc, size_t count,
+                            fi_addr_t to, uint64_t address, uint64_t key, enum fi_datatype type,
+                            enum fi_op op, void *context)
+{
+    struct fi_msg_atomic msg = {iov, desc, count, to, NULL, 0, type, op, context, 0};
+
+    return start_at(ep, msg, address, key, &none, 0);
+}
+
+static ssize_t write_one(struct fid_ep *ep, const void *value, size_t count, void *desc,
+                         fi_addr_t to, uint64_t address, uint64_t key, enum fi_datatype type,
+                         enum fi_op op, void *context)
+{
+    return write_pieces(ep, &(struct fi_ioc){(void *)value, count}, &desc, 1, to, address, key,
+                        type, op, context);
+}
+
+static ssize_t inject(struct fid_ep *ep, const void *value, size_t count, fi_addr_t to,
+                      uint64_t address, uint64_t key, enum fi_datatype type, enum fi_op op)
+{
+    struct fi_ioc iov = {(void *)value, count};
+    struct fi_msg_atomic msg = {&iov, NULL, 1, to, NULL, 0, type, op, NULL, 0};
+
+    return start_at(ep, msg, address, key, &none, OFI_SILENT);
+}
+
+/* ---- Fetching ---- */
+
+static ssize_t fetchmsg(struct fid_ep *ep, const struct fi_msg_atomic *msg, struct fi_ioc *result,
+                        void **result_desc, size_t result_count, uint64_t flags)
+{
+    (void)result_desc;
+    return start(ep, msg, &(operands_t){FI_FETCH_ATOMIC, NULL, result, 0, result_count}, flags);
+}
+
+static ssize_t fetch_pieces(struct fid_ep *ep, const struct fi_ioc *iov, void **desc, size_t count,
+                            struct fi_ioc *result, void **result_desc, size_t result_count,
+                            fi_addr_t to, uint64_t address, uint64_t key, enum fi_datatype type,
+                            enum fi_op op, void *context)
+{
+    struct fi_msg_atomic msg = {iov, desc, count, to, NULL, 0, type, op, context, 0};
+
+    (void)result_desc;
+    return start_at(ep, msg, address, key,
+                    &(operands_t){FI_FETCH_ATOMIC, NULL, result, 0, result_count}, 0);
+}
+
+static ssize_t fetch_one(struct fid_ep *ep, const void *value, size_t count, void *desc,
+                         void *result, void *result_desc, fi_addr_t to, uint64_t address,
+                         uint64_t key, enum fi_datatype type, enum fi_op op, void *context)
+{
+    return fetch_pieces(ep, &(struct fi_ioc){(void *)value, count}, &desc, 1,
+                        &(struct fi_ioc){result, count}, &result_desc, 1, to, address, key, type,
+                        op, context);
+}
+
+/* ---- Comparing ---- */
+
+static ssize_t comparemsg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
+                          const struct fi_ioc *compare, void **compare_desc, size_t compare_count,
+                          struct fi_ioc *result, void **result_desc, size_t result_count,
+                          uint64_t flags)
+{
+    (void)compare_desc, (void)result_desc;
+    return start(ep, msg,
+                 &(operands_t){FI_COMPARE_ATOMIC, compare, result, compare_count, result_count},
+                 flags);
+}
+
+static ssize_t compare_pieces(struct fid_ep *ep, const struct fi_ioc *iov, void **desc,
+                              size_t count, const struct fi_ioc *compare, void **compare_desc,
+                              size_t compare_count, struct fi_ioc *result, void **result_desc,
+                              size_t result_count, fi_addr_t to, uint64_t address, uint64_t key,
+                              enum fi_datatype type, enum fi_op op, void *context)
+{
+    struct fi_msg_atomic msg = {iov, desc, count, to, NULL, 0, type, op, context, 0};
+
+    (void)compare_desc, (void)result_desc;
+    return start_at(ep, msg, address, key,
+                    &(operands_t){FI_COMPARE_ATOMIC, compare, result, compare_count, result_count},
+                    0);
+}
+
+static ssize_t compare_one(struct fid_ep *ep, const void *value, size_t count, void *desc,
+                           const void *compare, void *compare_desc, void *result, void *result_desc,
+                           fi_addr_t to, uint64_t address, uint64_t key, enum fi_datatype type,
+                           enum fi_op op, void *context)
+{
+    return compare_pieces(ep, &(struct fi_ioc){(void *)value, count}, &desc, 1,
+                          &(struct fi_ioc){(void *)compare, count}, &compare_desc, 1,
+                          &(struct fi_ioc){result, count}, &result_desc, 1, to, address, key, type,
+                          op, context);
+}
+
+/* ---- What is offered ---- */
+
+static int valid(enum fi_datatype type, enum fi_op op, uint64_t kind, size_t *count)
+{
+    weft_atomic_t atomic;
+
+    *count = translate(type, op, kind, &atomic);
+    return *count ? 0 : -FI_EOPNOTSUPP;
+}
+
+static int write_valid(struct fid_ep *ep, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+    (void)ep;
+    return valid(type, op, 0, count);
+}
+
+static int fetch_valid(struct fid_ep *ep, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+    (void)ep;
+    return valid(type, op, FI_FETCH_ATOMIC, count);
+}
+
+static int compare_valid(struct fid_ep *ep, enum fi_datatype type, enum fi_op op, size_t *count)
+{
+    (void)ep;
+    return valid(type, op, FI_COMPARE_ATOMIC, count);
+}
+
+struct fi_ops_atomic ofi_atomic_ops = {
+    .size = sizeof(ofi_atomic_ops),
+    .write = write_one,
+    .writev = write_pieces,
+    .writemsg = writemsg,
+    .inject = inject,
+    .readwrite = fetch_one,
+    .readwritev = fetch_pieces,
+    .readwritemsg = fetchmsg,
+    .compwrite = compare_one,
+    .compwritev = compare_pieces,
+    .compwritemsg = comparemsg,
+    .writevalid = write_valid,
+    .readwritevalid = fetch_valid,
+    .compwritevalid = compare_valid,
+};

@@ -1,0 +1,228 @@
+/* A completion queue. Reading it is what makes progress. */
+#include <stdio.h>
+
+#include "ofi/ofi.h"
+
+enum { FIRST_SIZE = 256 };
+
+bool ofi_cq_grow(ofi_cq_t *cq)
+{
+    size_t mask = 2 * cq->mask + 1;
+    ofi_completion_t *ring = calloc(mask + 1, sizeof(*ring));
+
+    cq->overrun |= !ring;
+    if (!ring)
+        return false;
+    for (size_t i = cq->head; i != cq->tail; i++)
+        ring[i & mask] = cq->ring[i & cq->mask];
+    free(cq->ring);
+    cq->ring = ring;
+    cq->mask = mask;
+    return true;
+}
+
+/* libfabric's codes are errno values, apart from a few of its own. */
+static int error_code(int status)
+{
+    return status == -EMSGSIZE ? FI_ETRUNC : status == -ERANGE ? FI_EACCES : -status;
+}
+
+void ofi_cq_fail(ofi_cq_t *cq, struct fi_cq_tagged_entry entry, int status, size_t overflow)
+{
+    const char *why =
+        status == -FI_EKEYREJECTED ? "the peer has no region with this key" : weft_last_error();
+    ofi_completion_t *completion = ofi_cq_add(cq, entry);
+
+    if (!completion)
+        return;
+    completion->error = error_code(status);
+    completion->overflow = overflow;
+    completion->why = NULL;
+    if (status == -ENOMSG || status == -ECANCELED)
+        return;
+    completion->why = strndup(why, OFI_WHY - 1);
+    /* MPI libraries do not ask for the cause, so the first of each kind is printed. */
+    if (status != -EMSGSIZE && status != cq->printed)
+        cq->printed = ofi_complain(status, why);
+}
+
+static inline ssize_t take(ofi_cq_t *cq, uint8_t *to, size_t count)
+{
+    size_t taken = 0;
+
+    for (; cq->head != cq->tail; cq->head++, taken++, to += cq->entry_size) {
+        const ofi_completion_t *completion = &cq->ring[cq->head & cq->mask];
+
+        if (__builtin_expect(completion->error, 0))
+            return taken ? (ssize_t)taken : -FI_EAVAIL;
+        if (taken == count)
+            return (ssize_t)taken;
+        if (__builtin_expect(cq->entry_size == sizeof(completion->entry), 1))
+            memcpy(to, &completion->entry, sizeof(completion->entry));
+        else
+            memcpy(to, &completion->entry, cq->entry_size);
+    }
+    return taken ? (ssize_t)taken : cq->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+{
+    ofi_cq_t *cq = (ofi_cq_t *)fid;
+    bool idle;
+    ssize_t result;
+
+    ofi_lock(cq->domain);
+    idle = ofi_progress(cq->domain);
+    result = take(cq, entries, count);
+    ofi_unlock(cq->domain);
+    if (__builtin_expect(idle, 0) && result == -FI_EAGAIN)
+        ofi_yield(cq->domain);
+    return result;
+}
+
+static ssize_t without_sources(ssize_t count, fi_addr_t *sources)
+{
+    for (ssize_t i = 0; sources && i < count; i++)
+        sources[i] = FI_ADDR_NOTAVAIL;
+    return count;
+}
+
+static ssize_t read_from(struct fid_cq *cq, void *entries, size_t count, fi_addr_t *sources)
+{
+    return without_sources(cq_read(cq, entries, count), sources);
+}
+
+/* Gives the cause in the caller's buffer if there is one, else in the queue's. */
+static void give_cause(ofi_cq_t *cq, struct fi_cq_err_entry *error)
+{
+    size_t length = cq->why ? strlen(cq->why) + 1 : 0;
+
+    if (cq->domain->fabric->fid.api_version < FI_VERSION(1, 5)) {
+        error->err_data = cq->why; /* the struct ends here */
+    } else if (!error->err_data_size || !error->err_data) {
+        error->err_data = cq->why;
+        error->err_data_size = length;
+    } else {
+        snprintf(error->err_data, error->err_data_size, "%s", length ? cq->why : "");
+        if (length < error->err_data_size)
+            error->err_data_size = length;
+    }
+}
+
+static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
+{
+    ofi_cq_t *cq = (ofi_cq_t *)fid;
+    const ofi_completion_t *completion;
+    ssize_t result = -FI_EAGAIN;
+
+    (void)flags;
+    ofi_lock(cq->domain);
+    completion = &cq->ring[cq->head & cq->mask];
+    if (cq->head != cq->tail && completion->error) {
+        memcpy(error, &completion->entry, sizeof(completion->entry));
+        error->olen = completion->overflow;
+        error->err = error->prov_errno = completion->error;
+        free(cq->why);
+        cq->why = completion->why;
+        give_cause(cq, error);
+        cq->head++;
+        result = 1;
+    }
+    ofi_unlock(cq->domain);
+    return result;
+}
+
+static ssize_t cq_wait(struct fid_cq *fid, void *entries, size_t count, const void *condition,
+                       int timeout)
+{
+    ofi_cq_t *cq = (ofi_cq_t *)fid;
+    uint64_t start = ofi_now();
+    ssize_t result;
+
+    (void)condition;
+    if (!cq->may_wait)
+        return -FI_ENOSYS;
+    do
+        result = cq_read(fid, entries, count);
+    while (result == -FI_EAGAIN && !__atomic_exchange_n(&cq->signalled, false, __ATOMIC_ACQUIRE) &&
+           ofi_wait(start, timeout));
+    return result;
+}
+
+static ssize_t wait_from(struct fid_cq *cq, void *entries, size_t count, fi_addr_t *sources,
+                         const void *condition, int timeout)
+{
+    return without_sources(cq_wait(cq, entries, count, condition, timeout), sources);
+}
+
+static int cq_signal(struct fid_cq *cq)
+{
+    __atomic_store_n(&((ofi_cq_t *)cq)->signalled, true, __ATOMIC_RELEASE); /* see cq_wait() */
+    return 0;
+}
+
+static const char *cq_strerror(struct fid_cq *cq, int error, const void *data, char *text,
+                               size_t length)
+{
+    const char *why = data && *(const char *)data ? data : fi_strerror(error);
+
+    (void)cq;
+    if (!text || !length)
+        return why;
+    snprintf(text, length, "%s", why);
+    return text;
+}
+
+static int cq_close(struct fid *fid)
+{
+    ofi_cq_t *cq = (ofi_cq_t *)fid;
+
+    if (ofi_domain_release(cq->domain, &cq->users))
+        return -FI_EBUSY;
+    for (; cq->head != cq->tail; cq->head++)
+        if (cq->ring[cq->head & cq->mask].error)
+            free(cq->ring[cq->head & cq->mask].why);
+    free(cq->why);
+    free(cq->ring);
+    free(cq);
+    return 0;
+}
+
+int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
+                void *context)
+{
+    static const size_t entry_sizes[] = {
+        [FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+        [FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+        [FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+        [FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+        [FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+    };
+    static struct fi_ops base = {sizeof(base),    cq_close, ofi_no_bind, ofi_no_control,
+                                 ofi_no_ops_open, NULL,     NULL};
+    static struct fi_ops_cq ops = {sizeof(ops), cq_read,   read_from, read_error,
+                                   cq_wait,     wait_from, cq_signal, cq_strerror};
+    ofi_cq_t *cq;
+
+    if (attr->format > FI_CQ_FORMAT_TAGGED || attr->flags & ~FI_AFFINITY ||
+        (attr->wait_obj > FI_WAIT_UNSPEC && attr->wait_obj != FI_WAIT_YIELD))
+        return -FI_ENOSYS;
+    cq = calloc(1, sizeof(*cq));
+    if (!cq)
+        return -FI_ENOMEM;
+    cq->ring = calloc(FIRST_SIZE, sizeof(*cq->ring));
+    if (!cq->ring) {
+        free(cq);
+        return -FI_ENOMEM;
+    }
+    if (attr->format == FI_CQ_FORMAT_UNSPEC)
+        attr->format = FI_CQ_FORMAT_CONTEXT;
+    cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &base}, &ops};
+    cq->domain = (ofi_domain_t *)domain;
+    cq->mask = FIRST_SIZE - 1;
+    cq->entry_size = entry_sizes[attr->format];
+    cq->may_wait = attr->wait_obj != FI_WAIT_NONE;
+    ofi_domain_hold(cq->domain);
+    *result = &cq->fid;
+    return 0;
+}

@@ -1,0 +1,138 @@
+/* A domain, which is a Weft context, and the way in which its callers wait. */
+#include <sched.h>
+#include <time.h>
+
+#include "ofi/rma.h"
+
+enum {
+    SPINS = 1024,       /* empty polls before a yield: many round trips on any transport */
+    CROWDED_SPINS = 16, /* the same, while processes that take turns share the processor */
+    NAP = 100000,       /* in ns: a blocking call yields for so long, then sleeps in such steps */
+};
+
+uint64_t ofi_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/*
+ * A yield returns at once unless something else wants the processor. What gives it back soon is
+ * likely another rank, which this one may be waiting for. What keeps a whole time slice is not.
+ */
+void ofi_yield(ofi_domain_t *domain)
+{
+    uint64_t before = ofi_now(), away;
+
+    sched_yield();
+    away = ofi_now() - before;
+    __atomic_store_n(&domain->spins, away > 3000 && away < 1000000 ? CROWDED_SPINS : SPINS,
+                     __ATOMIC_RELAXED);
+}
+
+bool ofi_wait(uint64_t start, int timeout)
+{
+    uint64_t waited = ofi_now() - start;
+
+    if (timeout >= 0 && waited >= (uint64_t)timeout * 1000000)
+        return false;
+    if (waited > 10 * NAP)
+        nanosleep(&(struct timespec){0, NAP}, NULL);
+    return true;
+}
+
+void ofi_domain_hold(ofi_domain_t *domain)
+{
+    ofi_lock(domain);
+    domain->users++;
+    ofi_unlock(domain);
+}
+
+int ofi_domain_release(ofi_domain_t *domain, const size_t *users)
+{
+    int status;
+
+    ofi_lock(domain);
+    status = users && *users ? -FI_EBUSY : 0;
+    domain->users -= !status;
+    ofi_unlock(domain);
+    return status;
+}
+
+static int no_scalable_ep(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+                          void *context)
+{
+    (void)domain, (void)info, (void)ep, (void)context;
+    return -FI_ENOSYS;
+}
+
+static int no_poll_set(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set)
+{
+    (void)domain, (void)attr, (void)set;
+    return -FI_ENOSYS;
+}
+
+static int no_shared_tx(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
+                        void *context)
+{
+    (void)domain, (void)attr, (void)stx, (void)context;
+    return -FI_ENOSYS;
+}
+
+static int no_shared_rx(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **ep,
+                        void *context)
+{
+    (void)domain, (void)attr, (void)ep, (void)context;
+    return -FI_ENOSYS;
+}
+
+static int domain_close(struct fid *fid)
+{
+    ofi_domain_t *domain = (ofi_domain_t *)fid;
+
+    if (domain->users)
+        return -FI_EBUSY;
+    weft_close(domain->context);
+    pthread_mutex_destroy(&domain->lock);
+    __atomic_fetch_sub(&domain->fabric->users, 1, __ATOMIC_RELEASE);
+    free(domain);
+    return 0;
+}
+
+int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
+                    void *context)
+{
+    static struct fi_ops base = {sizeof(base),    domain_close, ofi_no_bind, ofi_no_control,
+                                 ofi_no_ops_open, NULL,         NULL};
+    static struct fi_ops_domain ops = {
+        .size = sizeof(ops),
+        .av_open = ofi_av_open,
+        .cq_open = ofi_cq_open,
+        .endpoint = ofi_ep_open,
+        .scalable_ep = no_scalable_ep,
+        .cntr_open = ofi_counter_open,
+        .poll_open = no_poll_set,
+        .stx_ctx = no_shared_tx,
+        .srx_ctx = no_shared_rx,
+        .query_atomic = ofi_query_atomic,
+    };
+    ofi_domain_t *domain = calloc(1, sizeof(*domain));
+    int status = domain ? weft_open(NULL, &domain->context) : 0;
+
+    if (!domain)
+        return -FI_ENOMEM;
+    if (status) {
+        free(domain);
+        return ofi_complain(status, weft_last_error());
+    }
+    domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &base}, &ops, &ofi_mr_ops};
+    domain->fabric = (ofi_fabric_t *)fabric;
+    domain->locked = !info->domain_attr || info->domain_attr->threading != FI_THREAD_DOMAIN;
+    domain->spins = SPINS;
+    pthread_mutex_init(&domain->lock, NULL);
+    __atomic_fetch_add(&domain->fabric->users, 1, __ATOMIC_RELAXED);
+    *result = &domain->fid;
+    return 0;
+}

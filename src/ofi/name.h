@@ -1,0 +1,51 @@
+/*
+ * The 64-byte names of endpoints.
+ *
+ * MPI libraries keep FI_NAME_MAX bytes for a name, and a Weft address is longer. So a name only
+ * says where to ask for the address, which a thread of its endpoint hands out: over an abstract
+ * Unix socket within a network namespace, and over TCP beyond it. Each side shows a secret from
+ * the name, so neither a stranger nor a process that has taken over the port is believed.
+ */
+#ifndef WEFT_OFI_NAME_H
+#define WEFT_OFI_NAME_H
+
+#include <netinet/in.h>
+#include <pthread.h>
+#include <stdbool.h>
+
+#include <weft/weft.h>
+
+enum { OFI_NAME_VERSION = 1, OFI_SECRET = 12, OFI_NAME_IPS = 2, OFI_WHY = 256 };
+
+typedef struct ofi_name {
+    uint8_t version;
+    uint8_t ip_count;
+    uint8_t port[2]; /* big-endian, like the addresses */
+    uint8_t id[4];   /* names the Unix socket */
+    uint8_t question[OFI_SECRET], answer[OFI_SECRET];
+    uint8_t ips[OFI_NAME_IPS][16]; /* IPv4 is mapped to IPv6 */
+} ofi_name_t;
+
+_Static_assert(sizeof(ofi_name_t) == 64, "it is FI_NAME_MAX bytes");
+
+typedef struct ofi_directory {
+    ofi_name_t name;
+    const void *address;
+    size_t length;
+    int fds[3]; /* the order to stop, and the two listeners; or -1 */
+    pthread_t thread;
+} ofi_directory_t;
+
+/* Starts to hand out the address. `interfaces` lists those for TCP, or is NULL for no TCP. */
+int ofi_directory_open(ofi_directory_t *directory, const char *interfaces);
+void ofi_directory_close(ofi_directory_t *directory);
+
+/* Fetches a name's address, and returns its length; or a negative errno, and `why`. */
+int ofi_name_resolve(const ofi_name_t *name, uint8_t address[WEFT_MAX_ADDRESS], char why[OFI_WHY]);
+
+static inline bool ofi_name_valid(const ofi_name_t *name)
+{
+    return name->version == OFI_NAME_VERSION && name->ip_count <= OFI_NAME_IPS;
+}
+
+#endif

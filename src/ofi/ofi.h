@@ -1,0 +1,355 @@
+/*
+ * The libfabric provider, built on Weft's public API alone.
+ *
+ * A domain is a Weft context, an endpoint is a worker, and each address that an endpoint uses
+ * becomes a peer with a Weft endpoint. One lock guards a domain and all that it holds, unless the
+ * application has chosen FI_THREAD_DOMAIN and so does that itself.
+ */
+#ifndef WEFT_OFI_OFI_H
+#define WEFT_OFI_OFI_H
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_tagged.h>
+#include <rdma/providers/fi_prov.h>
+
+#include <weft/weft.h>
+
+#include "ofi/name.h"
+
+enum {
+    OFI_IOV_LIMIT = 4,
+    /* Active messages between providers. */
+    OFI_AM_NAME = 0, /* the caller's name: the first message of a connection */
+    OFI_AM_KEY_ASK,  /* key (8) */
+    OFI_AM_KEY,      /* key (8), then its packed Weft key, or nothing if there is none */
+    OFI_AM_WRITTEN,  /* remote CQ data (8), length (8) */
+};
+
+/* Weft's tag is the application's 62 bits, and these two. */
+#define OFI_TAG_UNTAGGED (UINT64_C(1) << 63)
+#define OFI_TAG_HAS_DATA (UINT64_C(1) << 62)
+#define OFI_TAG_BITS (OFI_TAG_HAS_DATA - 1)
+
+#define OFI_CONFIRMED (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
+#define OFI_TX_FLAGS \
+    (FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | OFI_CONFIRMED | FI_MATCH_COMPLETE)
+#define OFI_RX_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+
+typedef struct ofi_ep ofi_ep_t;
+typedef struct ofi_key ofi_key_t;
+typedef struct ofi_request ofi_request_t;
+
+typedef struct ofi_fabric {
+    struct fid_fabric fid;
+    size_t users; /* atomic */
+} ofi_fabric_t;
+
+typedef struct ofi_domain {
+    struct fid_domain fid;
+    ofi_fabric_t *fabric;
+    weft_context_t *context;
+    bool locked;
+    pthread_mutex_t lock;
+    size_t users;
+    ofi_ep_t *eps;        /* those that are enabled */
+    uint32_t idle, spins; /* empty polls since the last yield, and how many are allowed */
+    void *regions;        /* a search tree, by key */
+    uint64_t last_key;
+} ofi_domain_t;
+
+typedef struct ofi_av {
+    struct fid_av fid;
+    ofi_domain_t *domain;
+    size_t users;
+    ofi_name_t *names; /* an fi_addr_t is an index; a removed name is zeros */
+    size_t count, size;
+} ofi_av_t;
+
+typedef struct ofi_completion {
+    struct fi_cq_tagged_entry entry; /* the other formats are its prefixes */
+    int error;                       /* positive, or 0 */
+    size_t overflow;
+    char *why; /* or NULL */
+} ofi_completion_t;
+
+typedef struct ofi_cq {
+    struct fid_cq fid;
+    ofi_domain_t *domain;
+    ofi_completion_t *ring; /* it grows, so only a lack of memory overruns it */
+    size_t head, tail, mask;
+    size_t entry_size;
+    size_t users;
+    bool overrun, signalled, may_wait;
+    int printed; /* the status of the last error that was */
+    char *why;   /* of the last error that was read */
+} ofi_cq_t;
+
+typedef struct ofi_counter {
+    struct fid_cntr fid;
+    ofi_domain_t *domain;
+    uint64_t value, errors;
+    size_t users;
+    bool may_wait;
+} ofi_counter_t;
+
+/* Requests in order. */
+typedef struct ofi_queue {
+    ofi_request_t *first, *last;
+} ofi_queue_t;
+
+typedef struct ofi_peer ofi_peer_t;
+struct ofi_peer {
+    ofi_name_t name; /* first, for the search tree */
+    weft_ep_t *ep;
+    ofi_peer_t *next;
+    ofi_key_t *keys;     /* most recently used first */
+    ofi_queue_t unkeyed; /* the first waits for its key, and the others keep their order */
+    bool probing;        /* `probe` is open */
+    weft_op_t probe;
+};
+
+/* Sending or receiving. */
+typedef struct ofi_side {
+    ofi_cq_t *cq;
+    uint64_t op_flags;
+    uint64_t forced; /* FI_COMPLETION, unless completions are selective */
+} ofi_side_t;
+
+typedef enum ofi_kind { OFI_SEND, OFI_RECV, OFI_READ, OFI_WRITE, OFI_KINDS } ofi_kind_t;
+
+struct ofi_ep {
+    struct fid_ep fid;
+    ofi_domain_t *domain;
+    weft_worker_t *worker;
+    ofi_peer_t **by_address;
+    size_t address_count;
+    ofi_request_t *spare;
+    ofi_side_t tx, rx;
+    ofi_counter_t *counters[OFI_KINDS];
+    bool enabled, closing, directed;
+
+    ofi_queue_t untagged; /* a multi-receive buffer, and the receives that were posted after it */
+    size_t min_multi_recv;
+    size_t copies;      /* open sends that were reported done */
+    uint64_t copy_time; /* when one last completed */
+
+    ofi_av_t *av;
+    ofi_ep_t *next;
+    ofi_request_t *requests; /* all, open or spare */
+    ofi_peer_t *peers;
+    void *by_name; /* a search tree of them */
+    ofi_directory_t directory;
+};
+
+struct ofi_request {
+    weft_op_t op; /* first, so that a callback finds the request */
+    ofi_ep_t *ep;
+    ofi_request_t *next; /* among the spares, or in a queue */
+    ofi_request_t *next_made;
+    ofi_peer_t *peer;
+    void *context;
+    uint64_t flags; /* those of the call */
+    uint64_t what;  /* those of its completion; 0 while it is spare */
+    void *copy;     /* the data of an injected operation, or NULL */
+    struct iovec iov[OFI_IOV_LIMIT];
+    size_t count;
+
+    union {
+        struct {
+            weft_tag_filter_t filter;
+            weft_tag_info_t info;
+            bool posted;
+        } recv;
+        struct {
+            uint64_t address, key, length;
+            uint64_t notice[2];
+            ofi_key_t *rkey;
+            size_t step;
+            weft_atomic_t atomic;
+        } rma;
+    };
+};
+
+extern struct fi_provider ofi_provider;
+
+static inline void ofi_lock(ofi_domain_t *domain)
+{
+    if (__builtin_expect(domain->locked, 0))
+        pthread_mutex_lock(&domain->lock);
+}
+
+static inline void ofi_unlock(ofi_domain_t *domain)
+{
+    if (__builtin_expect(domain->locked, 0))
+        pthread_mutex_unlock(&domain->lock);
+}
+
+static inline void ofi_enqueue(ofi_queue_t *queue, ofi_request_t *request)
+{
+    request->next = NULL;
+    *(queue->first ? &queue->last->next : &queue->first) = request;
+    queue->last = request;
+}
+
+/* ---- info.c ---- */
+
+int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+                const struct fi_info *hints, struct fi_info **result);
+
+/* ---- fabric.c ---- */
+
+/* Prints why a call failed, as libfabric's error codes have no room for that. Returns `status`. */
+int ofi_complain(int status, const char *why);
+
+/* The members of a struct fi_ops that an object has no use for. */
+int ofi_no_bind(struct fid *fid, struct fid *other, uint64_t flags);
+int ofi_no_control(struct fid *fid, int command, void *arg);
+int ofi_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
+
+/* ---- domain.c ---- */
+
+int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
+                    void *context);
+
+/* Counts an object that the domain holds. */
+void ofi_domain_hold(ofi_domain_t *domain);
+
+/* Stops counting it, unless it has `*users`: that gives -FI_EBUSY. */
+int ofi_domain_release(ofi_domain_t *domain, const size_t *users);
+
+uint64_t ofi_now(void); /* in nanoseconds */
+
+/* Gives up the processor, and learns whether that is worth doing sooner. It takes no lock. */
+void ofi_yield(ofi_domain_t *domain);
+
+/* One step of a blocking call that began at `start`. False once `timeout` ms have passed. */
+bool ofi_wait(uint64_t start, int timeout);
+
+/* Makes progress on the domain's endpoints. Says whether it is time for ofi_yield(). */
+static inline bool ofi_progress(ofi_domain_t *domain)
+{
+    int count = 0;
+
+    for (ofi_ep_t *ep = domain->eps; ep; ep = ep->next)
+        count += weft_progress(ep->worker);
+    if (!count && ++domain->idle <= __atomic_load_n(&domain->spins, __ATOMIC_RELAXED))
+        return false;
+    domain->idle = 0;
+    return !count;
+}
+
+/* ---- av.c, cq.c, counter.c, ep.c ---- */
+
+int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **result,
+                void *context);
+int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
+                void *context);
+int ofi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **result,
+                     void *context);
+int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
+                void *context);
+
+bool ofi_cq_grow(ofi_cq_t *cq);
+
+/* Adds a completion, and returns it for the caller to add an error to. NULL is an overrun. */
+static inline ofi_completion_t *ofi_cq_add(ofi_cq_t *cq, struct fi_cq_tagged_entry entry)
+{
+    ofi_completion_t *completion;
+
+    if (__builtin_expect(cq->tail - cq->head > cq->mask, 0) && !ofi_cq_grow(cq))
+        return NULL;
+    completion = &cq->ring[cq->tail++ & cq->mask];
+    completion->entry = entry;
+    completion->error = 0;
+    return completion;
+}
+
+/* Adds the completion of an operation that has failed, with weft_last_error() as its cause. */
+void ofi_cq_fail(ofi_cq_t *cq, struct fi_cq_tagged_entry entry, int status, size_t overflow);
+
+/* ---- request.c ---- */
+
+bool ofi_request_make(ofi_ep_t *ep);
+
+/* NULL if out of memory. */
+static inline ofi_request_t *ofi_request_get(ofi_ep_t *ep, uint64_t what, uint64_t flags,
+                                             void *context)
+{
+    ofi_request_t *request;
+
+    if (__builtin_expect(!ep->spare, 0) && !ofi_request_make(ep))
+        return NULL;
+    request = ep->spare;
+    ep->spare = request->next;
+    request->what = what;
+    request->flags = flags;
+    request->context = context;
+    return request;
+}
+
+static inline void ofi_request_put(ofi_request_t *request)
+{
+    if (__builtin_expect(request->copy != NULL, 0)) {
+        free(request->copy);
+        request->copy = NULL;
+    }
+    request->what = 0;
+    request->next = request->ep->spare;
+    request->ep->spare = request;
+}
+
+/* Takes the pieces of a send or a write, or a copy of them if it has FI_INJECT. */
+int ofi_request_take_data(ofi_request_t *request, const struct iovec *iov, size_t count);
+
+/* Counts and reports the end of a send, read or write, and frees its request. */
+void ofi_request_end(ofi_request_t *request, int status);
+
+/* The same as a callback; but first it waits for the delivery, if the flags ask for that. */
+void ofi_request_sent(weft_op_t *op, int status);
+
+/* Sends an active message from a copy. */
+int ofi_tell(ofi_ep_t *ep, weft_ep_t *to, uint32_t id, const struct iovec *iov, size_t count);
+
+/* ---- peer.c ---- */
+
+int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer);
+
+static inline int ofi_peer(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
+{
+    if (__builtin_expect(address < ep->address_count && ep->by_address[address], 1)) {
+        *peer = ep->by_address[address];
+        return 0;
+    }
+    return ofi_peer_meet(ep, address, peer);
+}
+
+void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length);
+void ofi_on_error(void *arg, weft_ep_t *from, int status, const char *why);
+
+/* Prints Weft's counters for each peer, if FI_WEFT_STATS asks for them. */
+void ofi_peers_report(const ofi_ep_t *ep);
+void ofi_peers_free(ofi_ep_t *ep);
+
+/* ---- send.c and recv.c: `tag` has OFI_TAG_UNTAGGED for the calls of fi_msg(3) ---- */
+
+ssize_t ofi_send(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t tag, uint64_t flags);
+ssize_t ofi_inject(ofi_ep_t *ep, const void *data, size_t length, fi_addr_t address, uint64_t tag,
+                   uint64_t user);
+ssize_t ofi_recv(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what, uint64_t flags);
+ssize_t ofi_cancel(fid_t fid, void *context);
+
+/* ---- The tables of calls.c, rma.c, atomic.c and region.c ---- */
+
+extern struct fi_ops_msg ofi_msg_ops;
+extern struct fi_ops_tagged ofi_tagged_ops;
+extern struct fi_ops_rma ofi_rma_ops;
+extern struct fi_ops_atomic ofi_atomic_ops;
+extern struct fi_ops_mr ofi_mr_ops;
+
+#endif

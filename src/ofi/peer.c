@@ -1,0 +1,132 @@
+/*
+ * An endpoint's peers, each made on first use.
+ *
+ * The side that comes first asks for the other's address, and then sends its own name. So the
+ * other side need not ask, and can still name the source of a message whose sender has gone.
+ */
+#include <inttypes.h>
+#include <search.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "ofi/rma.h"
+
+static int compare_names(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(ofi_name_t));
+}
+
+static ofi_peer_t *find(ofi_ep_t *ep, const ofi_name_t *name)
+{
+    ofi_peer_t **found = tfind(name, &ep->by_name, compare_names);
+
+    return found ? *found : NULL;
+}
+
+static int add(ofi_ep_t *ep, const ofi_name_t *name, const void *address, size_t length,
+               ofi_peer_t **result)
+{
+    ofi_peer_t *peer = calloc(1, sizeof(*peer));
+    weft_ep_params_t params = {sizeof(params), address, length, peer};
+    int status;
+
+    if (!peer)
+        return -FI_ENOMEM;
+    peer->name = *name;
+    status = tsearch(peer, &ep->by_name, compare_names) ? 0 : -FI_ENOMEM;
+    if (!status && (status = weft_ep_create(ep->worker, &params, &peer->ep)))
+        ofi_complain(status, weft_last_error());
+    if (status) {
+        tdelete(peer, &ep->by_name, compare_names);
+        free(peer);
+        return status;
+    }
+    peer->next = ep->peers;
+    *result = ep->peers = peer;
+    return 0;
+}
+
+static int call(ofi_ep_t *ep, const ofi_name_t *name, ofi_peer_t **peer)
+{
+    struct iovec own = {&ep->directory.name, sizeof(ofi_name_t)};
+    uint8_t address[WEFT_MAX_ADDRESS];
+    char why[OFI_WHY];
+    int status, length = ofi_name_resolve(name, address, why);
+
+    if (length < 0)
+        return ofi_complain(length, why);
+    status = add(ep, name, address, (size_t)length, peer);
+    if (!status)
+        ofi_tell(ep, (*peer)->ep, OFI_AM_NAME, &own, 1); /* a failure shows in what follows */
+    return status;
+}
+
+int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
+{
+    const ofi_av_t *av = ep->av;
+    int status = 0;
+
+    if (!ep->enabled)
+        return -FI_EOPBADSTATE;
+    if (address >= av->count || !ofi_name_valid(&av->names[address]))
+        return -FI_EINVAL;
+    if (address >= ep->address_count) {
+        ofi_peer_t **table = reallocarray(ep->by_address, av->size, sizeof(void *));
+
+        if (!table)
+            return -FI_ENOMEM;
+        while (ep->address_count < av->size)
+            table[ep->address_count++] = NULL;
+        ep->by_address = table;
+    }
+    *peer = find(ep, &av->names[address]);
+    if (!*peer)
+        status = call(ep, &av->names[address], peer);
+    ep->by_address[address] = *peer;
+    return status;
+}
+
+void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length)
+{
+    weft_ep_info_t info = {.size = sizeof(info)};
+    ofi_peer_t *peer;
+
+    if (length == sizeof(ofi_name_t) && !weft_ep_user_data(from) && !find(arg, data) &&
+        weft_ep_query(from, &info) == 0)
+        add(arg, data, info.peer_address, info.peer_address_length, &peer);
+}
+
+void ofi_on_error(void *arg, weft_ep_t *from, int status, const char *why)
+{
+    ofi_peer_t *peer = weft_ep_user_data(from);
+
+    (void)arg, (void)why;
+    if (peer)
+        ofi_keys_fail(peer, status);
+}
+
+void ofi_peers_report(const ofi_ep_t *ep)
+{
+    weft_ep_info_t info = {.size = sizeof(info)};
+    int wanted = 0;
+
+    fi_param_get_bool(&ofi_provider, "stats", &wanted);
+    for (const ofi_peer_t *peer = ep->peers; wanted && peer; peer = peer->next)
+        if (weft_ep_query(peer->ep, &info) == 0)
+            fprintf(
+                stderr,
+                "weft: process %d to %s over %s: %" PRIu64 " segments sent, %" PRIu64 " received\n",
+                getpid(), info.peer, info.transport, info.segments_sent, info.segments_received);
+}
+
+static void free_peer(void *peer)
+{
+    ofi_keys_free(peer);
+    free(peer);
+}
+
+void ofi_peers_free(ofi_ep_t *ep)
+{
+    tdestroy(ep->by_name, free_peer);
+    free(ep->by_address);
+}

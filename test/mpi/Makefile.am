@@ -1,0 +1,25 @@
+# The provider: through libfabric's calls, and under libfabric's and MPI's own programs.
+mpi_tests = test/mpi/fabric.sh test/mpi/openmpi.sh test/mpi/mpich.sh
+TESTS += $(mpi_tests)
+EXTRA_DIST += $(mpi_tests) test/mpi/jobs.sh test/mpi/provider.sh test/mpi/program.c
+
+if HAVE_OPEN_MPI
+check_PROGRAMS += test/mpi-test
+test_mpi_test_SOURCES = test/mpi/program.c
+test_mpi_test_CFLAGS = $(STRICT_CFLAGS) $(OPEN_MPI_CFLAGS)
+test_mpi_test_LDADD = $(OPEN_MPI_LIBS)
+
+noinst_PROGRAMS += contrib/bench/mpi-bench
+contrib_bench_mpi_bench_SOURCES = contrib/bench/mpi_bench.c
+contrib_bench_mpi_bench_CFLAGS = $(STRICT_CFLAGS) $(OPEN_MPI_CFLAGS)
+contrib_bench_mpi_bench_LDADD = $(OPEN_MPI_LIBS)
+endif
+
+if HAVE_GTEST
+check_PROGRAMS += test/provider-test
+TESTS += test/mpi/provider.sh
+test_provider_test_SOURCES = test/mpi/provider.h test/mpi/provider_test.cc
+test_provider_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS) $(FABRIC_CFLAGS)
+test_provider_test_LDFLAGS = -no-install
+test_provider_test_LDADD = test/libtapmain.la $(FABRIC_LIBS)
+endif

@@ -1,0 +1,59 @@
+#!/bin/bash
+# libfabric's own programs find the provider and pass data through it, on both major versions.
+# shellcheck source=test/mpi/jobs.sh
+. "$SRCDIR/test/mpi/jobs.sh"
+
+needs libfabric fi_info fi_pingpong ss
+export FI_PROVIDER=weft FI_PROVIDER_PATH=$BUILDDIR/.libs
+
+# lists VERSION
+lists() {
+    fi_info --version | grep "^libfabric: $1"
+    fi_info -p weft | tee "$scratch/info"
+    grep -x 'provider: weft' "$scratch/info"
+    grep 'type: FI_EP_RDM' "$scratch/info"
+    fails fi_info -p weft -t FI_EP_MSG
+}
+
+# One process runs both ends, so that they share a card.
+both_ends() {
+    local port=$((20000 + RANDOM % 10000)) server
+    while [ -n "$(ss -Hatn "sport = $port")" ]; do port=$((port + 1)); done
+    fi_pingpong "$@" -B $port &
+    server=$!
+    until [ -n "$(ss -Hltn "sport = $port")" ]; do
+        kill -0 $server || return
+        sleep 0.02
+    done
+    fi_pingpong "$@" -P $port 127.0.0.1 || kill $server
+    wait $server
+}
+export -f both_ends
+
+# ping_pong MODE
+ping_pong() {
+    local size
+    [ "$transport" != tcp ] || export WEFT_NET_DEVICES=lo
+    for size in 64 65536 1048576; do
+        "${card[@]}" bash -c 'both_ends "$@"' - -p weft -e rdm -m "$1" -c -I 5 -S $size 2>&1 |
+            tee "$scratch/job"
+        [ "$(grep -c " over $transport: " "$scratch/job")" = 2 ]
+    done
+}
+
+# try_version VERSION
+try_version() {
+    check "libfabric $1: fi_info lists the provider" lists "$1"
+    for tl in "${transports[@]}"; do
+        check_on "$tl" "libfabric $1: fi_pingpong checks messages" ping_pong msg
+    done
+    check_on shm "libfabric $1: fi_pingpong checks tagged messages" ping_pong tagged
+}
+
+try_version "$(fi_info --version | sed -n 's/^libfabric: \([0-9]*\).*/\1/p')"
+needs_conda "conda-forge's libfabric"
+# Its package has no programs, so the system's run on its libraries.
+mkdir "$scratch/lib"
+ln -s "$CONDA_MPICH"/lib/lib{fabric,ibverbs,mlx5,rdmacm,efa,nl-*3}.so.* "$scratch/lib"
+LD_LIBRARY_PATH=$scratch/lib try_version 2
+finish

@@ -1,0 +1,137 @@
+// Two libfabric endpoints on the provider, each in its own domain, and the means to drive them.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_tagged.h>
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <stdexcept>
+
+using Info = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
+
+inline void require(ssize_t status)
+{
+    if (status)
+        throw std::runtime_error(fi_strerror(static_cast<int>(-status)));
+}
+
+// Asks for everything that the provider has, after `change` has had its way with the hints.
+inline Info find_provider(const std::function<void(fi_info &)> &change = [](fi_info &) {})
+{
+    Info hints(fi_allocinfo(), fi_freeinfo);
+    fi_info *found = nullptr;
+    hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV;
+    hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    change(*hints);
+    fi_getinfo(FI_VERSION(1, 9), nullptr, nullptr, 0, hints.get(), &found);
+    return {found, fi_freeinfo};
+}
+
+struct Completion : fi_cq_err_entry {
+    std::string why;
+};
+
+struct End {
+    fid_fabric *fabric = nullptr;
+    fid_domain *domain = nullptr;
+    fid_av *av = nullptr;
+    fid_cq *cq = nullptr;
+    fid_cntr *counter = nullptr; // of reads and writes
+    fid_ep *ep = nullptr;
+    char name[FI_NAME_MAX] = {};
+    std::deque<Completion> completions;
+
+    End()
+    {
+        Info info = find_provider();
+        fi_av_attr av_attr{};
+        fi_cq_attr cq_attr{};
+        fi_cntr_attr counter_attr{};
+        size_t length = sizeof(name);
+        cq_attr.format = FI_CQ_FORMAT_TAGGED;
+        cq_attr.wait_obj = FI_WAIT_UNSPEC;
+        require(info ? 0 : -FI_ENODATA);
+        require(fi_fabric(info->fabric_attr, &fabric, nullptr));
+        require(fi_domain(fabric, info.get(), &domain, nullptr));
+        require(fi_av_open(domain, &av_attr, &av, nullptr));
+        require(fi_cq_open(domain, &cq_attr, &cq, nullptr));
+        require(fi_cntr_open(domain, &counter_attr, &counter, nullptr));
+        require(fi_endpoint(domain, info.get(), &ep, nullptr));
+        require(fi_ep_bind(ep, &av->fid, 0));
+        require(fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV));
+        require(fi_ep_bind(ep, &counter->fid, FI_READ | FI_WRITE));
+        require(fi_enable(ep));
+        require(fi_getname(&ep->fid, name, &length));
+    }
+
+    End(const End &) = delete;
+
+    ~End()
+    {
+        for (fid *part : {&ep->fid, &counter->fid, &cq->fid, &av->fid, &domain->fid, &fabric->fid})
+            EXPECT_EQ(fi_close(part), 0);
+    }
+
+    void poll()
+    {
+        Completion completion{};
+        fi_cq_err_entry *entry = &completion;
+        ssize_t count = fi_cq_read(cq, entry, 1); // an ordinary entry is its prefix
+        if (count == -FI_EAVAIL && (count = fi_cq_readerr(cq, entry, 0)) == 1)
+            completion.why = fi_cq_strerror(cq, entry->prov_errno, entry->err_data, nullptr, 0);
+        if (count == 1)
+            completions.push_back(completion);
+    }
+};
+
+// Each end has the other at address 0.
+class Provider : public testing::TestWithParam<const char *>
+{
+protected:
+    std::unique_ptr<End> a, b;
+
+    void SetUp() override
+    {
+        std::string transport = GetParam();
+        if (transport[0] == 'r' && !getenv("SYSFS_PATH"))
+            GTEST_SKIP() << "built without rdma-core";
+        setenv("WEFT_TLS", GetParam(), 1);
+        setenv("WEFT_NET_DEVICES", transport == "tcp" ? "lo" : "all", 1);
+        setenv("WEFT_TAG_MEMORY", "128k", 1);
+        a = std::make_unique<End>();
+        b = std::make_unique<End>();
+        ASSERT_EQ(fi_av_insert(a->av, b->name, 1, nullptr, 0, nullptr), 1);
+        ASSERT_EQ(fi_av_insert(b->av, a->name, 1, nullptr, 0, nullptr), 1);
+    }
+
+    void run_until(const std::function<bool()> &done)
+    {
+        auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(40);
+        while (!done()) {
+            require(std::chrono::steady_clock::now() > deadline ? -FI_ETIMEDOUT : 0);
+            for (End *end : {a.get(), b.get()})
+                if (end)
+                    end->poll();
+        }
+    }
+
+    Completion next(const std::unique_ptr<End> &end)
+    {
+        run_until([&] { return !end->completions.empty(); });
+        Completion completion = end->completions.front();
+        end->completions.pop_front();
+        return completion;
+    }
+
+    void retry(const std::function<ssize_t()> &call)
+    {
+        ssize_t status = 0;
+        run_until([&] { return (status = call()) != -FI_EAGAIN; });
+        require(status);
+    }
+};

@@ -1,0 +1,193 @@
+// The provider, against libfabric's manual pages: what MPI libraries rarely or never do.
+#include "provider.h"
+
+#include <numeric>
+
+INSTANTIATE_TEST_SUITE_P(, Provider, testing::Values("shm", "tcp", "rc_mlx5"),
+                         [](const auto &info) { return info.param; });
+
+TEST(ProviderHints, OnlyWhatIsDoneIsOffered)
+{
+    EXPECT_TRUE(find_provider());
+    EXPECT_EQ(find_provider([](fi_info &hints) { hints.caps = FI_TAGGED; })->caps,
+              FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM);
+    const std::function<void(fi_info &)> impossible[] = {
+        [](fi_info &hints) { hints.caps |= FI_SOURCE; },
+        [](fi_info &hints) { hints.caps |= FI_HMEM; },
+        [](fi_info &hints) { hints.ep_attr->type = FI_EP_MSG; },
+        [](fi_info &hints) { hints.ep_attr->mem_tag_format = UINT64_MAX; },
+        [](fi_info &hints) { hints.domain_attr->mr_mode = FI_MR_VIRT_ADDR; },
+        [](fi_info &hints) { hints.domain_attr->data_progress = FI_PROGRESS_AUTO; },
+        [](fi_info &hints) { hints.tx_attr->msg_order = FI_ORDER_WAW; },
+        [](fi_info &hints) { hints.tx_attr->inject_size = 4097; },
+    };
+    for (const auto &change : impossible)
+        EXPECT_FALSE(find_provider(change)) << &change - impossible;
+}
+
+TEST_P(Provider, TaggedAndPlainMessagesDoNotMeet)
+{
+    char tagged[8] = "", plain[8] = "";
+    require(fi_trecv(b->ep, tagged, 8, nullptr, 0, 0, UINT64_MAX, tagged));
+    require(fi_recv(b->ep, plain, 8, nullptr, FI_ADDR_UNSPEC, plain));
+    retry([&] { return fi_inject(a->ep, "plain", 6, 0); });
+    require(fi_tsenddata(a->ep, "tagged", 7, nullptr, 0, 0, 42, nullptr));
+    Completion first = next(b), second = next(b);
+    EXPECT_EQ(first.flags, FI_RECV | FI_MSG);
+    EXPECT_STREQ(plain, "plain");
+    EXPECT_EQ(second.flags, FI_RECV | FI_TAGGED | FI_REMOTE_CQ_DATA);
+    EXPECT_EQ(std::tie(second.tag, second.len), std::make_tuple(42U, 7U));
+    EXPECT_STREQ(tagged, "tagged");
+    EXPECT_EQ(next(a).flags, FI_SEND | FI_TAGGED);
+}
+
+TEST_P(Provider, TruncationAndCancellationAreErrorCompletions)
+{
+    char data[4];
+    require(fi_trecv(b->ep, data, 4, nullptr, 0, 1, 0, data));
+    require(fi_cancel(&b->ep->fid, data));
+    EXPECT_EQ(next(b).err, FI_ECANCELED);
+    require(fi_trecv(b->ep, data, 4, nullptr, 0, 1, 0, data));
+    retry([&] { return fi_tinjectdata(a->ep, "0123456789", 10, 5, 0, 1); });
+    Completion cut = next(b);
+    EXPECT_EQ(std::tie(cut.err, cut.len, cut.olen, cut.data),
+              std::make_tuple(FI_ETRUNC, 4U, 6U, 5U));
+}
+
+TEST_P(Provider, APeekCanClaimOrDiscard)
+{
+    fi_context context{};
+    char data[4] = "";
+    iovec iov = {data, 4};
+    fi_msg_tagged msg = {&iov, nullptr, 1, FI_ADDR_UNSPEC, 0, UINT64_MAX, &context, 0};
+    auto attempt = [&](uint64_t flags) {
+        require(fi_trecvmsg(b->ep, &msg, flags));
+        return next(b);
+    };
+    EXPECT_EQ(attempt(FI_PEEK).err, FI_ENOMSG);
+    for (uint64_t tag = 1; tag <= 3; tag++)
+        retry([&] { return fi_tinject(a->ep, "abc", 4, 0, tag); });
+    require(fi_tsendmsg(a->ep, &(msg = {&iov, nullptr, 1, 0, 4, 0, &context, 0}),
+                        FI_DELIVERY_COMPLETE));
+    EXPECT_EQ(next(a).err, 0);
+    msg.ignore = UINT64_MAX;
+    run_until([&] { return attempt(FI_PEEK).err == 0; });
+    EXPECT_EQ(attempt(FI_PEEK | FI_DISCARD).tag, 1U);
+    run_until([&] { return attempt(FI_PEEK | FI_CLAIM).tag == 2; });
+    EXPECT_EQ(attempt(FI_CLAIM | FI_DISCARD).err, 0);
+    EXPECT_STREQ(data, "");
+    run_until([&] { return attempt(FI_PEEK | FI_CLAIM).tag == 3; });
+    EXPECT_EQ(attempt(FI_CLAIM).len, 4U);
+    EXPECT_STREQ(data, "abc");
+}
+
+TEST_P(Provider, MultiReceiveBuffersFillInOrder)
+{
+    char buffers[3][100] = {};
+    for (auto &buffer : buffers) {
+        iovec iov = {buffer, sizeof(buffer)};
+        fi_msg msg = {&iov, nullptr, 1, FI_ADDR_UNSPEC, buffer, 0};
+        require(fi_recvmsg(b->ep, &msg, FI_MULTI_RECV));
+    }
+    require(fi_cancel(&b->ep->fid, buffers[1]));
+    EXPECT_EQ(next(b).err, FI_ECANCELED);
+    for (int i = 0; i < 4; i++) { // the second leaves less than the default minimum of 64
+        std::string text(20, static_cast<char>('a' + i));
+        retry([&] { return fi_inject(a->ep, text.data(), 20, 0); });
+        Completion completion = next(b);
+        EXPECT_EQ(completion.buf, &buffers[i / 2 * 2][i % 2 * 20]);
+        EXPECT_EQ(completion.flags & FI_MULTI_RECV, i % 2 ? FI_MULTI_RECV : 0);
+        EXPECT_EQ(std::string(static_cast<char *>(completion.buf), completion.len), text);
+    }
+}
+
+TEST_P(Provider, InjectsGoOnPastAFullReceiver)
+{
+    std::vector<int> data(500);
+    for (int i = 0; i < 600; i++)
+        retry([&] { return data[0] = i, fi_tinject(a->ep, data.data(), 2000, 0, i); });
+    for (int i = 600; i-- > 0;) {
+        require(fi_trecv(b->ep, data.data(), 2000, nullptr, 0, i, 0, nullptr));
+        ASSERT_EQ(next(b).err, 0);
+        ASSERT_EQ(data[0], i);
+    }
+    require(fi_tsend(b->ep, nullptr, 0, nullptr, 0, 0, nullptr));
+    require(fi_trecv(a->ep, nullptr, 0, nullptr, 0, 0, 0, nullptr));
+    EXPECT_EQ(next(a).err, 0); // so every copy is done, and the close has nothing to wait for
+}
+
+TEST_P(Provider, AMessageOutlivesItsSenderAndLaterReceivesFail)
+{
+    char data[4] = "";
+    iovec iov = {const_cast<char *>("bye"), 4};
+    fi_msg_tagged msg = {&iov, nullptr, 1, 0, 1, 0, nullptr, 0};
+    require(fi_tsendmsg(a->ep, &msg, FI_DELIVERY_COMPLETE));
+    EXPECT_EQ(next(a).err, 0);
+    a.reset();
+    require(fi_trecv(b->ep, data, 4, nullptr, 0, 2, 0, nullptr));
+    Completion failure = next(b);
+    EXPECT_EQ(failure.err, FI_ESHUTDOWN);
+    EXPECT_NE(failure.why.find("closed its endpoint"), std::string::npos) << failure.why;
+    require(fi_trecv(b->ep, data, 4, nullptr, 0, 1, 0, nullptr));
+    EXPECT_EQ(next(b).err, 0);
+    EXPECT_STREQ(data, "bye");
+}
+
+TEST_P(Provider, MemoryIsWrittenReadAndUpdated)
+{
+    std::vector<uint64_t> memory(5000), sent(5000), got(5000);
+    auto address = reinterpret_cast<uint64_t>(memory.data());
+    fid_mr *mr;
+    std::iota(sent.begin(), sent.end(), 10);
+    require(fi_mr_reg(b->domain, memory.data(), 40000, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0,
+                      &mr, nullptr));
+    uint64_t key = fi_mr_key(mr), five = 5, fifteen = 15, old[2] = {};
+    require(fi_writedata(a->ep, sent.data(), 40000, nullptr, 77, 0, address, key, nullptr));
+    EXPECT_EQ(next(a).flags, FI_RMA | FI_WRITE);
+    EXPECT_EQ(next(b).data, 77U);
+    EXPECT_EQ(memory, sent);
+
+    require(fi_inject_atomic(a->ep, &five, 1, 0, address, key, FI_UINT64, FI_SUM));
+    require(fi_compare_atomic(a->ep, &five, 1, nullptr, &fifteen, nullptr, &old[0], nullptr, 0,
+                              address, key, FI_UINT64, FI_CSWAP, nullptr));
+    require(fi_fetch_atomic(a->ep, nullptr, 1, nullptr, &old[1], nullptr, 0, address, key,
+                            FI_UINT64, FI_ATOMIC_READ, nullptr));
+    EXPECT_EQ(next(a).err, 0);
+    EXPECT_EQ(next(a).flags, FI_ATOMIC | FI_READ);
+    EXPECT_EQ(std::tie(old[0], old[1]), std::tie(fifteen, five));
+    EXPECT_EQ(fi_atomic(a->ep, &five, 1, nullptr, 0, address, key, FI_DOUBLE, FI_SUM, nullptr),
+              -FI_EOPNOTSUPP);
+
+    iovec pieces[] = {{got.data(), 8}, {nullptr, 0}, {&got[1], 39992}};
+    require(fi_readv(a->ep, pieces, nullptr, 3, 0, address, key, nullptr));
+    EXPECT_EQ(next(a).err, 0);
+    sent[0] = 5;
+    EXPECT_EQ(got, sent);
+
+    require(fi_read(a->ep, got.data(), 8, nullptr, 0, address + 40000, key, nullptr));
+    EXPECT_EQ(next(a).err, FI_EACCES);
+    require(fi_read(a->ep, got.data(), 8, nullptr, 0, address, key + 1, nullptr));
+    EXPECT_EQ(next(a).err, FI_EKEYREJECTED);
+    EXPECT_EQ(fi_cntr_read(a->counter), 5U);
+    EXPECT_EQ(fi_cntr_readerr(a->counter), 2U);
+    EXPECT_EQ(fi_close(&mr->fid), 0);
+}
+
+TEST_P(Provider, MisuseIsRefused)
+{
+    char name[FI_NAME_MAX] = "not a name";
+    fi_addr_t address = 0;
+    fi_cq_tagged_entry entry;
+    EXPECT_EQ(fi_av_insert(a->av, name, 1, &address, 0, nullptr), 0);
+    EXPECT_EQ(fi_tinject(a->ep, "", 0, address, 0), -FI_EINVAL);
+    EXPECT_EQ(fi_tinject(a->ep, "", 0, 0, UINT64_MAX), -FI_EINVAL);
+    EXPECT_EQ(fi_close(&a->cq->fid), -FI_EBUSY);
+    EXPECT_EQ(fi_close(&a->domain->fid), -FI_EBUSY);
+    EXPECT_EQ(fi_cq_sread(a->cq, &entry, 1, nullptr, 1), -FI_EAGAIN);
+    for (size_t secret : {8, 20}) { // the question, then the answer
+        memcpy(name, b->name, sizeof(name));
+        name[secret] ^= 1;
+        EXPECT_EQ(fi_av_insert(a->av, name, 1, &address, 0, nullptr), 1);
+        EXPECT_EQ(fi_tinject(a->ep, "", 0, address, 0), -FI_EHOSTUNREACH);
+    }
+}
