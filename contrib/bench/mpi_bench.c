@@ -4,7 +4,9 @@
  * With "pair", on two ranks: ping-pong latency, and the rate of windows of nonblocking sends.
  * With "alltoall", on any number: the time of one MPI_Alltoall.
  */
+#include <dlfcn.h>
 #include <mpi.h>
+#include <rdma/fabric.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +19,21 @@ enum { WINDOW = 64, LONGEST = 4 << 20 };
 static const double seconds = 0.1; /* for each figure */
 static int rank, ranks;
 static char *out, *in;
+
+/*
+ * Open MPI 4 asks every provider to reach both near and far, and so cannot choose libfabric's shm.
+ * This stands in front of libfabric's function, and drops that wish if FI_PROVIDER names shm.
+ */
+int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+               const struct fi_info *hints, struct fi_info **info)
+{
+    __typeof__(fi_getinfo) *real = dlsym(dlopen("libfabric.so.1", RTLD_LAZY), "fi_getinfo");
+    const char *provider = getenv("FI_PROVIDER");
+
+    if (hints && provider && strcmp(provider, "shm") == 0)
+        ((struct fi_info *)hints)->caps &= ~(FI_LOCAL_COMM | FI_REMOTE_COMM);
+    return real(version, node, service, flags, hints, info);
+}
 
 static void ping_pong(int size)
 {

@@ -11,8 +11,9 @@ test_mpi_test_LDADD = $(OPEN_MPI_LIBS)
 
 noinst_PROGRAMS += contrib/bench/mpi-bench
 contrib_bench_mpi_bench_SOURCES = contrib/bench/mpi_bench.c
-contrib_bench_mpi_bench_CFLAGS = $(STRICT_CFLAGS) $(OPEN_MPI_CFLAGS)
-contrib_bench_mpi_bench_LDADD = $(OPEN_MPI_LIBS)
+contrib_bench_mpi_bench_CFLAGS = $(STRICT_CFLAGS) $(OPEN_MPI_CFLAGS) $(FABRIC_CFLAGS)
+contrib_bench_mpi_bench_LDFLAGS = -export-dynamic
+contrib_bench_mpi_bench_LDADD = $(OPEN_MPI_LIBS) -ldl
 endif
 
 if HAVE_GTEST

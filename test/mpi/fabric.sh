@@ -41,6 +41,35 @@ ping_pong() {
     done
 }
 
+# In a network namespace of its own, it joins a second by a cable, and runs one end in each.
+two_hosts() {
+    local far server
+    unset FI_WEFT_IFACE
+    unshare --net sleep 100 &
+    far=$!
+    # shellcheck disable=SC2064 # `far` is gone by then
+    trap "kill $far" EXIT
+    while [ "$(readlink /proc/$far/ns/net)" = "$(readlink /proc/$$/ns/net)" ]; do sleep 0.02; done
+    ip link add name near type veth peer name far netns $far
+    ip address add 10.1.0.1/24 dev near
+    ip link set near up
+    nsenter -t $far -n sh -c 'ip address add 10.1.0.2/24 dev far && ip link set far up'
+    until ip link show near | grep -q 'state UP' && nsenter -t $far -n ip link | grep -q 'state UP'
+    do sleep 0.02; done
+    timeout 60 fi_pingpong "$@" &
+    server=$!
+    until [ -n "$(ss -Hltn 'sport = 47592')" ]; do sleep 0.02; done
+    timeout 60 nsenter -t $far -n fi_pingpong "$@" 10.1.0.1
+    wait $server
+}
+export -f two_hosts
+
+between_hosts() {
+    timeout 100 "${isolate[@]}" bash -ec 'two_hosts "$@"' - -p weft -e rdm -c -I 5 -S 65536 2>&1 |
+        tee "$scratch/job"
+    [ "$(grep -c " over tcp: " "$scratch/job")" = 2 ]
+}
+
 # try_version VERSION
 try_version() {
     check "libfabric $1: fi_info lists the provider" lists "$1"
@@ -51,6 +80,16 @@ try_version() {
 }
 
 try_version "$(fi_info --version | sed -n 's/^libfabric: \([0-9]*\).*/\1/p')"
+
+PATH=$PATH:/usr/sbin
+isolate=(unshare --net)
+"${isolate[@]}" true 2>/dev/null || isolate+=(--map-root-user)
+if "${isolate[@]}" ip link add name a type veth peer name b 2>/dev/null; then
+    check "an endpoint on another host is found by its name" between_hosts
+else
+    skip "an endpoint on another host" "cannot make namespaces and veth pairs here"
+fi
+
 needs_conda "conda-forge's libfabric"
 # Its package has no programs, so the system's run on its libraries.
 mkdir "$scratch/lib"
