@@ -72,8 +72,9 @@ static void prepare(perf_side_t *side)
         perf_fail(side, "cannot allocate %" PRIu64 " bytes: choose a smaller size", bytes);
     memset(memory, 0, bytes);
     for (uint32_t i = 0; i < side->window; i++)
-        receives[i] = (receive_t){.op = {on_data, side}, .buffer = memory + i * stride % bytes};
-    acknowledgement = (receive_t){.op = {on_data, side}};
+        receives[i] = (receive_t){.op = {.done = on_data, .arg = side},
+                                  .buffer = memory + i * stride % bytes};
+    acknowledgement = (receive_t){.op = {.done = on_data, .arg = side}};
     posted = 0;
 }
 
