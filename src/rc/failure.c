@@ -5,13 +5,15 @@
 
 #include "rc/private.h"
 
-/* For how long a symptom waits for its cause, such as the news that the peer has exited. */
+/* For how long a symptom waits for its cause, such as the news that the peer has exited. A refusal
+ * waits less, so that it is reported before the refusing end's own vaguer symptom. */
 enum { DOUBT_TIME = 100 * 1000 * 1000 };
 
 typedef enum certainty {
     FLUSHED = 1, /* something has stopped the queue pair */
     UNANSWERED,  /* a card is silent, or has refused a request whose sender knows why */
     DROPPED,     /* the peer has ended the link, perhaps over a request of this side's */
+    REFUSED,     /* the peer's card has refused a request, as it also does while its process dies */
     CERTAIN,
 } certainty_t;
 
@@ -25,11 +27,11 @@ static void mark(weft_rc_link_t *link, int status, const char *why, certainty_t 
         link->why = strdup(why);
         link->status = status;
         link->certainty = (uint8_t)certainty;
-        link->doubtful = certainty < DROPPED;
+        link->doubtful = certainty != DROPPED && certainty != CERTAIN;
         link->retry_time = 0;
         /* Only the worker has doubts, so it is the worker that reads its state here. */
         if (link->doubtful && link->state <= WEFT_RC_READY)
-            weft_timer_start(env, &link->timer, DOUBT_TIME);
+            weft_timer_start(env, &link->timer, certainty == REFUSED ? DOUBT_TIME / 4 : DOUBT_TIME);
         weft_task_post(&link->task);
     }
     weft_async_unlock(env);
@@ -112,7 +114,8 @@ void weft_rc_completed_badly(weft_rc_link_t *link, bool send, uint32_t end,
         if (send && weft_container_of(node, weft_rc_record_t, node)->end == end)
             record = weft_container_of(node, weft_rc_record_t, node);
     result = explain(link, record, status);
-    mark(link, result, weft_last_error(), status == IBV_WC_RETRY_EXC_ERR ? UNANSWERED : CERTAIN);
+    mark(link, result, weft_last_error(),
+         send && status != IBV_WC_RETRY_EXC_ERR ? REFUSED : UNANSWERED);
 }
 
 /* ---- Events ---- */

@@ -42,6 +42,7 @@ static enum ibv_wc_status status_of(const struct mlx5_cqe64 *cqe)
         [MLX5_CQE_SYNDROME_REMOTE_OP_ERR] = IBV_WC_REM_OP_ERR,
         [MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR] = IBV_WC_RETRY_EXC_ERR,
         [MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR] = IBV_WC_RNR_RETRY_EXC_ERR,
+        [MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR] = IBV_WC_REM_ABORT_ERR,
     };
     uint8_t opcode = cqe->op_own >> OPCODE_SHIFT;
     uint8_t syndrome = ((const struct mlx5_err_cqe *)cqe)->syndrome;
