@@ -56,12 +56,17 @@ static __attribute__((noinline)) void begin(weft_ep_t *ep, const weft_tag_head_t
     fill(ep, data, length);
 }
 
-/* Says whether the peer may start an eager message, and ends the endpoint if not. */
-static inline bool allowed(weft_ep_t *ep, uint64_t length)
+static inline bool affordable(const weft_ep_t *ep, uint64_t length)
 {
     int64_t credit = ep->tags.left + ep->tags.window / 2 - WEFT_TAG_OVERHEAD;
 
-    if (__builtin_expect(credit >= 0 && length <= (uint64_t)credit && !ep->tags.to_come, 1))
+    return credit >= 0 && length <= (uint64_t)credit;
+}
+
+/* Says whether the peer may start an eager message, and ends the endpoint if not. */
+static inline bool allowed(weft_ep_t *ep, uint64_t length)
+{
+    if (__builtin_expect(affordable(ep, length) && !ep->tags.to_come, 1))
         return true;
     weft_ep_violation(ep, "a tagged message that is short, out of turn or beyond its credit");
     return false;
@@ -218,7 +223,8 @@ void weft_on_tag_offer(void *arg, weft_ep_t *ep, const void *data, size_t length
         return;
     how = (const uint8_t *)data + WEFT_TAG_HEAD;
     length = length - WEFT_TAG_HEAD < WEFT_OFFER ? 0 : WEFT_OFFER;
-    if (head.ticket & WEFT_TAG_STARVED)
+    /* If enough credit is on its way, the window is not what held the sender back. */
+    if (head.ticket & WEFT_TAG_STARVED && !affordable(ep, head.length))
         weft_tag_grant(ep);
     head.ticket &= ~WEFT_TAG_STARVED;
     if (ep->closing) {

@@ -71,8 +71,9 @@ void weft_tag_grant(weft_ep_t *ep)
         weft_list_append(&all->starved, &tags->starved_node);
         return;
     }
+    /* Windows share half of the memory, and each step leaves most of the rest to other peers. */
     if (tags->window < MAX_WINDOW && has_memory(all, tags->window) &&
-        all->lent + (uint64_t)tags->window <= all->limit / 2) {
+        all->lent + 4 * (uint64_t)tags->window <= all->limit / 2) {
         all->lent += (uint64_t)tags->window;
         tags->window *= 2;
     }

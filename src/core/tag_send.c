@@ -6,7 +6,7 @@
 #include "core/pull.h"
 
 enum {
-    /* Within a host, the receiver copies one fragment while the sender copies the next. */
+    /* In shared memory, the receiver copies one fragment while the sender copies the next. */
     LOCAL_FRAGMENT = 16 << 10,
     MAX_EAGER = 256 << 10, /* beyond this, the round trip of an offer costs next to nothing */
 };
@@ -102,7 +102,8 @@ static int send_fragment(weft_request_t *request, uint32_t id, void *header, siz
     size_t length = link->max_segment - head, first = head != 0, count;
     uint32_t flags;
 
-    if (length > LOCAL_FRAGMENT && !(request->ep->device->caps & WEFT_CAP_HOSTS))
+    if (length > LOCAL_FRAGMENT &&
+        (request->ep->device->caps & (WEFT_CAP_RMA | WEFT_CAP_HOSTS)) == WEFT_CAP_RMA)
         length = LOCAL_FRAGMENT;
     iov[0] = (struct iovec){header, head};
     count = weft_cursor_peek(&request->cursor, iov + first, WEFT_TL_MAX_IOV - first, &length);
