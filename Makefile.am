@@ -28,6 +28,7 @@ if HAVE_RDMA
 include src/ib/Makefile.am
 include src/rc/Makefile.am
 include src/rc_verbs/Makefile.am
+include src/xrc/Makefile.am
 include src/rc_mlx5/Makefile.am
 endif
 include contrib/softmlx5/Makefile.am

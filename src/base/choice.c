@@ -31,8 +31,8 @@ static int apply(weft_components_t *components, const char *choice, const char *
 
         if (covers(word, component)) {
             known = true;
-            component->allowed = allow;
             component->named = allow && (component->named || !strcasecmp(word, component->name));
+            component->allowed = component->on_request ? component->named : allow;
         }
     }
     return known ? 0 : refuse(components, choice, word);

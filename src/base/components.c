@@ -17,9 +17,14 @@ static const weft_tl_component_t *const built_in[] = {
 };
 
 /* Weft's own modules are listed even where they are missing, so that it can say so. */
-static const weft_tl_component_t own_modules[] = {
-    {.name = "rc_mlx5", .rank = 30},
-    {.name = "rc_verbs", .rank = 40},
+static const struct {
+    const char *name;
+    int32_t rank;
+    bool on_request;
+} own_modules[] = {
+    {"rc_mlx5", 30, false},
+    {"rc_verbs", 40, false},
+    {"xrc", 50, true},
 };
 
 static const char prefix[] = "weft_tl_", suffix[] = ".so";
@@ -103,7 +108,8 @@ int weft_components_find(weft_components_t *components, const char *module_path)
     for (size_t i = 0; i < sizeof(built_in) / sizeof(built_in[0]); i++)
         entry(components, built_in[i]->name, 0)->tl = built_in[i];
     for (size_t i = 0; i < sizeof(own_modules) / sizeof(own_modules[0]); i++)
-        entry(components, own_modules[i].name, own_modules[i].rank);
+        entry(components, own_modules[i].name, own_modules[i].rank)->on_request =
+            own_modules[i].on_request;
     while (*(module_path += strspn(module_path, ":"))) {
         size_t length = strcspn(module_path, ":");
         int status = search(components, module_path, length, "");

@@ -12,8 +12,9 @@ typedef struct weft_component {
     char name[32];
     char *path; /* of its module, or NULL */
     void *module;
-    bool allowed; /* by WEFT_TLS */
-    bool named;   /* in WEFT_TLS, by its own name */
+    bool on_request; /* WEFT_TLS allows it only by its own name */
+    bool allowed;    /* by WEFT_TLS */
+    bool named;      /* in WEFT_TLS, by its own name */
 } weft_component_t;
 
 typedef struct weft_components {

@@ -160,7 +160,9 @@ static void mark_excluded(search_t *search)
                 devices->all[kept++] = devices->all[j];
         }
         devices->count = kept;
-        add_unusable(search, component, "WEFT_TLS excludes it");
+        add_unusable(search, component,
+                     component->on_request ? "it is used only when WEFT_TLS names it"
+                                           : "WEFT_TLS excludes it");
     }
 }
 

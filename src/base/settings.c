@@ -62,6 +62,8 @@ static const definition_t definitions[] = {
      "The segments that a peer may send before it needs a grant; auto is half the buffers"},
     {"WEFT_RC_ACK_TIMEOUT", "1s", {WEFT_VALUE_TIME, "1ms", "1h", NULL},
      "How long the card waits for an acknowledgement before each of its 7 retries"},
+    {"WEFT_XRC_FILE", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
+     "The file by which a host's processes share an XRC domain; empty for one for each user"},
 };
 /* clang-format on */
 

@@ -15,4 +15,5 @@ librc_la_SOURCES = \
     src/rc/rc.h \
     src/rc/resources.c \
     src/rc/rma.c \
-    src/rc/send.c
+    src/rc/send.c \
+    src/rc/tags.c

@@ -22,6 +22,8 @@ void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes)
     weft_pack(&bytes, address->memory, 8);
     weft_pack(&bytes, address->flush_address, 8);
     weft_pack(&bytes, address->flush_rkey, 4);
+    weft_pack(&bytes, address->xrc_domain, 8);
+    weft_pack(&bytes, address->xrc_srq, 4);
 }
 
 int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *address)
@@ -44,6 +46,8 @@ int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *
     address->memory = weft_unpack(&cursor, 8);
     address->flush_address = weft_unpack(&cursor, 8);
     address->flush_rkey = (uint32_t)weft_unpack(&cursor, 4);
+    address->xrc_domain = weft_unpack(&cursor, 8);
+    address->xrc_srq = (uint32_t)weft_unpack(&cursor, 4);
     if (address->place.mtu < IBV_MTU_256 || address->place.mtu > IBV_MTU_4096 ||
         address->window < 4 || address->max_segment < WEFT_TL_MIN_SEGMENT || !address->max_reads)
         return weft_fail(-EINVAL, "the peer's address is damaged");

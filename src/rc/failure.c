@@ -99,6 +99,8 @@ static int explain(weft_rc_link_t *link, const weft_rc_record_t *record, enum ib
 void weft_rc_completed_badly(weft_rc_link_t *link, bool send, uint32_t end,
                              enum ibv_wc_status status)
 {
+    /* Where queue pairs are shared, one outlives the peer and refuses whatever is meant for it. */
+    bool shared = weft_rc_iface(link->tl.iface)->layer->carrier->join;
     const weft_rc_record_t *record = NULL;
     int result;
 
@@ -113,7 +115,10 @@ void weft_rc_completed_badly(weft_rc_link_t *link, bool send, uint32_t end,
     weft_list_each (node, &link->records)
         if (send && weft_container_of(node, weft_rc_record_t, node)->end == end)
             record = weft_container_of(node, weft_rc_record_t, node);
-    result = explain(link, record, status);
+    if (shared && status == IBV_WC_REM_INV_REQ_ERR && !(record && record->atomic))
+        result = weft_fail(-ECONNRESET, "the peer's receive queue is gone: its worker has ended");
+    else
+        result = explain(link, record, status);
     mark(link, result, weft_last_error(),
          send && status != IBV_WC_RETRY_EXC_ERR ? REFUSED : UNANSWERED);
 }

@@ -2,14 +2,15 @@
  * The datagrams that make and end links, which the event thread takes.
  *
  * Each has: notice (1), whether its sender made the call (1), call number (4; 0 for no link),
- * the sender's QP number (4), PSN (4) and tag (4), the receiver's name (8), the sender's address.
- * A call is repeated until it is answered. A lost RESET is made up for by the next pings.
+ * the sender's QP number (4), PSN (4), tag (4) and serial (4), the receiver's name (8), the
+ * sender's address. A call is repeated until it is answered. A lost RESET is made up for by the
+ * next pings.
  */
 #include <errno.h>
 
 #include "rc/private.h"
 
-enum { HEAD = 26 };
+enum { HEAD = 30 };
 
 _Static_assert(HEAD + WEFT_RC_ADDRESS_LENGTH <= WEFT_RC_DATAGRAM, "it fits");
 
@@ -35,6 +36,7 @@ static void send_message(weft_rc_peer_t *peer, const message_t *message)
     weft_pack(&cursor, message->end.qp_num, 4);
     weft_pack(&cursor, message->end.psn, 4);
     weft_pack(&cursor, message->end.tag, 4);
+    weft_pack(&cursor, message->end.serial, 4);
     weft_pack(&cursor, peer->address.name, 8);
     weft_pack_bytes(&cursor, peer->iface->tl.address, WEFT_RC_ADDRESS_LENGTH);
     weft_rc_datagram_send(peer, bytes);
@@ -47,6 +49,11 @@ void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc
     if (link)
         message = (message_t){notice, link->caller, link->call, link->near};
     send_message(peer, &message);
+}
+
+void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end)
+{
+    send_message(link->peer, &(message_t){notice, link->caller, link->call, *end});
 }
 
 static void reset(weft_rc_peer_t *peer, const message_t *message)
@@ -92,9 +99,16 @@ static void take_reply(weft_rc_link_t *link, const message_t *message)
     weft_task_post(&link->task);
 }
 
+static bool needs_answer(const message_t *message)
+{
+    return message->notice == WEFT_RC_PING || message->notice == WEFT_RC_REPLY ||
+           message->notice == WEFT_RC_JOIN;
+}
+
 static void take_message(weft_rc_peer_t *peer, const message_t *message)
 {
     weft_rc_link_t *link = find_link(peer, message);
+    const weft_rc_carrier_t *carrier = peer->iface->layer->carrier;
 
     peer->silent_ticks = 0;
     if (message->notice == WEFT_RC_CALL && message->from_caller)
@@ -103,7 +117,11 @@ static void take_message(weft_rc_peer_t *peer, const message_t *message)
         take_reply(link, message);
     else if (message->notice == WEFT_RC_PING && (link || !message->call))
         weft_rc_notify(peer, WEFT_RC_PONG, NULL);
-    else if (message->notice == WEFT_RC_PING || message->notice == WEFT_RC_REPLY)
+    else if (message->notice == WEFT_RC_JOIN && link && carrier->join)
+        carrier->join(link, &message->end);
+    else if (message->notice == WEFT_RC_JOINED && link && carrier->joined)
+        carrier->joined(link, &message->end);
+    else if (needs_answer(message))
         reset(peer, message);
     else if (message->notice == WEFT_RC_RESET && link)
         weft_rc_dropped(link);
@@ -123,13 +141,13 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
     message.end.qp_num = (uint32_t)weft_unpack(&bytes, 4);
     message.end.psn = (uint32_t)weft_unpack(&bytes, 4);
     message.end.tag = (uint32_t)weft_unpack(&bytes, 4);
+    message.end.serial = (uint32_t)weft_unpack(&bytes, 4);
     /* One with another name is for an earlier owner of this queue pair's number. */
     if (weft_unpack(&bytes, 8) != iface->address.name ||
         weft_rc_address_unpack(bytes, length - HEAD, &address) ||
         weft_ib_reach(&iface->port, &address.place))
         return;
-    if (message.notice != WEFT_RC_CALL && message.notice != WEFT_RC_PING &&
-        message.notice != WEFT_RC_REPLY &&
+    if (message.notice != WEFT_RC_CALL && !needs_answer(&message) &&
         !weft_hash_find(&iface->peers_by_name, address.name, NULL))
         return; /* it needs no answer, and is about nothing that is still here */
     if (weft_rc_peer_get(iface, &address, &peer)) {

@@ -43,8 +43,8 @@ void weft_rc_link_free(weft_rc_link_t *link)
     weft_list_remove(&link->peer_node);
     weft_rc_peer_put(link->peer);
     weft_async_unlock(weft_rc_env(iface));
-    if (link->qp)
-        weft_rc_qp_destroy(link);
+    if (link->created)
+        weft_rc_link_destroy(link);
     weft_task_cancel(&link->task);
     weft_list_remove(&link->wake_node);
     free(link->why);
@@ -56,7 +56,7 @@ void weft_rc_link_free(weft_rc_link_t *link)
 static int make_ready(weft_rc_link_t *link)
 {
     const weft_rc_address_t *peer = &link->peer->address;
-    int status = weft_rc_qp_connect(link);
+    int status = iface_of(link)->layer->carrier->connect(link);
 
     if (status)
         return status;
@@ -67,7 +67,7 @@ static int make_ready(weft_rc_link_t *link)
     link->imm = link->far.tag << WEFT_RC_TAG_SHIFT;
     link->credit_end = peer->window;
     link->grant_at = iface_of(link)->address.window / 4;
-    link->rx_key = weft_rc_rx_key(link->tl.qp_num, link->near.tag << WEFT_RC_TAG_SHIFT);
+    link->rx_key = weft_rc_rx_key(link->near.qp_num, link->near.tag << WEFT_RC_TAG_SHIFT);
     link->state = WEFT_RC_READY;
     link->usable = true;
     return 0;
@@ -75,7 +75,7 @@ static int make_ready(weft_rc_link_t *link)
 
 static void answer(weft_rc_link_t *link, bool broken)
 {
-    int status = broken ? 0 : weft_rc_qp_create(link);
+    int status = broken ? 0 : weft_rc_link_create(link);
 
     if (!broken && !status)
         status = make_ready(link);
@@ -128,7 +128,7 @@ int weft_rc_connect(weft_tl_iface_t *tl, const void *bytes, size_t length, weft_
     weft_async_unlock(weft_rc_env(iface));
     if (!link)
         return status ? status : weft_fail(-ENOMEM, "out of memory for a connection");
-    status = weft_rc_qp_create(link);
+    status = weft_rc_link_create(link);
     if (status) {
         weft_rc_link_free(link);
         return status;
@@ -180,11 +180,7 @@ static void enter(weft_rc_link_t *link, weft_rc_state_t state)
 
 static void start_draining(weft_rc_link_t *link)
 {
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
-
-    /* A queue pair that never could receive holds no buffer, and a dead card sends no event. */
-    if (ibv_modify_qp(link->qp, &attr, IBV_QP_STATE) || !link->connected)
-        link->last_wqe = true;
+    iface_of(link)->layer->carrier->drain(link);
     enter(link, WEFT_RC_DRAINING);
 }
 
@@ -222,7 +218,7 @@ static void tear_down(weft_rc_link_t *link)
     /* Before, because libibverbs may drop its completions with it, and their buffers would be lost.
      * After, because those that stay must not be taken for the next queue pair's of its number. */
     drain(iface);
-    weft_rc_qp_destroy(link);
+    weft_rc_link_destroy(link);
     drain(iface);
     weft_rc_abandon(link);
     iface->tl.worker->up->closed(&link->tl);

@@ -49,8 +49,12 @@ void weft_rc_wake_later(weft_rc_link_t *link)
 
 bool weft_rc_has_room(weft_rc_link_t *link)
 {
+    const weft_rc_carrier_t *carrier = iface_of(link)->layer->carrier;
+
     if (queue_room(link) < iface_of(link)->layer->max_units)
         return false; /* its own next completion wakes it */
+    if (__builtin_expect(carrier->has_room != NULL, 0) && !carrier->has_room(link))
+        return false;
     if (shared_room(iface_of(link)))
         return true;
     weft_rc_wake_later(link);

@@ -1,4 +1,4 @@
-/* What the files of src/rc ask of each other. */
+/* What the files of src/rc ask of each other, and what a carrier asks of them. */
 #ifndef WEFT_RC_PRIVATE_H
 #define WEFT_RC_PRIVATE_H
 
@@ -32,12 +32,27 @@ void weft_rc_resources_free(weft_rc_iface_t *iface);
 /* Makes a completion channel that never blocks. */
 int weft_rc_channel_make(weft_ib_card_t *card, struct ibv_comp_channel **channel);
 
+/* ---- tags.c ---- */
+
+/* Gives a link its tag and its place on the carrier, and takes them back. */
+int weft_rc_link_create(weft_rc_link_t *link);
+void weft_rc_link_destroy(weft_rc_link_t *link);
+
 /* ---- qp.c ---- */
 
-/* Gives a link its queue pair and tag, connects them to link->far, and takes them back. */
-int weft_rc_qp_create(weft_rc_link_t *link);
-int weft_rc_qp_connect(weft_rc_link_t *link);
-void weft_rc_qp_destroy(weft_rc_link_t *link);
+/* Makes a queue pair that can send, in the INIT state, and chooses its first PSN. */
+int weft_rc_qp_make(weft_rc_iface_t *iface, enum ibv_qp_type type, uint32_t depth,
+                    struct ibv_qp **qp, uint32_t *psn);
+
+/* These take a queue pair to INIT, RTR and RTS. */
+int weft_rc_qp_init(weft_rc_iface_t *iface, struct ibv_qp *qp);
+int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
+                   const weft_rc_end_t *far);
+int weft_rc_qp_start(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
+                     uint32_t psn);
+
+/* It waits for the event thread's acknowledgements, so the dispatcher's lock is not held. */
+void weft_rc_qp_free(weft_rc_iface_t *iface, struct ibv_qp *qp);
 
 /* ---- post.c ---- */
 
@@ -125,10 +140,13 @@ typedef enum weft_rc_notice {
     WEFT_RC_RESET, /* the sender has no such link, or has it no more */
     WEFT_RC_PING,  /* it may name a link, to ask whether the peer still has it */
     WEFT_RC_PONG,
+    WEFT_RC_JOIN, /* these two belong to the carrier */
+    WEFT_RC_JOINED,
 } weft_rc_notice_t;
 
 /* `link` may be NULL for a ping. */
 void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link);
+void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end);
 void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t length);
 uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call);
 

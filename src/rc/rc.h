@@ -1,10 +1,10 @@
 /*
  * What the reliable-connected transports share. A thin layer on top posts and polls.
  *
- * A link is one RC queue pair. A segment is one send with immediate data, into the worker's shared
- * receive queue. The immediate is little-endian: the id (8 bits), a grant (2), and the tag by which
- * the receiver knows the link (22). A sender may be one window of segments ahead of its receiver,
- * who grants quarters of that window as it delivers them.
+ * A link is one RC queue pair, unless the layer brings a carrier of its own. A segment is one send
+ * with immediate data, into the worker's shared receive queue. The immediate is little-endian: the
+ * id (8 bits), a grant (2), and the tag by which the receiver knows the link (22). A sender may be
+ * one window of segments ahead of its receiver, who grants quarters of it as it delivers them.
  */
 #ifndef WEFT_RC_RC_H
 #define WEFT_RC_RC_H
@@ -36,13 +36,16 @@ typedef struct weft_rc_address {
     uint64_t memory;
     uint64_t flush_address; /* a word that may be read, to push earlier writes into memory */
     uint32_t flush_rkey;
+    uint64_t xrc_domain; /* these two are 0 without XRC */
+    uint32_t xrc_srq;
 } weft_rc_address_t;
 
-enum { WEFT_RC_ADDRESS_LENGTH = 74 };
+enum { WEFT_RC_ADDRESS_LENGTH = 86 };
 
 /* What one side of a link tells the other. */
 typedef struct weft_rc_end {
     uint32_t qp_num, psn, tag;
+    uint32_t serial; /* counts the queue pairs of a link that may have one after another */
 } weft_rc_end_t;
 
 typedef enum weft_rc_opcode {
@@ -79,7 +82,35 @@ typedef struct weft_rc_record {
     bool atomic, misaligned, unentitled; /* to explain a refusal */
 } weft_rc_record_t;
 
+/* What carries the entries of links. Unless it says otherwise, each runs on the worker, unlocked.
+ */
+typedef struct weft_rc_carrier {
+    /* Sets iface->srq. */
+    int (*open)(weft_rc_iface_t *iface);
+    /* Follows the end of the queues, even if `open` failed or was not reached. May be NULL. */
+    void (*close)(weft_rc_iface_t *iface);
+    /* If it fails, it leaves nothing to destroy. */
+    int (*create)(weft_rc_link_t *link);
+    /* link->far is known. */
+    int (*connect)(weft_rc_link_t *link);
+    /* Sets link->last_wqe, now or with a post of its task, once the card has let go of the link. */
+    void (*drain)(weft_rc_link_t *link);
+    void (*destroy)(weft_rc_link_t *link);
+
+    /* The rest is for a carrier whose links share queue pairs, and is NULL for others. */
+
+    /* Says whether an entry may be posted. If not, it wakes the link when one may. */
+    bool (*has_room)(weft_rc_link_t *link);
+    /* Take the notices of these names, on the event thread and under the dispatcher's lock. */
+    void (*join)(weft_rc_link_t *link, const weft_rc_end_t *end);
+    void (*joined)(weft_rc_link_t *link, const weft_rc_end_t *end);
+} weft_rc_carrier_t;
+
+/* An RC queue pair for each link. */
+extern const weft_rc_carrier_t weft_rc_own_qps;
+
 typedef struct weft_rc_layer {
+    const weft_rc_carrier_t *carrier;
     size_t iface_size, link_size; /* of its structs, which start with the shared ones */
     uint32_t max_units;           /* the most of a send queue's depth that one entry takes */
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
@@ -129,7 +160,7 @@ struct weft_rc_link {
 
     struct ibv_qp *qp;
     weft_rc_state_t state;
-    bool connected, failed, last_wqe;
+    bool created, connected, failed, last_wqe;
     weft_waiter_t on_last_wqe, on_error;
     weft_task_t task;
 
@@ -182,7 +213,7 @@ struct weft_rc_iface {
     uint32_t free_bounce_count;
     weft_rc_record_t *records;
     weft_hash_t by_qp;
-    uint32_t next_tag;
+    uint32_t next_tag, tag_count;
 
     size_t memory_size;
     struct ibv_mr *mr, *flush_mr;

@@ -128,8 +128,6 @@ int weft_rc_channel_make(weft_ib_card_t *card, struct ibv_comp_channel **channel
 static int make_queues(weft_rc_iface_t *iface)
 {
     weft_ib_card_t *card = iface->port.card;
-    /* Providers keep one entry spare, and round up to a power of two. */
-    struct ibv_srq_init_attr srq = {.attr = {.max_wr = iface->rx_count - 1, .max_sge = 1}};
     int status = weft_rc_channel_make(card, &iface->channel);
 
     if (status)
@@ -140,9 +138,9 @@ static int make_queues(weft_rc_iface_t *iface)
     iface->tx_cq = iface->rx_cq ? iface->layer->create_cq(iface, WEFT_RC_CQ_ROOM - 1) : NULL;
     if (!iface->tx_cq)
         return weft_ib_fail(card, "make a completion queue");
-    iface->srq = ibv_create_srq(card->pd, &srq);
-    if (!iface->srq)
-        return weft_ib_fail(card, "make a shared receive queue");
+    status = iface->layer->carrier->open(iface);
+    if (status)
+        return status;
     make_thread_domain(iface);
     return iface->layer->start(iface);
 }
@@ -177,6 +175,8 @@ void weft_rc_resources_free(weft_rc_iface_t *iface)
             ibv_destroy_cq(cqs[i]);
         forget(iface, WEFT_EVENT_CQ_ERROR, (uintptr_t)cqs[i]);
     }
+    if (iface->layer->carrier->close)
+        iface->layer->carrier->close(iface);
     if (iface->channel)
         ibv_destroy_comp_channel(iface->channel);
     if (iface->flush_mr)

@@ -90,6 +90,7 @@ static int adopt(weft_rc_link_t *rc)
 }
 
 static const weft_rc_layer_t layer = {
+    .carrier = &weft_rc_own_qps,
     .iface_size = sizeof(weft_mlx5_iface_t),
     .link_size = sizeof(weft_mlx5_link_t),
     .max_units = WEFT_MLX5_MAX_BLOCKS,

@@ -50,7 +50,7 @@ killed() {
     fails grep -q 'control connection' "$scratch/stderr"
 }
 
-for tl in shm tcp rc_verbs rc_mlx5; do
+for tl in shm tcp rc_verbs rc_mlx5 xrc; do
     check_on $tl "the driver reports a killed responder" killed 1 KILL '' am_bw
     check_on $tl "the responder reports a killed driver" killed 0 KILL '' am_bw
     check_on $tl "a sleeping driver reports a killed responder" killed 1 KILL '' am_lat --sleep

@@ -34,7 +34,10 @@ test_weft_test_SOURCES += \
     test/gtest/domain_test.cc \
     test/gtest/event_test.cc \
     test/gtest/fault_test.cc \
-    test/gtest/registration_test.cc
+    test/gtest/registration_test.cc \
+    test/gtest/xrc_inlet.c \
+    test/gtest/xrc_inlet.h \
+    test/gtest/xrc_test.cc
 test_weft_test_LDADD += $(VERBS_LIBS)
 endif
 

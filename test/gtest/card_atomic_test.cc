@@ -1,6 +1,7 @@
 // Atomics at the transport interface, where it is the card that refuses them.
 #include "card.h"
 #include "core/rkey.h"
+#include "xrc_inlet.h"
 
 namespace
 {
@@ -52,9 +53,7 @@ TEST_P(CardPath, TheCardReportsEachBadAtomicWithItsOwnError)
         ibv_qp_attr attr{};
         attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
         if (fault == Fault::qp_access) {
-            ASSERT_EQ(ibv_modify_qp(static_cast<ibv_qp *>(back->link->verbs_qp), &attr,
-                                    IBV_QP_ACCESS_FLAGS),
-                      0);
+            ASSERT_EQ(ibv_modify_qp(receiving_qp(back->link), &attr, IBV_QP_ACCESS_FLAGS), 0);
         }
         rma.address += fault == Fault::alignment ? 4 : 0;
         rma.flags = fault == Fault::local_key ? WEFT_TL_KEYED : 0;

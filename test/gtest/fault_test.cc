@@ -148,5 +148,8 @@ TEST_P(ModelPath, SmallSendsUseBlueFlameAndShareCompletions)
     ASSERT_OK(flush(ep));
     long for_sends =
         model::stat("completions") - completions - (model::stat("receives") - receives);
-    EXPECT_LT(for_sends, 640 / 8);
+    if (GetParam().from.name == "xrc") // a shared queue must know just which entries are left
+        EXPECT_GE(for_sends, 640);
+    else
+        EXPECT_LT(for_sends, 640 / 8);
 }

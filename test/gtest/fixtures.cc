@@ -2,6 +2,7 @@
 #include "fixtures.h"
 
 #include <algorithm>
+#include <set>
 #include <stdexcept>
 
 Settings Transport::settings(const Settings &more) const
@@ -11,18 +12,36 @@ Settings Transport::settings(const Settings &more) const
     return all;
 }
 
-static std::vector<Transport> find_transports()
+// Adds what is usable under these settings, and returns the names of the rest.
+static std::set<std::string> add_usable(const Settings &settings, std::vector<Transport> &found)
 {
-    std::vector<Transport> found;
+    std::set<std::string> others;
     weft_context_t *context;
-    if (weft_open(nullptr, &context))
-        throw std::runtime_error(weft_last_error());
+    if (open_context(settings, &context)) {
+        if (settings.empty())
+            throw std::runtime_error(weft_last_error());
+        return others;
+    }
     auto info = sized<weft_transport_info_t>();
     for (size_t i = 0; weft_transport_query(context, i, &info) == 0; i++)
         if (info.usable)
             found.push_back(
                 {info.transport, info.device, info.caps, info.max_inline, info.max_segment});
+        else
+            others.insert(info.transport);
     weft_close(context);
+    for (const Transport &transport : found)
+        others.erase(transport.name);
+    return others;
+}
+
+// A transport may serve only when it is named. A WEFT_TLS in the environment has the last word.
+static std::vector<Transport> find_transports()
+{
+    std::vector<Transport> found;
+    for (const std::string &name : add_usable({}, found))
+        if (!getenv("WEFT_TLS"))
+            add_usable({"WEFT_TLS=" + name}, found);
     return found;
 }
 

@@ -80,8 +80,8 @@ TEST(Choice, EachPeerGetsTheBestTransportThatReachesIt)
     Node a({});
     EXPECT_STREQ(query(a.connect(a)).transport, "self");
     for (const Path &path : point_to_point_paths()) {
-        Node b(path.to.settings());
-        weft_ep_t *ep = a.connect(b);
+        Node b(path.to.settings()), any({"WEFT_TLS=all," + path.to.name});
+        weft_ep_t *ep = any.connect(b);
         ASSERT_OK(send_and_wait(ep, 0, pattern(8, 1)));
         weft_ep_info_t info = query(ep);
         EXPECT_EQ(std::string(info.transport, 3), path.to.name.substr(0, 3));

@@ -249,6 +249,7 @@ int sm_respond(struct sm_work *work)
     struct sm_qp *qp = sm_route(work);
     struct sm_qp_settings *sender = &work->qp->settings;
     uint32_t mtu = sm_mtu_bytes(sender->mtu);
+    struct responder responder;
     int outcome;
 
     if (!qp || !is_connected(work->qp, qp))
@@ -257,7 +258,11 @@ int sm_respond(struct sm_work *work)
         qp->established = true;
         sm_raise(&qp->listeners, IBV_EVENT_COMM_EST);
     }
-    outcome = dispatch(&(struct responder){work, qp, qp->srq, qp->pd});
+    responder = (struct responder){work, qp, qp->srq, qp->pd};
+    outcome = dispatch(&responder);
+    /* A real process loses its SRQ before the card loses its memory. */
+    if (outcome && qp->type == IBV_QPT_XRC_RECV && responder.srq && responder.srq->rq.memory->gone)
+        return invalid_request(&responder, "the process of that SRQ has ended");
     if (!outcome) {
         sender->send_psn += sm_max((work->local.length + mtu - 1) / mtu, 1);
         sender->send_psn &= SM_24_BITS;

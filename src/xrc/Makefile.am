@@ -1,0 +1,13 @@
+# XRC through libibverbs.
+pkglib_LTLIBRARIES += weft_tl_xrc.la
+weft_tl_xrc_la_CFLAGS = $(MODULE_CFLAGS)
+weft_tl_xrc_la_LDFLAGS = $(MODULE_LDFLAGS)
+weft_tl_xrc_la_LIBADD = librcverbs.la librc.la libib.la libweft.la $(VERBS_LIBS)
+weft_tl_xrc_la_SOURCES = \
+    src/xrc/domain.c \
+    src/xrc/iface.c \
+    src/xrc/inlet.c \
+    src/xrc/join.c \
+    src/xrc/send.c \
+    src/xrc/trunk.c \
+    src/xrc/xrc.h

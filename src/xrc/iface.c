@@ -1,0 +1,116 @@
+/* The xrc component: a layer on src/rc, with a carrier of its own. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "xrc/xrc.h"
+
+static int xrc_progress(weft_tl_iface_t *tl)
+{
+    weft_rc_iface_t *rc = weft_rc_iface(tl);
+    weft_xrc_iface_t *iface = weft_xrc_iface(rc);
+    int received, sent;
+
+    /* Ahead of the task, so that a handler finds its link joined. */
+    if (__atomic_load_n(&iface->has_news, __ATOMIC_RELAXED))
+        weft_xrc_take_news(iface);
+    received = weft_verbs_receive(&iface->verbs, false);
+    sent = weft_verbs_poll_sends(&iface->verbs);
+    for (int i = 0; i < sent; i++)
+        weft_xrc_complete(iface, &iface->verbs.tx[i]);
+    return received + sent + (weft_list_empty(&rc->waking) ? 0 : weft_rc_wake(rc));
+}
+
+static void run(weft_task_t *task)
+{
+    weft_xrc_iface_t *iface = weft_container_of(task, weft_xrc_iface_t, task);
+
+    weft_xrc_take_news(iface);
+    weft_xrc_inlets_sweep(iface);
+}
+
+static int open_carrier(weft_rc_iface_t *rc)
+{
+    weft_xrc_iface_t *iface = weft_xrc_iface(rc);
+    int status;
+
+    iface->entries = calloc(WEFT_RC_CQ_ROOM, sizeof(*iface->entries));
+    if (!iface->entries)
+        return weft_fail(-ENOMEM, "out of memory for an interface");
+    iface->file = -1;
+    weft_list_init(&iface->free_entries);
+    weft_list_init(&iface->news);
+    weft_list_init(&iface->inlets);
+    weft_list_init(&iface->spent_inlets);
+    weft_hash_init(&iface->trunks);
+    weft_task_init(&iface->task, rc->tl.worker->queue, run);
+    /* This queue may get a dead worker's number, and with it sends that bear that worker's tags. */
+    status = weft_random(&rc->next_tag, sizeof(rc->next_tag));
+    return status ? status : weft_xrc_domain_open(iface);
+}
+
+static void close_carrier(weft_rc_iface_t *rc)
+{
+    weft_xrc_iface_t *iface = weft_xrc_iface(rc);
+
+    if (!iface->entries)
+        return;
+    weft_task_cancel(&iface->task);
+    weft_xrc_inlets_sweep(iface);
+    weft_xrc_domain_close(iface);
+    weft_hash_free(&iface->trunks);
+    free(iface->entries);
+}
+
+static const weft_rc_carrier_t trunks = {
+    .open = open_carrier,
+    .close = close_carrier,
+    .create = weft_xrc_create,
+    .connect = weft_xrc_connect,
+    .drain = weft_xrc_drain,
+    .destroy = weft_xrc_destroy,
+    .has_room = weft_xrc_has_room,
+    .join = weft_xrc_join,
+    .joined = weft_xrc_joined,
+};
+
+static const weft_rc_layer_t layer = {
+    .carrier = &trunks,
+    .iface_size = sizeof(weft_xrc_iface_t),
+    .link_size = sizeof(weft_xrc_link_t),
+    .max_units = 1,
+    .send = weft_rc_send,
+    .progress = xrc_progress,
+    .create_cq = weft_verbs_create_cq,
+    .start = weft_verbs_start,
+    .post = weft_xrc_post,
+    .arm = weft_verbs_arm,
+};
+
+static int adopt_device(weft_tl_device_t *device)
+{
+    if (!(((weft_ib_port_t *)device->data)->card->attr.device_cap_flags & IBV_DEVICE_XRC))
+        return weft_fail(-EOPNOTSUPP, "the card lacks XRC; rc_verbs serves it");
+    return weft_rc_adopt_device(device, false);
+}
+
+static int xrc_probe(weft_tl_probe_t *probe)
+{
+    return weft_ib_probe(probe, adopt_device);
+}
+
+static int xrc_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
+                    weft_tl_iface_t **iface)
+{
+    return weft_rc_open(&layer, worker, device, iface);
+}
+
+__attribute__((visibility("default"))) const weft_tl_component_t weft_tl_component = {
+    .abi = WEFT_TL_ABI,
+    .rank = 50,
+    .name = "xrc",
+    .wire = "xrc",
+    .purpose = "chosen for a peer on the same RDMA network, if WEFT_TLS names it and no rc",
+    .probe = xrc_probe,
+    .release = weft_ib_release,
+    .open = xrc_open,
+};
