@@ -1,6 +1,7 @@
 /* A domain, which is a Weft context, and the way in which its callers wait. */
 #include <sched.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "ofi/rma.h"
 
@@ -101,6 +102,36 @@ static int domain_close(struct fid *fid)
     return 0;
 }
 
+/* Says whether the launcher has started more than two ranks for each of its processors. */
+static bool crowded(void)
+{
+    const char *ranks = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    cpu_set_t cpus;
+
+    if (!ranks)
+        ranks = getenv("MPI_LOCALNRANKS");
+    return ranks && sched_getaffinity(getppid(), sizeof(cpus), &cpus) == 0 &&
+           strtol(ranks, NULL, 10) > 2 * CPU_COUNT(&cpus);
+}
+
+/*
+ * Long rings pay when both sides copy at once. Ranks that take turns never do: one copy in place
+ * is then faster than two, and short rings stay in the cache.
+ */
+static int open_context(weft_context_t **context)
+{
+    const char *settings[3] = {NULL};
+    size_t count = 0;
+
+    if (crowded()) {
+        if (!getenv("WEFT_SHM_RING"))
+            settings[count++] = "WEFT_SHM_RING=32k";
+        if (!getenv("WEFT_RNDV_MIN"))
+            settings[count] = "WEFT_RNDV_MIN=16k";
+    }
+    return weft_open(&(weft_params_t){sizeof(weft_params_t), settings}, context);
+}
+
 int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
                     void *context)
 {
@@ -119,7 +150,7 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
         .query_atomic = ofi_query_atomic,
     };
     ofi_domain_t *domain = calloc(1, sizeof(*domain));
-    int status = domain ? weft_open(NULL, &domain->context) : 0;
+    int status = domain ? open_context(&domain->context) : 0;
 
     if (!domain)
         return -FI_ENOMEM;

@@ -36,6 +36,12 @@ for tl in "${transports[@]}"; do
 done
 check_huge "$program"
 
+one_processor() {
+    taskset -cp "$(taskset -cp $$ | sed 's/.*: //; s/[,-].*//')" $BASHPID
+    passes 5 "$program" "${parts[@]}"
+}
+check_on shm "five ranks share one processor" one_processor
+
 # stops TEXT COMMAND...: it fails, says TEXT, and runs no part of the program.
 stops() {
     fails timeout 60 "${@:2}" >"$scratch/job" 2>&1 </dev/null
