@@ -21,7 +21,7 @@ static void grow(weft_hash_t *hash)
 {
     size_t old_size = hash->mask + 1, size = old_size * 4;
     weft_list_t *old = hash->buckets;
-    weft_list_t *buckets = malloc(size * sizeof(*buckets));
+    weft_list_t *buckets = reallocarray(NULL, size, sizeof(*buckets));
 
     if (!buckets)
         return;

@@ -7,7 +7,7 @@
 
 #include "ib/ib.h"
 
-int weft_ib_fail(const weft_ib_card_t *card, const char *what)
+int weft_ib_set_error(const weft_ib_card_t *card, const char *what)
 {
     int status = weft_fail_errno(what);
     struct rlimit limit;

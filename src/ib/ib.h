@@ -59,7 +59,15 @@ void weft_ib_release(weft_tl_device_t *device);
 int weft_ib_card_get(weft_env_t *env, struct ibv_device *device, weft_ib_card_t **card);
 
 /* Reports errno for a failed verbs call, with the locked-memory limit if that may be the cause. */
-int weft_ib_fail(const weft_ib_card_t *card, const char *what);
+int weft_ib_set_error(const weft_ib_card_t *card, const char *what);
+
+/* The same; inline, so that analyzers see that the status is negative. */
+static inline int weft_ib_fail(const weft_ib_card_t *card, const char *what)
+{
+    int status = weft_ib_set_error(card, what);
+
+    return status < 0 ? status : -1;
+}
 
 /* ---- events.c ---- */
 

@@ -194,8 +194,7 @@ int weft_rc_datagrams_open(weft_rc_iface_t *iface)
     if (datagrams->cq)
         datagrams->mr = ibv_reg_mr(card->pd, &datagrams->buffers, sizeof(datagrams->buffers),
                                    IBV_ACCESS_LOCAL_WRITE);
-    if (datagrams->mr)
-        datagrams->qp = ibv_create_qp(card->pd, &attr);
+    datagrams->qp = datagrams->mr ? ibv_create_qp(card->pd, &attr) : NULL;
     if (!datagrams->qp)
         return weft_ib_fail(card, "make a datagram queue pair");
     iface->address.datagram_qp = datagrams->qp->qp_num;
