@@ -105,7 +105,7 @@ enum {
     WEFT_CAP_HOSTS = 1 << 1,      /* reaches other hosts */
     WEFT_CAP_ZCOPY = 1 << 2,      /* sends from the caller's buffer without a copy */
     WEFT_CAP_EVENTS = 1 << 3,     /* its device raises the events of weft_event_subscribe() */
-    WEFT_CAP_RMA = 1 << 4,        /* put and get need no progress at the target */
+    WEFT_CAP_RMA = 1 << 4,        /* put and get can do without progress at the target */
     WEFT_CAP_ATOMIC64 = 1 << 5,   /* its card does 64-bit add and compare-and-swap */
     WEFT_CAP_ATOMIC_ALL = 1 << 6, /* its card does every atomic operation, in both widths */
 };
@@ -216,7 +216,10 @@ enum {
  */
 int weft_ep_close(weft_ep_t *ep, uint32_t flags, weft_op_t *op);
 
-/* Completes when every earlier operation has, and its data is in the peer's memory. */
+/*
+ * Completes when every earlier operation has, and its data is in the peer's memory. It does not
+ * wait for a handler to run, or for a tagged message to be matched.
+ */
 int weft_ep_flush(weft_ep_t *ep, weft_op_t *op);
 
 /* Completes when there is room to inject again. */

@@ -14,6 +14,8 @@ libweft_la_SOURCES += \
     src/base/host.c \
     src/base/log.c \
     src/base/log.h \
+    src/base/maps.c \
+    src/base/maps.h \
     src/base/queue.c \
     src/base/queue.h \
     src/base/ring.c \

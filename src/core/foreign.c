@@ -1,5 +1,5 @@
 /* Puts and gets whose local buffer is in a domain. Weft never touches such an address itself. */
-#include <inttypes.h>
+#include <stdlib.h>
 
 #include "core/rma.h"
 
@@ -101,17 +101,63 @@ static int step_put(weft_request_t *request)
     return status;
 }
 
-static int push(weft_request_t *request, const void *data, size_t length)
+static int push(weft_request_t *request, uint64_t to, const void *data, size_t length)
 {
     const weft_domain_params_t *params = &request->rma.domain->params;
-    int status = params->push(params->arg, request->rma.context, (uintptr_t)weft_rma_local(request),
-                              data, length);
+    int status = params->push(params->arg, request->rma.context, to, data, length);
 
     return status ? blame(request, "push", status) : 0;
 }
 
+/* One piece of a get, on its way from the transport to the domain. */
+typedef struct stage {
+    weft_tl_completion_t completion;
+    weft_request_t *request;
+    uint64_t to;
+    size_t length;
+    uint8_t data[];
+} stage_t;
+
+static void staged(weft_tl_completion_t *completion)
+{
+    stage_t *stage = weft_container_of(completion, stage_t, completion);
+    weft_request_t *request = stage->request;
+    int status = completion->status;
+
+    if (!status && !request->completion.status)
+        weft_request_fail(request, push(request, stage->to, stage->data, stage->length));
+    free(stage);
+    weft_tl_complete(&request->completion, status);
+}
+
+static int get_and_push(weft_request_t *request)
+{
+    weft_tl_link_t *link = request->ep->link;
+    size_t most = link->max_copy < STAGE ? link->max_copy : STAGE;
+    size_t length = request->cursor.left < most ? request->cursor.left : most;
+    stage_t *stage = malloc(sizeof(*stage) + length);
+    weft_tl_rma_t rma = {NULL, length, request->rma.address, request->rma.remote, 0, 0};
+    int status;
+
+    if (!stage)
+        return weft_fail(-ENOMEM, "out of memory for a get");
+    *stage = (stage_t){{staged, 1, 0}, request, (uintptr_t)weft_rma_local(request), length};
+    rma.local = stage->data;
+    status = link->iface->ops->get(link, &rma, &stage->completion);
+    if (status < 0) {
+        free(stage);
+        return status;
+    }
+    request->completion.parts++;
+    weft_tl_complete(&stage->completion, 0);
+    weft_rma_count(request->ep);
+    weft_rma_advance(request, length);
+    return 0;
+}
+
 static int step_get(weft_request_t *request)
 {
+    weft_rkey_t *rkey = request->rma.rkey;
     int status = step_by_keys(request, false);
     const uint8_t *mapped;
 
@@ -119,8 +165,15 @@ static int step_get(weft_request_t *request)
         return status;
     if (!request->rma.domain->params.push)
         return no_way(request);
-    mapped = weft_rma_mapped(request->rma.rkey, request->rma.address);
-    return mapped ? push(request, mapped, request->cursor.left) : weft_rma_ask(request);
+    mapped = weft_rma_mapped(rkey, request->rma.address);
+    if (mapped)
+        return push(request, (uintptr_t)weft_rma_local(request), mapped, request->cursor.left);
+    if (rkey->remote.mapped)
+        return weft_rma_released();
+    status = rkey->way == WEFT_WAY_DIRECT ? 0 : -EOPNOTSUPP;
+    while (!status && request->cursor.left && !request->completion.status)
+        status = get_and_push(request);
+    return status == -EOPNOTSUPP ? weft_rma_ask(request) : status;
 }
 
 /* After a failed push the rest of the reply is still taken, and dropped. */
@@ -129,7 +182,7 @@ static int take_data(weft_request_t *request, const void *data, size_t length)
     if (length > request->cursor.left)
         return -EPROTO;
     if (!request->completion.status)
-        weft_request_fail(request, push(request, data, length));
+        weft_request_fail(request, push(request, (uintptr_t)weft_rma_local(request), data, length));
     weft_rma_advance(request, length);
     return request->cursor.left ? WEFT_PENDING : 0;
 }

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/maps.h"
 #include "base/segment.h"
 #include "core/rkey.h"
 
@@ -195,6 +196,18 @@ static int check(const weft_mem_params_t *params, bool allocating)
     return 0;
 }
 
+/* A peer's request is served by this process's own loads and stores, which must not fault. */
+static int check_mapping(const weft_mem_t *mem)
+{
+    bool writing = mem->access & (WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC);
+
+    if (!mem->access || mem->flags & WEFT_MEM_DMABUF || weft_maps_allow(mem->span, writing))
+        return 0;
+    return weft_fail(-EFAULT, "cannot register the region at %p: not all of it is mapped for %s",
+                     (void *)mem->span.start,
+                     writing ? "writing, which its rights allow" : "reading");
+}
+
 static void publish(weft_mem_t *mem)
 {
     weft_regions_t *regions = &mem->context->regions;
@@ -231,8 +244,8 @@ static int make(weft_context_t *context, const weft_mem_params_t *given, bool al
                      .flags = params.flags,
                      .fd = -1};
     status = weft_random(&mem->id, sizeof(mem->id));
-    if (!status && allocating)
-        status = allocate(mem, params.length);
+    if (!status)
+        status = allocating ? allocate(mem, params.length) : check_mapping(mem);
     if (!status)
         status = pin_everywhere(mem, &params);
     if (status) {

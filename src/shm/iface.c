@@ -40,10 +40,16 @@ static int shm_connect(weft_tl_iface_t *tl, const void *address, size_t length,
 }
 
 /* A record or a put is in the peer's memory once it has left this processor. */
-static int shm_flush(weft_tl_link_t *link, weft_tl_completion_t *completion)
+static int shm_flush(weft_tl_link_t *tl, weft_tl_completion_t *completion)
 {
-    (void)link, (void)completion;
+    weft_shm_link_t *link = weft_shm_link(tl);
+
+    (void)completion;
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    /* For a peer that has left, the link's failure follows, and the core knows what had arrived. */
+    if (__atomic_load_n(&link->gone, __ATOMIC_RELAXED) ||
+        __atomic_load_n(&link->out->closed, __ATOMIC_RELAXED))
+        return -EAGAIN;
     return 0;
 }
 

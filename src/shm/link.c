@@ -63,6 +63,8 @@ void weft_shm_close(weft_tl_link_t *tl, bool linger)
     weft_shm_link_t *link = weft_shm_link(tl);
 
     (void)linger; /* the peer reads all of the ring before it believes the socket */
+    if (link->in)
+        __atomic_store_n(&link->in->closed, 1, __ATOMIC_RELAXED);
     weft_shm_stop_reading(link);
     hang_up(link);
     link->closed = true;

@@ -45,6 +45,7 @@ typedef struct weft_shm_control {
     _Alignas(WEFT_SHM_APART) uint64_t consumed;
     uint32_t wants_room; /* set by a blocked writer, cleared by the reader as it rings */
     _Alignas(WEFT_SHM_APART) uint32_t mode;
+    uint32_t closed;         /* the reader will take nothing more */
     uint32_t takes_barriers; /* membarrier() reaches the writer's process */
 } weft_shm_control_t;
 

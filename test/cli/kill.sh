@@ -50,11 +50,12 @@ killed() {
     fails grep -q 'control connection' "$scratch/stderr"
 }
 
+died=':[0-9]+ over [a-z_0-9]+: .*(exited|died|dropped|reset|closed)'
 for tl in shm tcp rc_verbs rc_mlx5 xrc; do
-    check_on $tl "the driver reports a killed responder" killed 1 KILL '' am_bw
-    check_on $tl "the responder reports a killed driver" killed 0 KILL '' am_bw
-    check_on $tl "a sleeping driver reports a killed responder" killed 1 KILL '' am_lat --sleep
-    check_on $tl "a sleeping responder reports a killed driver" killed 0 KILL '' am_lat --sleep
+    check_on $tl "the driver reports a killed responder" killed 1 KILL "$died" am_bw
+    check_on $tl "the responder reports a killed driver" killed 0 KILL "$died" am_bw
+    check_on $tl "a sleeping driver reports a killed responder" killed 1 KILL "$died" am_lat --sleep
+    check_on $tl "a sleeping responder reports a killed driver" killed 0 KILL "$died" am_lat --sleep
     WEFT_PEER_TIMEOUT=1s check_on $tl "the driver reports a stopped responder" \
         killed 1 STOP WEFT_PEER_TIMEOUT am_lat --sleep
 done

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "card.h"
+#include "core/rkey.h"
 
 namespace
 {
@@ -110,6 +111,16 @@ TEST_P(AnyPath, ADomainThatDeclinesToTranslateIsCopied)
     device.failure = -EOPNOTSUPP;
     device.write_and_read_back(ep, Region(*b, ep, Device::length));
     EXPECT_GT(device.copies, 0);
+}
+
+TEST_P(PointToPoint, ACopiedDomainNeedsTheOwnersProgressOnlyWhereAPlainGetDoes)
+{
+    Device device(*a, false, true);
+    Region region(*b, ep, Device::length);
+    Bytes word(8);
+    ASSERT_OK(get(ep, word, region.address, region.rkey));
+    b->paused = region.rkey->way == WEFT_WAY_DIRECT;
+    device.write_and_read_back(ep, region);
 }
 
 TEST_P(AnyPath, AFailedCallbackFailsOnlyItsOperation)

@@ -157,8 +157,12 @@ TEST_P(PointToPoint, AFlushFailsWhenThePeerClosedBeforeTakingEverything)
     weft_ep_t *back = establish();
     ASSERT_OK(weft_ep_close(back, WEFT_CLOSE_FORCE, nullptr));
     ASSERT_OK(weft_am_inject(ep, 0, "late", 4, 0));
-    ASSERT_TRUE(run_until([&] { return !a->failures.empty(); }));
-    EXPECT_LT(flush(ep), 0);
+    if (!(GetParam().from.caps & WEFT_CAP_ZCOPY)) { // a card still takes it while its owner lingers
+        EXPECT_LT(flush(ep), 0) << "before this side has heard of the close";
+    } else {
+        ASSERT_TRUE(run_until([&] { return !a->failures.empty(); }));
+        EXPECT_LT(flush(ep), 0);
+    }
     EXPECT_TRUE(b->inbox.empty());
 }
 

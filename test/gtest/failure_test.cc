@@ -30,6 +30,7 @@ void expect_flat(const Footprint &before, const Footprint &after)
 {
     EXPECT_EQ(after.descriptors, before.descriptors);
     EXPECT_LE(after.mappings, before.mappings + 2);
+    EXPECT_LE(after.mapped_bytes, before.mapped_bytes + (2 << 20));
     EXPECT_LE(after.heap_bytes, before.heap_bytes + (24 << 10));
 }
 

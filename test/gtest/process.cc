@@ -116,6 +116,11 @@ Footprint footprint()
         for (std::string line; std::getline(maps, line);)
             result.mappings += line.find('/') != std::string::npos;
     }
+    if (!__sanitizer_get_current_allocated_bytes) {
+        std::ifstream("/proc/self/statm") >> result.mapped_bytes;
+        result.mapped_bytes *= sysconf(_SC_PAGESIZE);
+        result.mapped_bytes -= mallinfo2().arena; // which keeps what is freed
+    }
     result.heap_bytes = __sanitizer_get_current_allocated_bytes
                             ? __sanitizer_get_current_allocated_bytes()
                             : mallinfo2().uordblks + mallinfo2().hblkhd;

@@ -37,6 +37,7 @@ struct PeerRegion {
 // What this process holds.
 struct Footprint {
     size_t descriptors, mappings, heap_bytes;
+    size_t mapped_bytes; // 0 under a sanitizer, which maps much of its own
 };
 
 Footprint footprint();

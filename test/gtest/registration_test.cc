@@ -40,13 +40,14 @@ TEST_P(ModelPath, ABufferThatIsUnmappedAndMappedAgainSendsItsNewContents)
     uint8_t *buffer = map_raw(nullptr);
     LogCapture log(WEFT_LOG_INFO);
     EXPECT_EQ(send_anew(*b, ep, buffer), 1);
-    long cached = log.has("registrations are not cached") ? 1 : 0;
-    EXPECT_EQ(send_anew(*b, ep, buffer), cached);
+    if (log.has("registrations are not cached"))
+        GTEST_SKIP() << log.text();
+    EXPECT_EQ(send_anew(*b, ep, buffer), 0);
 
     ASSERT_EQ(syscall(SYS_munmap, buffer, size), 0);
     ASSERT_EQ(map_raw(buffer, MAP_FIXED_NOREPLACE), buffer);
     EXPECT_EQ(send_anew(*b, ep, buffer), 1);
-    EXPECT_EQ(send_anew(*b, ep, buffer), cached);
+    EXPECT_EQ(send_anew(*b, ep, buffer), 0);
 
     ASSERT_EQ(map_raw(buffer, MAP_FIXED), buffer);
     EXPECT_EQ(send_anew(*b, ep, buffer), 1);

@@ -1,4 +1,9 @@
 // Put, get, fence, keys, and the rendezvous of long messages.
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <fstream>
 #include <list>
 #include <random>
 
@@ -253,4 +258,55 @@ TEST(Regions, BadParametersAreRefused)
     EXPECT_HAS(weft_last_error(), "needs an address");
     params.access = 1 << 9;
     EXPECT_EQ(weft_mem_alloc(node.context, &params, &mem), -EINVAL);
+}
+
+TEST(Regions, MemoryThatAPeersRequestWouldFaultOnIsRefused)
+{
+    Node node({"WEFT_TLS=shm,tcp"});
+    const size_t page = sysconf(_SC_PAGESIZE);
+    auto *pages = static_cast<char *>(
+        mmap(nullptr, 3 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    ASSERT_EQ(mprotect(pages + page, page, PROT_READ), 0);
+    weft_mem_t *mem;
+    auto params = sized<weft_mem_params_t>();
+    params.address = pages;
+    params.length = 3 * page;
+    params.access = WEFT_ACCESS_ATOMIC;
+    EXPECT_EQ(weft_mem_register(node.context, &params, &mem), -EFAULT);
+    EXPECT_HAS(weft_last_error(), "not all of it is mapped for writing");
+    params.access = WEFT_ACCESS_READ;
+    ASSERT_OK(weft_mem_register(node.context, &params, &mem));
+    weft_mem_release(mem);
+    munmap(pages + page, page);
+    EXPECT_EQ(weft_mem_register(node.context, &params, &mem), -EFAULT);
+    munmap(pages, page);
+    munmap(pages + 2 * page, page);
+}
+
+TEST(Regions, AllocatedMemoryIsPlacedNearTheCaller)
+{
+    Node node({"WEFT_TLS=self"});
+    node.context->env.topology.numa = true; // a host with one node would skip the placing
+    Region region(node, nullptr, 4096, Origin::allocated);
+    int policy = MPOL_DEFAULT;
+    if (syscall(SYS_get_mempolicy, &policy, nullptr, 0, region.data, MPOL_F_ADDR))
+        GTEST_SKIP() << "the kernel has no memory policies, or denies them";
+    EXPECT_NE(policy, MPOL_DEFAULT);
+}
+
+TEST(Regions, LargeAllocationsAskForHugePages)
+{
+    if (access("/sys/kernel/mm/transparent_hugepage", F_OK))
+        GTEST_SKIP() << "the kernel has no transparent huge pages";
+    Node node({"WEFT_TLS=self"});
+    Region region(node, nullptr, 3 << 20, Origin::allocated);
+    std::ifstream maps("/proc/self/smaps");
+    std::string line;
+    while (std::getline(maps, line) && line.find("memfd:weft-region") == std::string::npos)
+        continue;
+    while (std::getline(maps, line) && line.rfind("VmFlags:", 0) != 0)
+        continue;
+    // Reserved ones, or else transparent ones.
+    EXPECT_TRUE(line.find(" ht") != std::string::npos || line.find(" hg") != std::string::npos)
+        << line;
 }
