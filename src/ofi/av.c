@@ -18,6 +18,16 @@ static int make_room(ofi_av_t *av, size_t count)
     return 0;
 }
 
+/* Takes the lowest free index, as fi_av(3) requires of a table. */
+static fi_addr_t store(ofi_av_t *av, const ofi_name_t *name)
+{
+    while (av->full < av->count && ofi_name_valid(&av->names[av->full]))
+        av->full++;
+    av->count += av->full == av->count;
+    av->names[av->full] = *name;
+    return av->full++;
+}
+
 static int insert(struct fid_av *fid, const void *names, size_t count, fi_addr_t *addresses,
                   uint64_t flags, void *context)
 {
@@ -31,13 +41,12 @@ static int insert(struct fid_av *fid, const void *names, size_t count, fi_addr_t
     for (size_t i = 0; inserted >= 0 && i < count; i++) {
         const ofi_name_t *name = (const ofi_name_t *)names + i;
         bool valid = ofi_name_valid(name);
+        fi_addr_t address = valid ? store(av, name) : FI_ADDR_NOTAVAIL;
 
         if (addresses)
-            addresses[i] = valid ? av->count : FI_ADDR_NOTAVAIL;
+            addresses[i] = address;
         if (flags & FI_SYNC_ERR)
             ((int *)context)[i] = valid ? 0 : FI_EINVAL;
-        if (valid)
-            av->names[av->count++] = *name;
         inserted += valid;
     }
     ofi_unlock(av->domain);
@@ -78,6 +87,8 @@ static int remove_names(struct fid_av *fid, fi_addr_t *addresses, size_t count, 
             continue;
         }
         av->names[addresses[i]] = (ofi_name_t){0};
+        if (av->full > addresses[i])
+            av->full = addresses[i];
         for (ofi_ep_t *ep = av->domain->eps; ep; ep = ep->next)
             if (ep->av == av && addresses[i] < ep->address_count)
                 ep->by_address[addresses[i]] = NULL;

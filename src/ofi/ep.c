@@ -1,10 +1,7 @@
 /* An endpoint, which is a Weft worker: its making, its bindings, its options and its end. */
 #include "ofi/rma.h"
 
-enum {
-    LINGER = 5000, /* in ms: how long a close waits for injected messages that do not move */
-    MIN_MULTI_RECV = 64,
-};
+enum { MIN_MULTI_RECV = 64 };
 
 /* ---- Bindings and options ---- */
 
@@ -223,16 +220,38 @@ static void unbind(ofi_ep_t *ep)
         ep->av->users--;
 }
 
+/*
+ * Copies were reported done, so they are waited for until they are received or their peer ends.
+ * That peer may be closing too, and waiting for this one: so what has arrived here is dropped.
+ */
+static void await_copies(ofi_ep_t *ep)
+{
+    const weft_tag_filter_t any = {NULL, 0, 0};
+    weft_msg_t *msg;
+
+    ep->copy_time = ofi_now();
+    while (ep->copies) {
+        bool idle = ofi_progress(ep->domain);
+        uint64_t since = ep->copy_time;
+
+        while (weft_tag_probe(ep->worker, &any, NULL, &msg) == 0)
+            weft_msg_release(msg);
+        ofi_unlock(ep->domain); /* the receiver may be another thread of this domain */
+        if (idle) {
+            ofi_yield(ep->domain);
+            ofi_wait(since, -1);
+        }
+        ofi_lock(ep->domain);
+    }
+}
+
 static int ep_close(struct fid *fid)
 {
     ofi_ep_t *ep = (ofi_ep_t *)fid;
     ofi_domain_t *domain = ep->domain;
 
     ofi_lock(domain);
-    ep->copy_time = ofi_now();
-    while (ep->copies && ofi_wait(ep->copy_time, LINGER))
-        if (ofi_progress(domain))
-            ofi_yield(domain);
+    await_copies(ep);
     ofi_peers_report(ep);
     ep->closing = true; /* open operations are discarded without completions */
     ofi_directory_close(&ep->directory);

@@ -339,5 +339,5 @@ int ofi_name_resolve(const ofi_name_t *name, uint8_t address[WEFT_MAX_ADDRESS], 
              "cannot ask a peer for its address %s%s: %s. It has closed its endpoint, or is on a "
              "host that this one does not reach (see WEFT_TLS and FI_WEFT_IFACE)",
              text[0] ? "at " : "on this host", text, strerror(-status));
-    return -EHOSTUNREACH;
+    return status == -ECONNREFUSED ? status : -EHOSTUNREACH;
 }

@@ -40,7 +40,10 @@ typedef struct ofi_directory {
 int ofi_directory_open(ofi_directory_t *directory, const char *interfaces);
 void ofi_directory_close(ofi_directory_t *directory);
 
-/* Fetches a name's address, and returns its length; or a negative errno, and `why`. */
+/*
+ * Fetches a name's address, and returns its length. A failure sets `why`, and is -ECONNREFUSED if
+ * nobody listens there, or else -EHOSTUNREACH.
+ */
 int ofi_name_resolve(const ofi_name_t *name, uint8_t address[WEFT_MAX_ADDRESS], char why[OFI_WHY]);
 
 static inline bool ofi_name_valid(const ofi_name_t *name)

@@ -69,6 +69,7 @@ typedef struct ofi_av {
     size_t users;
     ofi_name_t *names; /* an fi_addr_t is an index; a removed name is zeros */
     size_t count, size;
+    size_t full; /* no index below this one is free */
 } ofi_av_t;
 
 typedef struct ofi_completion {
@@ -111,6 +112,8 @@ struct ofi_peer {
     ofi_key_t *keys;     /* most recently used first */
     ofi_queue_t unkeyed; /* the first waits for its key, and the others keep their order */
     bool probing;        /* `probe` is open */
+    bool lost_copy;      /* and that has been printed */
+    bool judged, left;   /* by ofi_peer_left() */
     weft_op_t probe;
 };
 
@@ -135,6 +138,7 @@ struct ofi_ep {
     bool enabled, closing, directed;
 
     ofi_queue_t untagged; /* a multi-receive buffer, and the receives that were posted after it */
+    ofi_queue_t parked;   /* receives whose source has closed */
     size_t min_multi_recv;
     size_t copies;      /* open sends that were reported done */
     uint64_t copy_time; /* when one last completed */
@@ -156,7 +160,7 @@ struct ofi_request {
     void *context;
     uint64_t flags; /* those of the call */
     uint64_t what;  /* those of its completion; 0 while it is spare */
-    void *copy;     /* the data of an injected operation, or NULL */
+    void *copy;     /* injected data, the name that a parked receive awaits, or NULL */
     struct iovec iov[OFI_IOV_LIMIT];
     size_t count;
 
@@ -164,7 +168,7 @@ struct ofi_request {
         struct {
             weft_tag_filter_t filter;
             weft_tag_info_t info;
-            bool posted;
+            ofi_queue_t *queue; /* where it waits; NULL once Weft has it */
         } recv;
         struct {
             uint64_t address, key, length;
@@ -318,7 +322,11 @@ int ofi_tell(ofi_ep_t *ep, weft_ep_t *to, uint32_t id, const struct iovec *iov, 
 
 /* ---- peer.c ---- */
 
-int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer);
+/* If `may_be_gone`, a name at which nobody listens is no error, and gives a NULL peer. */
+int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, bool may_be_gone, ofi_peer_t **peer);
+
+/* Whether a peer whose endpoint has ended closed it in good order, as far as can be known. */
+bool ofi_peer_left(ofi_peer_t *peer);
 
 static inline int ofi_peer(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
 {
@@ -326,7 +334,7 @@ static inline int ofi_peer(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
         *peer = ep->by_address[address];
         return 0;
     }
-    return ofi_peer_meet(ep, address, peer);
+    return ofi_peer_meet(ep, address, false, peer);
 }
 
 void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length);
@@ -343,6 +351,9 @@ ssize_t ofi_inject(ofi_ep_t *ep, const void *data, size_t length, fi_addr_t addr
                    uint64_t user);
 ssize_t ofi_recv(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what, uint64_t flags);
 ssize_t ofi_cancel(fid_t fid, void *context);
+
+/* Posts the receives that were parked for a new peer's name. */
+void ofi_recv_resume(ofi_ep_t *ep, const ofi_peer_t *peer);
 
 /* ---- The tables of calls.c, rma.c, atomic.c and region.c ---- */
 

@@ -11,6 +11,8 @@
 
 #include "ofi/rma.h"
 
+enum { MAX_DRAIN = 1000 }; /* polls: other peers may never stop sending */
+
 static int compare_names(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(ofi_name_t));
@@ -21,6 +23,14 @@ static ofi_peer_t *find(ofi_ep_t *ep, const ofi_name_t *name)
     ofi_peer_t **found = tfind(name, &ep->by_name, compare_names);
 
     return found ? *found : NULL;
+}
+
+/* The name may be among the messages that are still unread. */
+static ofi_peer_t *drain_and_find(ofi_ep_t *ep, const ofi_name_t *name)
+{
+    for (int i = 0; i < MAX_DRAIN && !find(ep, name) && weft_progress(ep->worker); i++)
+        continue;
+    return find(ep, name);
 }
 
 static int add(ofi_ep_t *ep, const ofi_name_t *name, const void *address, size_t length,
@@ -43,25 +53,30 @@ static int add(ofi_ep_t *ep, const ofi_name_t *name, const void *address, size_t
     }
     peer->next = ep->peers;
     *result = ep->peers = peer;
+    ofi_recv_resume(ep, peer);
     return 0;
 }
 
-static int call(ofi_ep_t *ep, const ofi_name_t *name, ofi_peer_t **peer)
+static int call(ofi_ep_t *ep, const ofi_name_t *name, bool may_be_gone, ofi_peer_t **peer)
 {
     struct iovec own = {&ep->directory.name, sizeof(ofi_name_t)};
     uint8_t address[WEFT_MAX_ADDRESS];
     char why[OFI_WHY];
     int status, length = ofi_name_resolve(name, address, why);
 
-    if (length < 0)
-        return ofi_complain(length, why);
+    if (length < 0) {
+        *peer = drain_and_find(ep, name);
+        if (*peer || (may_be_gone && length == -ECONNREFUSED))
+            return 0;
+        return ofi_complain(-FI_EHOSTUNREACH, why);
+    }
     status = add(ep, name, address, (size_t)length, peer);
     if (!status)
         ofi_tell(ep, (*peer)->ep, OFI_AM_NAME, &own, 1); /* a failure shows in what follows */
     return status;
 }
 
-int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
+int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, bool may_be_gone, ofi_peer_t **peer)
 {
     const ofi_av_t *av = ep->av;
     int status = 0;
@@ -79,11 +94,27 @@ int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
             table[ep->address_count++] = NULL;
         ep->by_address = table;
     }
-    *peer = find(ep, &av->names[address]);
+    *peer = drain_and_find(ep, &av->names[address]);
     if (!*peer)
-        status = call(ep, &av->names[address], peer);
+        status = call(ep, &av->names[address], may_be_gone, peer);
     ep->by_address[address] = *peer;
     return status;
+}
+
+bool ofi_peer_left(ofi_peer_t *peer)
+{
+    weft_ep_info_t info = {.size = sizeof(info)};
+    uint8_t address[WEFT_MAX_ADDRESS];
+    char why[OFI_WHY];
+
+    if (peer->judged || weft_ep_query(peer->ep, &info) || !info.status)
+        return peer->left;
+    peer->judged = true;
+    /* One that closes before it has accepted the connection has no way to say so. */
+    peer->left =
+        info.status == -ESHUTDOWN || (!info.segments_received && info.status != -ETIMEDOUT &&
+                                      ofi_name_resolve(&peer->name, address, why) == -ECONNREFUSED);
+    return peer->left;
 }
 
 void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length)

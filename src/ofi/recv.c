@@ -3,6 +3,9 @@
  *
  * A multi-receive buffer is one Weft receive after another, each for what is left of it. Untagged
  * receives that are posted meanwhile wait behind it, so that buffers fill in the order posted.
+ *
+ * Ranks close at different times, and MPI libraries take a failed receive as fatal. So a source
+ * that has closed in good order is just silent: a receive from it is parked until it is cancelled.
  */
 #include "ofi/ofi.h"
 
@@ -48,16 +51,48 @@ static inline void report(ofi_request_t *request, int status, uint64_t more)
         ofi_cq_add(ep->rx.cq, entry);
 }
 
+static void hold(ofi_queue_t *queue, ofi_request_t *request)
+{
+    request->recv.queue = queue;
+    ofi_enqueue(queue, request);
+}
+
+static void withdraw(ofi_request_t *request)
+{
+    ofi_queue_t *queue = request->recv.queue;
+    ofi_request_t **link = &queue->first, *before = NULL;
+
+    for (; *link != request; link = &before->next)
+        before = *link;
+    *link = request->next;
+    if (queue->last == request)
+        queue->last = before;
+}
+
+static bool source_left(const weft_tag_filter_t *filter, int status)
+{
+    return filter->from && status != -ECANCELED && status != -ENOMSG &&
+           ofi_peer_left(weft_ep_user_data(filter->from));
+}
+
 static void received(weft_op_t *op, int status)
 {
-    report((ofi_request_t *)op, status, 0);
-    ofi_request_put((ofi_request_t *)op);
+    ofi_request_t *request = (ofi_request_t *)op;
+
+    /* Only a match sets info.from. */
+    if (__builtin_expect(status, 0) && !request->recv.info.from && !request->ep->closing &&
+        source_left(&request->recv.filter, status)) {
+        hold(&request->ep->parked, request);
+        return;
+    }
+    report(request, status, 0);
+    ofi_request_put(request);
 }
 
 static inline int post(ofi_request_t *request, void (*done)(weft_op_t *op, int status))
 {
     request->op.done = done;
-    request->recv.posted = true;
+    request->recv.queue = NULL;
     request->recv.info = (weft_tag_info_t){.tag = request->recv.filter.tag};
     if (request->count > 1)
         return weft_tag_recvv(request->ep->worker, &request->recv.filter, request->iov,
@@ -72,6 +107,33 @@ static inline void post_single(ofi_request_t *request)
 
     if (status != WEFT_PENDING)
         received(&request->op, status);
+}
+
+/* ---- Sources that closed before they were met, whose messages may still be on the way ---- */
+
+static int park_for_name(ofi_request_t *request, const ofi_name_t *name)
+{
+    request->copy = malloc(sizeof(*name));
+    if (!request->copy) {
+        ofi_request_put(request);
+        return -FI_ENOMEM;
+    }
+    memcpy(request->copy, name, sizeof(*name));
+    hold(&request->ep->parked, request);
+    return 0;
+}
+
+void ofi_recv_resume(ofi_ep_t *ep, const ofi_peer_t *peer)
+{
+    for (ofi_request_t *request = ep->parked.first, *next; request; request = next) {
+        next = request->next;
+        if (request->recv.filter.from ||
+            memcmp(request->copy, &peer->name, sizeof(peer->name)) != 0)
+            continue;
+        withdraw(request);
+        request->recv.filter.from = peer->ep;
+        post_single(request);
+    }
 }
 
 /* ---- Multi-receive buffers ---- */
@@ -132,7 +194,8 @@ typedef struct __attribute__((may_alias)) claim {
 
 _Static_assert(sizeof(claim_t) <= sizeof(struct fi_context), "it fits");
 
-static int peek(ofi_ep_t *ep, const weft_tag_filter_t *filter, void *context, uint64_t flags)
+static int peek(ofi_ep_t *ep, const weft_tag_filter_t *filter, bool gone, void *context,
+                uint64_t flags)
 {
     weft_tag_info_t info = {.tag = filter->tag};
     weft_msg_t *msg = NULL;
@@ -141,9 +204,11 @@ static int peek(ofi_ep_t *ep, const weft_tag_filter_t *filter, void *context, ui
     if (flags & FI_CLAIM && (!context || flags & FI_DISCARD))
         return -FI_EINVAL;
     weft_progress(ep->worker);
-    status =
-        weft_tag_probe(ep->worker, filter, &info, flags & (FI_CLAIM | FI_DISCARD) ? &msg : NULL);
+    status = gone ? -ENOMSG
+                  : weft_tag_probe(ep->worker, filter, &info,
+                                   flags & (FI_CLAIM | FI_DISCARD) ? &msg : NULL);
     if (status) {
+        status = source_left(filter, status) ? -ENOMSG : status;
         ofi_cq_fail(ep->rx.cq, entry_of(context, FI_RECV | FI_TAGGED, &info), status, 0);
         return 0;
     }
@@ -161,7 +226,7 @@ static void receive_claimed(ofi_request_t *request)
     int status = 0;
 
     request->op.done = received;
-    request->recv.posted = true;
+    request->recv.queue = NULL;
     request->recv.info = (weft_tag_info_t){NULL, claim->tag, claim->user, claim->length};
     if (request->flags & FI_DISCARD)
         weft_msg_release(claim->msg);
@@ -173,8 +238,9 @@ static void receive_claimed(ofi_request_t *request)
 
 /* ---- The calls ---- */
 
+/* Sets `gone` if the source has closed, and has never been met. */
 static inline int make_filter(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what,
-                              weft_tag_filter_t *filter)
+                              weft_tag_filter_t *filter, bool *gone)
 {
     ofi_peer_t *peer;
     int status;
@@ -184,24 +250,29 @@ static inline int make_filter(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uin
     filter->mask = OFI_TAG_UNTAGGED | (~msg->ignore & OFI_TAG_BITS);
     if (msg->addr == FI_ADDR_UNSPEC || !ep->directed)
         return 0;
-    status = ofi_peer(ep, msg->addr, &peer);
-    if (!status)
-        filter->from = peer->ep;
+    peer = msg->addr < ep->address_count ? ep->by_address[msg->addr] : NULL;
+    status = peer ? 0 : ofi_peer_meet(ep, msg->addr, true, &peer);
+    filter->from = peer ? peer->ep : NULL;
+    *gone = !peer;
     return status;
 }
 
 static inline int start(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what,
                         uint64_t flags)
 {
-    bool claimed = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
+    bool claimed = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM, gone = false;
     weft_tag_filter_t filter = {NULL, 0, 0};
     ofi_request_t *request;
-    int status = claimed ? 0 : make_filter(ep, msg, what, &filter);
+    int status;
 
+    if (flags & FI_MULTI_RECV && ep->directed && msg->addr != FI_ADDR_UNSPEC)
+        return ofi_complain(-FI_EINVAL, "a multi-receive buffer with a source would block later "
+                                        "receives: use FI_ADDR_UNSPEC");
+    status = claimed ? 0 : make_filter(ep, msg, what, &filter, &gone);
     if (status)
         return status;
     if (__builtin_expect(flags & FI_PEEK, 0))
-        return peek(ep, &filter, msg->context, flags);
+        return peek(ep, &filter, gone, msg->context, flags);
     if (msg->iov_count > (flags & FI_MULTI_RECV ? 1 : OFI_IOV_LIMIT) ||
         (claimed ? !msg->context : flags & FI_DISCARD))
         return -FI_EINVAL;
@@ -213,11 +284,12 @@ static inline int start(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t 
     request->iov[0] = msg->iov_count ? msg->msg_iov[0] : (struct iovec){NULL, 0};
     for (size_t i = 1; i < msg->iov_count; i++)
         request->iov[i] = msg->msg_iov[i];
+    if (__builtin_expect(gone, 0))
+        return park_for_name(request, &ep->av->names[msg->addr]);
     if (__builtin_expect(claimed, 0)) {
         receive_claimed(request);
     } else if (what & FI_MSG) {
-        request->recv.posted = false;
-        ofi_enqueue(&ep->untagged, request);
+        hold(&ep->untagged, request);
         if (ep->untagged.first == request)
             post_untagged(ep);
     } else {
@@ -239,24 +311,21 @@ ssize_t ofi_recv(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what, u
     return status;
 }
 
-static void cancel(ofi_request_t *request)
+/* False if it is already matched or cancelled. */
+static bool cancel(ofi_request_t *request)
 {
-    ofi_queue_t *queue = &request->ep->untagged;
-    ofi_request_t *before = queue->first;
+    if (!request->recv.queue) {
+        bool filling = (request->flags & (FI_MULTI_RECV | FI_DISCARD)) == FI_MULTI_RECV;
 
-    if (request->recv.posted) {
-        if (weft_op_cancel(&request->op) && request->flags & FI_MULTI_RECV)
-            request->flags |= FI_DISCARD; /* the message that is arriving is its last */
-        return;
+        if (filling)
+            request->flags |= FI_DISCARD; /* a message that is arriving is its last */
+        return weft_op_cancel(&request->op) == 0 || filling;
     }
-    while (before->next != request)
-        before = before->next;
-    before->next = request->next;
-    if (queue->last == request)
-        queue->last = before;
+    withdraw(request);
     request->recv.info = (weft_tag_info_t){.tag = 0};
     report(request, -ECANCELED, request->flags & FI_MULTI_RECV);
     ofi_request_put(request);
+    return true;
 }
 
 ssize_t ofi_cancel(fid_t fid, void *context)
@@ -264,12 +333,9 @@ ssize_t ofi_cancel(fid_t fid, void *context)
     ofi_ep_t *ep = (ofi_ep_t *)fid;
 
     ofi_lock(ep->domain);
-    for (ofi_request_t *request = ep->requests; request; request = request->next_made) {
-        if (request->what & FI_RECV && request->context == context) {
-            cancel(request);
+    for (ofi_request_t *request = ep->requests; context && request; request = request->next_made)
+        if (request->what & FI_RECV && request->context == context && cancel(request))
             break;
-        }
-    }
     ofi_unlock(ep->domain);
     return 0;
 }

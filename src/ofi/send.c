@@ -1,4 +1,6 @@
 /* Sends and injects, tagged or not. */
+#include <stdio.h>
+
 #include "ofi/ofi.h"
 
 enum {
@@ -81,10 +83,18 @@ static bool has_room(ofi_peer_t *peer)
 static void copy_sent(weft_op_t *op, int status)
 {
     ofi_request_t *request = (ofi_request_t *)op;
+    ofi_counter_t *counter = request->ep->counters[OFI_SEND];
 
     /* An error completion would have no context, which MPI libraries do not survive. */
-    if (status && status != -ESHUTDOWN && !request->ep->closing)
-        ofi_complain(status, weft_last_error());
+    if (status && counter)
+        counter->errors++;
+    if (status && !request->peer->lost_copy) {
+        char why[OFI_WHY];
+
+        snprintf(why, sizeof(why), "injected messages were lost: %s", weft_last_error());
+        ofi_complain(status, why);
+        request->peer->lost_copy = true;
+    }
     request->ep->copies--;
     request->ep->copy_time = ofi_now();
     ofi_request_put(request);
@@ -102,6 +112,7 @@ static int send_copy(ofi_ep_t *ep, ofi_peer_t *peer, struct iovec data, uint64_t
     request = ofi_request_get(ep, kind_of(tag), FI_INJECT, NULL);
     if (!request)
         return -FI_ENOMEM;
+    request->peer = peer;
     request->op.done = copy_sent;
     status = ofi_request_take_data(request, &data, 1);
     if (!status)

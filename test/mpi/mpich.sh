@@ -11,7 +11,7 @@ check "our program builds with MPICH" cc -O2 -pthread -o "$program" "$SRCDIR/tes
 PATH=$CONDA_MPICH/bin:$PATH
 
 for tl in "${transports[@]}"; do
-    check_on "$tl" "our program passes" passes 3 "$program" "${parts[@]}" threads
+    check_on "$tl" "our program passes" passes 3 "$program" "${parts[@]}" threads departures
 done
 check_huge "$program"
 finish

@@ -29,7 +29,7 @@ challenge() {
 }
 
 for tl in "${transports[@]}"; do
-    check_on "$tl" "our program passes" passes 3 "$program" "${parts[@]}"
+    check_on "$tl" "our program passes" passes 3 "$program" "${parts[@]}" departures
     check_on "$tl" "threads send at once" passes 2 "$program" threads
     check_on "$tl" "NetPIPE's integrity check passes" netpipe
     check_on "$tl" "HPC Challenge succeeds on 4 ranks" challenge
@@ -71,4 +71,6 @@ check "an unknown MPI is refused" stops 'neither Open MPI nor MPICH' \
     env PATH="$(other_mpirun 'Other 1.0'):$PATH" "${run[@]}"
 check "an MPICH without libfabric is refused" stops 'ch4:ofi' \
     env PATH="$(other_mpirun HYDRA ch4:ucx):$PATH" "${run[@]}"
+check "an MPICH that does not name its device is refused" stops 'mpichversion is missing' \
+    env PATH="$(other_mpirun HYDRA):$PATH" "${run[@]}"
 finish

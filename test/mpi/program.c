@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
 #define REQUIRE(condition) require(condition, #condition, __LINE__)
@@ -296,6 +297,35 @@ static void huge(void)
     free(data);
 }
 
+/* The others finalize while the first rank still works. So this must be the last part. */
+static void departures(void)
+{
+    enum { COUNT = 500, MESSAGES = 1000 };
+    int *data = make(COUNT, rank), found = 0;
+    MPI_Request request;
+    MPI_Status status;
+
+    for (int i = 0; rank == 1 && i < MESSAGES; i++)
+        MPI_Send(data, COUNT, MPI_INT, 0, 1, WORLD);
+    if (rank == 0) {
+        MPI_Irecv(NULL, 0, MPI_INT, ranks - 1, 2, WORLD, &request);
+        for (int i = 0; i < 2 * MESSAGES; i++) {
+            if (i >= MESSAGES) {
+                MPI_Recv(data, COUNT, MPI_INT, 1, 1, WORLD, MPI_STATUS_IGNORE);
+                REQUIRE(holds(data, COUNT, 1));
+            }
+            MPI_Iprobe(1 + i % (ranks - 1), 2, WORLD, &found, MPI_STATUS_IGNORE);
+            REQUIRE(!found);
+            usleep(200);
+        }
+        MPI_Cancel(&request);
+        MPI_Wait(&request, &status);
+        MPI_Test_cancelled(&status, &found);
+        REQUIRE(found);
+    }
+    free(data);
+}
+
 static const struct {
     const char *name;
     void (*run)(void);
@@ -311,6 +341,7 @@ static const struct {
     {"atomics", atomics},
     {"threads", threads},
     {"huge", huge},
+    {"departures", departures},
 };
 
 int main(int argc, char **argv)
@@ -332,7 +363,8 @@ int main(int argc, char **argv)
         while (strcmp(parts[part].name, argv[i]) != 0)
             REQUIRE(++part < sizeof(parts) / sizeof(parts[0]));
         parts[part].run();
-        MPI_Barrier(WORLD);
+        if (parts[part].run != departures)
+            MPI_Barrier(WORLD);
         if (rank == 0)
             printf("%s passed\n", argv[i]);
     }

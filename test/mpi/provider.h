@@ -11,6 +11,7 @@
 #include <functional>
 #include <memory>
 #include <stdexcept>
+#include <vector>
 
 using Info = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
 
@@ -41,7 +42,7 @@ struct End {
     fid_domain *domain = nullptr;
     fid_av *av = nullptr;
     fid_cq *cq = nullptr;
-    fid_cntr *counter = nullptr; // of reads and writes
+    fid_cntr *counter = nullptr; // of sends, reads and writes
     fid_ep *ep = nullptr;
     char name[FI_NAME_MAX] = {};
     std::deque<Completion> completions;
@@ -64,7 +65,7 @@ struct End {
         require(fi_endpoint(domain, info.get(), &ep, nullptr));
         require(fi_ep_bind(ep, &av->fid, 0));
         require(fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV));
-        require(fi_ep_bind(ep, &counter->fid, FI_READ | FI_WRITE));
+        require(fi_ep_bind(ep, &counter->fid, FI_SEND | FI_READ | FI_WRITE));
         require(fi_enable(ep));
         require(fi_getname(&ep->fid, name, &length));
     }
@@ -93,6 +94,7 @@ struct End {
 class Provider : public testing::TestWithParam<const char *>
 {
 protected:
+    static constexpr int FLOOD = 300;
     std::unique_ptr<End> a, b;
 
     void SetUp() override
@@ -126,6 +128,35 @@ protected:
         Completion completion = end->completions.front();
         end->completions.pop_front();
         return completion;
+    }
+
+    // More than the other end has room for, so that the last ones wait as copies.
+    void flood(const std::unique_ptr<End> &end)
+    {
+        std::vector<int> data(500);
+        for (int i = 0; i < FLOOD; i++)
+            retry([&] { return data[0] = i, fi_tinject(end->ep, data.data(), 2000, 0, i); });
+    }
+
+    // The error of a peek by `b` at address 0.
+    int peek()
+    {
+        fi_msg_tagged msg = {nullptr, nullptr, 0, 0, 99, 0, nullptr, 0};
+        require(fi_trecvmsg(b->ep, &msg, FI_PEEK));
+        return next(b).err;
+    }
+
+    // A receive by `b` from address 0 stays open until it is cancelled.
+    void expect_silence()
+    {
+        char context = 0;
+        require(fi_trecv(b->ep, nullptr, 0, nullptr, 0, 99, 0, &context));
+        auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
+        run_until([&] { return std::chrono::steady_clock::now() > end; });
+        ASSERT_TRUE(b->completions.empty()) << b->completions.front().why;
+        EXPECT_EQ(peek(), FI_ENOMSG);
+        require(fi_cancel(&b->ep->fid, &context));
+        EXPECT_EQ(next(b).err, FI_ECANCELED);
     }
 
     void retry(const std::function<ssize_t()> &call)

@@ -1,6 +1,10 @@
 // The provider, against libfabric's manual pages: what MPI libraries rarely or never do.
 #include "provider.h"
 
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <future>
 #include <numeric>
 
 INSTANTIATE_TEST_SUITE_P(, Provider, testing::Values("shm", "tcp", "rc_mlx5"),
@@ -116,7 +120,7 @@ TEST_P(Provider, InjectsGoOnPastAFullReceiver)
     EXPECT_EQ(next(a).err, 0); // so every copy is done, and the close has nothing to wait for
 }
 
-TEST_P(Provider, AMessageOutlivesItsSenderAndLaterReceivesFail)
+TEST_P(Provider, AMessageOutlivesItsSenderAndLaterReceivesWait)
 {
     char data[4] = "";
     iovec iov = {const_cast<char *>("bye"), 4};
@@ -124,13 +128,134 @@ TEST_P(Provider, AMessageOutlivesItsSenderAndLaterReceivesFail)
     require(fi_tsendmsg(a->ep, &msg, FI_DELIVERY_COMPLETE));
     EXPECT_EQ(next(a).err, 0);
     a.reset();
-    require(fi_trecv(b->ep, data, 4, nullptr, 0, 2, 0, nullptr));
-    Completion failure = next(b);
-    EXPECT_EQ(failure.err, FI_ESHUTDOWN);
-    EXPECT_NE(failure.why.find("closed its endpoint"), std::string::npos) << failure.why;
+    expect_silence();
+    expect_silence(); // now the close is known beforehand
     require(fi_trecv(b->ep, data, 4, nullptr, 0, 1, 0, nullptr));
     EXPECT_EQ(next(b).err, 0);
     EXPECT_STREQ(data, "bye");
+}
+
+TEST_P(Provider, APeerThatClosedUnmetIsSilent)
+{
+    a.reset();
+    expect_silence();
+    EXPECT_EQ(fi_tinject(b->ep, "", 0, 0, 0), -FI_EHOSTUNREACH);
+}
+
+TEST_P(Provider, APeerThatClosesWhileCalledIsSilent)
+{
+    EXPECT_EQ(peek(), FI_ENOMSG);
+    a.reset();
+    expect_silence();
+}
+
+TEST_P(Provider, APeerThatCrashedFailsReceivesAndPeeks)
+{
+    char name[FI_NAME_MAX];
+    int fds[2];
+    a.reset();
+    b.reset(); // no thread may hold a lock across the fork
+    require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds));
+    pid_t child = fork();
+    ASSERT_GE(child, 0);
+    close(fds[child == 0]);
+    int fd = fds[child != 0];
+    b = std::make_unique<End>();
+    EXPECT_EQ(write(fd, b->name, sizeof(name)), FI_NAME_MAX);
+    EXPECT_EQ(read(fd, name, sizeof(name)), FI_NAME_MAX);
+    close(fd);
+    EXPECT_EQ(fi_av_insert(b->av, name, 1, nullptr, 0, nullptr), 1);
+    if (child == 0) {
+        alarm(60);
+        retry([&] { return fi_tinject(b->ep, "", 0, 0, 1); });
+        for (;;)
+            b->poll();
+    }
+    require(fi_trecv(b->ep, nullptr, 0, nullptr, 0, 1, 0, nullptr));
+    EXPECT_EQ(next(b).err, 0);
+    require(fi_trecv(b->ep, nullptr, 0, nullptr, 0, 2, 0, nullptr));
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+    int error = next(b).err;
+    EXPECT_TRUE(error && error != FI_ENOMSG) << error;
+    EXPECT_EQ(peek(), error);
+}
+
+TEST_P(Provider, AMessageIsFoundThoughItsSendersNameIsUnread)
+{
+    char data[4] = "";
+    for (ssize_t status = -FI_EAGAIN; status == -FI_EAGAIN;) {
+        b->poll();
+        for (int i = 0; i < 1000 && status == -FI_EAGAIN; i++)
+            status = fi_tinject(a->ep, "bye", 4, 0, 1);
+    }
+    a.reset();
+    require(fi_trecv(b->ep, data, 4, nullptr, 0, 1, 0, nullptr));
+    EXPECT_EQ(next(b).err, 0);
+    EXPECT_STREQ(data, "bye");
+}
+
+TEST_P(Provider, ACloseWaitsForInjectsToALateReceiver)
+{
+    std::vector<int> data(500);
+    flood(a);
+    auto closed = std::async(std::launch::async, [end = a.release()] { delete end; });
+    auto delay = std::chrono::milliseconds(GetParam() == std::string("shm") ? 5500 : 100);
+    EXPECT_EQ(closed.wait_for(delay), std::future_status::timeout);
+    for (int i = 0; i < FLOOD; i++) {
+        require(fi_trecv(b->ep, data.data(), 2000, nullptr, 0, i, 0, nullptr));
+        EXPECT_EQ(next(b).err, 0);
+        EXPECT_EQ(data[0], i);
+    }
+    run_until(
+        [&] { return closed.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
+}
+
+TEST_P(Provider, TwoClosesDoNotWaitForEachOther)
+{
+    flood(a);
+    flood(b);
+    auto first = std::async(std::launch::async, [&] { a.reset(); });
+    auto second = std::async(std::launch::async, [&] { b.reset(); });
+    EXPECT_EQ(first.wait_for(std::chrono::seconds(40)), std::future_status::ready);
+    EXPECT_EQ(second.wait_for(std::chrono::seconds(40)), std::future_status::ready);
+}
+
+TEST_P(Provider, LostInjectsAreCountedAndPrinted)
+{
+    flood(a);
+    testing::internal::CaptureStderr();
+    b.reset();
+    run_until([&] { return fi_cntr_readerr(a->counter) > 0; });
+    EXPECT_NE(testing::internal::GetCapturedStderr().find("injected messages were lost"),
+              std::string::npos);
+}
+
+TEST_P(Provider, EachCancelTakesAnotherReceive)
+{
+    char context = 0;
+    require(fi_trecv(b->ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 1, 0, nullptr));
+    require(fi_cancel(&b->ep->fid, nullptr));
+    for (int i = 0; i < 2; i++)
+        require(fi_trecv(b->ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 2, 0, &context));
+    for (int i = 0; i < 2; i++)
+        require(fi_cancel(&b->ep->fid, &context));
+    for (int i = 0; i < 2; i++)
+        EXPECT_EQ(next(b).op_context, &context);
+    retry([&] { return fi_tinject(a->ep, "", 0, 0, 1); });
+    EXPECT_EQ(next(b).err, 0);
+}
+
+TEST_P(Provider, TheLowestRemovedAddressIsReused)
+{
+    fi_addr_t removed[] = {1, 3}, address = 0;
+    for (int i = 0; i < 4; i++)
+        EXPECT_EQ(fi_av_insert(a->av, b->name, 1, nullptr, 0, nullptr), 1);
+    require(fi_av_remove(a->av, removed, 2, 0));
+    for (fi_addr_t expected : {1, 3, 5}) {
+        EXPECT_EQ(fi_av_insert(a->av, b->name, 1, &address, 0, nullptr), 1);
+        EXPECT_EQ(address, expected);
+    }
 }
 
 TEST_P(Provider, MemoryIsWrittenReadAndUpdated)
@@ -181,6 +306,9 @@ TEST_P(Provider, MisuseIsRefused)
     EXPECT_EQ(fi_av_insert(a->av, name, 1, &address, 0, nullptr), 0);
     EXPECT_EQ(fi_tinject(a->ep, "", 0, address, 0), -FI_EINVAL);
     EXPECT_EQ(fi_tinject(a->ep, "", 0, 0, UINT64_MAX), -FI_EINVAL);
+    iovec iov = {name, sizeof(name)};
+    fi_msg directed = {&iov, nullptr, 1, 0, name, 0};
+    EXPECT_EQ(fi_recvmsg(a->ep, &directed, FI_MULTI_RECV), -FI_EINVAL);
     EXPECT_EQ(fi_close(&a->cq->fid), -FI_EBUSY);
     EXPECT_EQ(fi_close(&a->domain->fid), -FI_EBUSY);
     EXPECT_EQ(fi_cq_sread(a->cq, &entry, 1, nullptr, 1), -FI_EAGAIN);
