@@ -106,6 +106,9 @@ typedef struct weft_tl_upcalls {
     void (*failed)(weft_tl_link_t *link, int status, const char *why);
     /* It follows `close`, after the link's last completion. The transport then frees the link. */
     void (*closed)(weft_tl_link_t *link);
+    /* Where the core would copy the link's next segment to, or NULL. The transport may put it there
+     * and deliver it from there, unaligned. The place lasts until then, or until `closed`. */
+    void *(*landing)(weft_tl_link_t *link, uint32_t id, size_t length);
 } weft_tl_upcalls_t;
 
 /* What a worker lends to its interfaces. */
@@ -168,7 +171,7 @@ typedef struct weft_tl_ops {
     /* Undoes it, perhaps after the link has gone. May be NULL. */
     void (*detach)(weft_tl_remote_t *remote);
     /* Up to link->max_copy bytes, or WEFT_TL_MAX_KEYED with WEFT_TL_KEYED. A put that is not
-     * keyed never pends. */
+     * keyed never pends, and may have no completion. */
     int (*put)(weft_tl_link_t *link, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
     int (*get)(weft_tl_link_t *link, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
     /* The old value goes to rma->local, unless that is NULL; it then never pends. */

@@ -19,6 +19,7 @@ libweft_la_SOURCES += \
     src/core/flush.c \
     src/core/foreign.c \
     src/core/handlers.c \
+    src/core/landing.c \
     src/core/loop.c \
     src/core/match.c \
     src/core/match.h \

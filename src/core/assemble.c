@@ -43,7 +43,8 @@ void weft_on_next(void *arg, weft_ep_t *ep, const void *data, size_t length)
         weft_ep_violation(ep, "a fragment outside any message");
         return;
     }
-    memcpy(assembly->buffer.data + assembly->filled, data, length);
+    if (data != assembly->buffer.data + assembly->filled)
+        memcpy(assembly->buffer.data + assembly->filled, data, length);
     assembly->filled += length;
     if (assembly->filled == assembly->length)
         deliver(ep);

@@ -289,4 +289,4 @@ static void closed(weft_tl_link_t *link)
         weft_task_post(&ep->task);
 }
 
-const weft_tl_upcalls_t weft_upcalls = {accepted, writable, failed, closed};
+const weft_tl_upcalls_t weft_upcalls = {accepted, writable, failed, closed, weft_landing};

@@ -40,6 +40,7 @@ extern const weft_tl_handler_t weft_gate_handlers[WEFT_TL_IDS];
 extern const weft_tl_handler_t weft_muted_handlers[WEFT_TL_IDS];
 
 void weft_handlers_init(weft_worker_t *worker);
+void *weft_landing(weft_tl_link_t *link, uint32_t id, size_t length);
 
 void weft_on_hello(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_accept(void *arg, weft_ep_t *ep, const void *data, size_t length);

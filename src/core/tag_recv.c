@@ -36,7 +36,8 @@ void weft_tag_recv_fill(weft_tag_recv_t *recv, const void *data, size_t length)
 
         if (take > length)
             take = length;
-        if (take)
+        /* It is there already if the transport has used weft_landing(). */
+        if (take && data != (uint8_t *)cursor->iov->iov_base + cursor->offset)
             weft_copy((uint8_t *)cursor->iov->iov_base + cursor->offset, data, take);
         weft_cursor_advance(cursor, take);
         data = (const uint8_t *)data + take;

@@ -8,5 +8,6 @@ libweft_la_SOURCES += \
     src/shm/link.c \
     src/shm/poll.c \
     src/shm/send.c \
+    src/shm/share.c \
     src/shm/shm.h \
     src/shm/socket.c

@@ -74,11 +74,6 @@ static int released(void)
     return weft_fail(-ENOKEY, "the remote key is bad, or its region has been released");
 }
 
-static weft_shm_slot_t *slot_of(const weft_tl_remote_t *remote)
-{
-    return weft_container_of(remote->live, weft_shm_slot_t, life);
-}
-
 int weft_shm_attach(weft_tl_link_t *tl, weft_tl_remote_t *remote)
 {
     weft_shm_link_t *link = weft_shm_link(tl);
@@ -142,11 +137,11 @@ static int explain(weft_shm_link_t *link, int error)
     return -EOPNOTSUPP;
 }
 
-static int copy(weft_shm_link_t *link, const weft_tl_rma_t *rma, bool out)
+int weft_shm_copy(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool out)
 {
-    struct iovec local = {rma->local, rma->length},
-                 far = {(void *)(uintptr_t)rma->address, rma->length};
-    weft_shm_slot_t *slot = slot_of(rma->remote);
+    struct iovec local = {piece->local, piece->length},
+                 far = {(void *)(uintptr_t)piece->address, piece->length};
+    weft_shm_slot_t *slot = piece->slot;
     pid_t pid = (pid_t)link->peer_pid;
     uint32_t *holder;
     ssize_t copied;
@@ -157,24 +152,42 @@ static int copy(weft_shm_link_t *link, const weft_tl_rma_t *rma, bool out)
     holder = link->copies_denied ? NULL : hold(slot, weft_host(weft_shm_env(link))->pid);
     if (!holder)
         return -EOPNOTSUPP;
-    if (__atomic_load_n(&slot->life, __ATOMIC_SEQ_CST) != rma->remote->life) {
+    if (__atomic_load_n(&slot->life, __ATOMIC_SEQ_CST) != piece->life) {
         __atomic_store_n(holder, 0, __ATOMIC_RELEASE);
         return released();
     }
     copied = out ? process_vm_writev(pid, &local, 1, &far, 1, 0)
                  : process_vm_readv(pid, &local, 1, &far, 1, 0);
     __atomic_store_n(holder, 0, __ATOMIC_RELEASE);
-    return copied == (ssize_t)rma->length ? 0 : explain(link, copied < 0 ? errno : EFAULT);
+    return copied == (ssize_t)piece->length ? 0 : explain(link, copied < 0 ? errno : EFAULT);
+}
+
+static weft_shm_piece_t piece_of(const weft_tl_rma_t *rma)
+{
+    return (weft_shm_piece_t){rma->local, rma->address, rma->length,
+                              weft_container_of(rma->remote->live, weft_shm_slot_t, life),
+                              rma->remote->life};
 }
 
 int weft_shm_put(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion)
 {
+    weft_shm_piece_t piece = piece_of(rma);
+
     (void)completion;
-    return copy(weft_shm_link(tl), rma, true);
+    return weft_shm_copy(weft_shm_link(tl), &piece, true);
 }
 
 int weft_shm_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion)
 {
-    (void)completion;
-    return copy(weft_shm_link(tl), rma, false);
+    weft_shm_link_t *link = weft_shm_link(tl);
+    weft_shm_piece_t piece = piece_of(rma);
+
+    if (link->sharing)
+        return -EAGAIN;
+    /* Waking the owner would take longer than most copies. */
+    if (piece.length < WEFT_SHM_MIN_SHARED || link->unhelped || link->copies_denied ||
+        !link->reading ||
+        __atomic_load_n(&link->peer_bell->word, __ATOMIC_RELAXED) & WEFT_SHM_ASLEEP)
+        return weft_shm_copy(link, &piece, false);
+    return weft_shm_get_shared(link, piece, completion);
 }

@@ -47,10 +47,15 @@ static int shm_flush(weft_tl_link_t *tl, weft_tl_completion_t *completion)
     (void)completion;
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     /* For a peer that has left, the link's failure follows, and the core knows what had arrived. */
-    if (__atomic_load_n(&link->gone, __ATOMIC_RELAXED) ||
+    if (link->sharing || __atomic_load_n(&link->gone, __ATOMIC_RELAXED) ||
         __atomic_load_n(&link->out->closed, __ATOMIC_RELAXED))
         return -EAGAIN;
     return 0;
+}
+
+static int shm_fence(weft_tl_link_t *tl)
+{
+    return weft_shm_link(tl)->sharing ? -EAGAIN : 0;
 }
 
 static void shm_destroy(weft_tl_iface_t *tl)
@@ -90,6 +95,7 @@ static const weft_tl_ops_t ops = {
     .detach = weft_shm_detach,
     .put = weft_shm_put,
     .get = weft_shm_get,
+    .fence = shm_fence,
 };
 
 static int set_up(weft_shm_iface_t *iface)

@@ -69,7 +69,7 @@ static int add(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_r
     return 0;
 }
 
-static bool has_exited(uint32_t pid)
+bool weft_shm_has_exited(uint32_t pid)
 {
     struct pollfd process = {(int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0};
     bool exited = process.fd < 0 ? errno == ESRCH : poll(&process, 1, 0) == 1;
@@ -77,6 +77,14 @@ static bool has_exited(uint32_t pid)
     if (process.fd >= 0)
         close(process.fd);
     return exited;
+}
+
+void weft_shm_warn_of_stopped_copy(uint32_t pid)
+{
+    weft_log(WEFT_LOG_WARN,
+             "shm: process %u has stopped in the middle of a copy, and may yet finish it in "
+             "memory that is now released",
+             pid);
 }
 
 /* Waits for the copies that had begun. Each is one system call. */
@@ -90,14 +98,11 @@ static void await_holders(const weft_shm_keys_t *keys, weft_shm_slot_t *slot)
         /* Pairs with hold(): it sees the slot dead, or this sees it held. */
         while ((pid = __atomic_load_n(&slot->holders[i], __ATOMIC_SEQ_CST))) {
             end = end ? end : weft_now() + keys->patience;
-            if (has_exited(pid)) {
+            if (weft_shm_has_exited(pid)) {
                 __atomic_compare_exchange_n(&slot->holders[i], &pid, 0, false, __ATOMIC_SEQ_CST,
                                             __ATOMIC_SEQ_CST);
             } else if (weft_now() > end) {
-                weft_log(WEFT_LOG_WARN,
-                         "shm: process %u has stopped in the middle of a copy, and "
-                         "may yet finish it in memory that is now released",
-                         pid);
+                weft_shm_warn_of_stopped_copy(pid);
                 break;
             }
             sched_yield();

@@ -11,7 +11,8 @@
 enum {
     WEFT_SHM_SLOTS = 8192, /* regions past this number are reached by messages */
     WEFT_SHM_HOLDERS = 8,
-    WEFT_SHM_MAX_COPY = 4 << 20, /* in one system call, which a release may have to wait for */
+    WEFT_SHM_MAX_COPY = 4 << 20,    /* in one system call, which a release may have to wait for */
+    WEFT_SHM_MIN_SHARED = 32 << 10, /* a shorter get is over before its owner could help */
 };
 
 typedef struct weft_shm_slot {
@@ -40,11 +41,15 @@ typedef struct weft_shm_keys {
 int weft_shm_keys_init(weft_shm_keys_t *keys, const weft_env_t *env);
 void weft_shm_keys_destroy(weft_shm_keys_t *keys);
 
+bool weft_shm_has_exited(uint32_t pid);
+void weft_shm_warn_of_stopped_copy(uint32_t pid);
+
 /* NULL if this process may copy to and from its peers, else why not. */
 const char *weft_shm_why_no_copies(void);
 
 int weft_shm_attach(weft_tl_link_t *tl, weft_tl_remote_t *remote);
 void weft_shm_detach(weft_tl_remote_t *remote);
+int weft_shm_copy(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool out);
 int weft_shm_put(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
 int weft_shm_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
 

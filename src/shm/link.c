@@ -96,6 +96,8 @@ static void run(weft_task_t *task)
     bool mapped, broken;
 
     if (link->closed) {
+        if (link->sharing)
+            weft_shm_share_abandon(link);
         up->closed(&link->tl);
         weft_shm_link_free(link);
         return;

@@ -126,13 +126,18 @@ static __attribute__((noinline)) void sweep(weft_shm_iface_t *iface)
 
 static int serve(weft_shm_iface_t *iface, weft_shm_link_t *link)
 {
-    int count = 0;
+    int count = link->reading ? weft_shm_help(link) : 0;
 
+    if (link->reading && link->sharing)
+        count += weft_shm_share_poll(link);
     if (link->reading && link->mode == WEFT_SHM_COLD && weft_ring_peek(&link->reader)) {
+        int records;
+
         if (iface->hot_count < WEFT_SHM_HOT)
             heat(iface, link);
-        count = poll_link(link);
-        if (count == BUDGET && link->mode == WEFT_SHM_COLD)
+        records = poll_link(link);
+        count += records;
+        if (records == BUDGET && link->mode == WEFT_SHM_COLD)
             ring_own_bell(link);
     }
     if (link->reading && link->blocked &&

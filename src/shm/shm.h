@@ -40,6 +40,22 @@ typedef enum weft_shm_mode {
     WEFT_SHM_UNFENCED, /* nothing: the reader calls membarrier() when it stops polling */
 } weft_shm_mode_t;
 
+typedef enum weft_shm_share_state {
+    WEFT_SHM_UNASKED,
+    WEFT_SHM_ASKED,
+    WEFT_SHM_TAKEN,   /* the owner is copying */
+    WEFT_SHM_AWAITED, /* and must ring when it has done */
+    WEFT_SHM_COPIED,
+    WEFT_SHM_REFUSED,
+} weft_shm_share_state_t;
+
+/* The half of a get that a ring's reader asks its writer to copy. */
+typedef struct weft_shm_share {
+    uint32_t state;
+    uint32_t slot;
+    uint64_t life, from, to, length;
+} weft_shm_share_t;
+
 /* The shared state of one direction. */
 typedef struct weft_shm_control {
     _Alignas(WEFT_SHM_APART) uint64_t consumed;
@@ -47,6 +63,7 @@ typedef struct weft_shm_control {
     _Alignas(WEFT_SHM_APART) uint32_t mode;
     uint32_t closed;         /* the reader will take nothing more */
     uint32_t takes_barriers; /* membarrier() reaches the writer's process */
+    _Alignas(WEFT_SHM_APART) weft_shm_share_t share;
 } weft_shm_control_t;
 
 typedef enum weft_shm_state {
@@ -58,6 +75,15 @@ typedef enum weft_shm_state {
 
 typedef struct weft_shm_iface weft_shm_iface_t;
 typedef struct weft_shm_table weft_shm_table_t;
+
+/* One cross-process copy. */
+typedef struct weft_shm_piece {
+    uint8_t *local;
+    uint64_t address;
+    size_t length;
+    struct weft_shm_slot *slot;
+    uint64_t life;
+} weft_shm_piece_t;
 
 typedef struct weft_shm_link {
     weft_tl_link_t tl;
@@ -76,6 +102,10 @@ typedef struct weft_shm_link {
     weft_shm_table_t *table; /* of the peer's regions, once one has been used */
     size_t table_size;
     bool copies_denied;
+    bool unhelped;                 /* the peer cannot copy its half of a get */
+    uint32_t shared_with;          /* the process that was last asked to */
+    weft_tl_completion_t *sharing; /* of a get that waits for that half; all else waits for it */
+    weft_shm_piece_t shared;
 
     /* The event thread sets these, under the dispatcher's lock, before it posts the task. */
     weft_shm_state_t state;
@@ -151,6 +181,18 @@ void weft_shm_stop_reading(weft_shm_link_t *link);
 
 /* Delivers all that is in the ring of a link whose writer is gone. */
 void weft_shm_drain(weft_shm_link_t *link);
+
+/* ---- share.c ---- */
+
+int weft_shm_get_shared(weft_shm_link_t *link, weft_shm_piece_t own,
+                        weft_tl_completion_t *completion);
+
+/* Copies the half that the peer has asked for, if it has. Returns 1 if so. */
+int weft_shm_help(weft_shm_link_t *link);
+
+/* For a link that is `sharing`: completes the get if the peer has done, or fails it. */
+int weft_shm_share_poll(weft_shm_link_t *link);
+void weft_shm_share_abandon(weft_shm_link_t *link);
 
 /* ---- link.c ---- */
 

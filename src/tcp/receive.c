@@ -43,10 +43,27 @@ static void stream_ended(weft_tcp_link_t *link, int error)
         fail(link, -error, "failed: ", strerror_r(error, text, sizeof(text)));
 }
 
-/* Delivers the whole frames, and moves what is left to the front. A handler may close the link. */
-static int deliver(weft_tcp_link_t *link)
+/* Has the rest of a long frame, whose start is at `at`, read straight to where it belongs. */
+static void find_landing(weft_tcp_link_t *link, const uint8_t *at)
 {
-    uint8_t *at = link->rx, *end = at + link->rx_length;
+    uint64_t header = link->rx_length >= WEFT_TCP_HEADER ? header_at(at) : 0;
+    uint32_t length = (uint32_t)header;
+
+    if (length < LONG_FRAME || link->rx_length - WEFT_TCP_HEADER >= length)
+        return;
+    link->landing =
+        link->iface->base.worker->up->landing(&link->base, (uint8_t)(header >> 32), length);
+    if (!link->landing)
+        return;
+    link->landed = link->rx_length - WEFT_TCP_HEADER;
+    link->rx_length = WEFT_TCP_HEADER + length % 8; /* so that the next frame is aligned */
+    memcpy(link->landing, at + WEFT_TCP_HEADER, link->landed);
+}
+
+/* Delivers the whole frames, and moves what is left to the front. A handler may close the link. */
+static int deliver(weft_tcp_link_t *link, size_t start)
+{
+    uint8_t *at = link->rx + start, *end = link->rx + link->rx_length;
     int count = 0;
 
     while (end - at >= WEFT_TCP_HEADER && link->state == WEFT_TCP_OPEN) {
@@ -66,6 +83,7 @@ static int deliver(weft_tcp_link_t *link)
         at += weft_tcp_frame_size(length);
     }
     link->rx_length = link->state == WEFT_TCP_OPEN ? end - at : 0;
+    find_landing(link, at);
     if (link->rx_length == 0)
         weft_tcp_buffer_put(link->iface, &link->rx);
     else if (at != link->rx)
@@ -83,6 +101,39 @@ static size_t read_limit(const weft_tcp_link_t *link)
     return frame >= LONG_FRAME ? frame + WEFT_TCP_HEADER : READ_AHEAD;
 }
 
+/* While a frame lands, its padding and the next header follow its own header in `rx`. */
+static size_t landing_end(const weft_tcp_link_t *link)
+{
+    return weft_tcp_frame_size((uint32_t)header_at(link->rx) % 8);
+}
+
+static ssize_t read_some(weft_tcp_link_t *link)
+{
+    struct iovec iov[2] = {{NULL, 0}, {link->rx + link->rx_length, 0}};
+
+    if (!link->landing)
+        return recv(link->fd, iov[1].iov_base, read_limit(link) - link->rx_length, 0);
+    iov[0] =
+        (struct iovec){link->landing + link->landed, (uint32_t)header_at(link->rx) - link->landed};
+    iov[1].iov_len = landing_end(link) + WEFT_TCP_HEADER - link->rx_length;
+    return recvmsg(link->fd, &(struct msghdr){.msg_iov = iov, .msg_iovlen = 2}, 0);
+}
+
+static int land(weft_tcp_link_t *link, size_t got)
+{
+    uint64_t header = header_at(link->rx);
+    size_t missing = (uint32_t)header - link->landed, end = landing_end(link);
+    uint8_t *payload = link->landing;
+
+    link->landed += got < missing ? got : missing;
+    link->rx_length += got < missing ? 0 : got - missing;
+    if (got < missing || link->rx_length < end)
+        return 1;
+    link->landing = NULL;
+    weft_tl_deliver(&link->base, (uint8_t)(header >> 32), payload, (uint32_t)header);
+    return 1 + deliver(link, end);
+}
+
 /* One read. A link holds a buffer only while it has part of a frame. */
 int weft_tcp_receive(weft_tcp_link_t *link)
 {
@@ -94,11 +145,13 @@ int weft_tcp_receive(weft_tcp_link_t *link)
         stream_ended(link, ENOMEM);
         return 1;
     }
-    got = recv(link->fd, link->rx + link->rx_length, read_limit(link) - link->rx_length, 0);
+    got = read_some(link);
     if (got > 0) {
         atomic_store_explicit(&link->heard, true, memory_order_relaxed);
+        if (link->landing)
+            return land(link, got);
         link->rx_length += got;
-        return deliver(link);
+        return deliver(link, 0);
     }
     if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
         stream_ended(link, got ? errno : 0);

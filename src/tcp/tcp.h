@@ -135,6 +135,9 @@ typedef struct weft_tcp_link {
     weft_tcp_state_t state;
     uint8_t *rx; /* holds the start of a frame, or is NULL */
     uint32_t rx_length;
+    uint8_t
+        *landing; /* where that frame's payload goes, so that `rx` has only its header; or NULL */
+    uint32_t landed;
     weft_list_t open_node, dirty_node;
 
     /* Under the dispatcher's lock. */

@@ -18,6 +18,9 @@ test_weft_test_SOURCES = \
     test/gtest/region.h \
     test/gtest/rma_test.cc \
     test/gtest/settings_test.cc \
+    test/gtest/shm_share.c \
+    test/gtest/shm_share.h \
+    test/gtest/shm_share_test.cc \
     test/gtest/sleep_test.cc \
     test/gtest/tag_input_test.cc \
     test/gtest/tag_match_test.cc \

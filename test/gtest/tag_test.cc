@@ -1,4 +1,6 @@
 // Tagged messages: their protocols, probes, truncation and the bound on unexpected data.
+#include "core/rkey.h"
+#include "region.h"
 #include "tags.h"
 
 namespace
@@ -180,13 +182,15 @@ TEST_P(AnyPath, UnexpectedDataIsBoundedAndLaterSendsStillGetThrough)
 TEST_P(AnyPath, ALongTaggedMessageIsReadInPlaceWhereTheTransportCan)
 {
     restart({"WEFT_RNDV_MIN=64k"});
-    establish();
+    Region probe(*b, ep, 8);
+    ASSERT_OK(put(ep, pattern(8, 1), probe.address, probe.rkey));
+    uint64_t before = query(ep).zcopy_bytes;
     Recv recv(b, {nullptr, 1, exact}, offered);
     Send send(ep, 1, pattern(offered, 1));
     EXPECT_OK(wait(recv));
     EXPECT_OK(wait(send));
     EXPECT_TRUE(recv.data == send.data);
-    EXPECT_EQ(query(ep).zcopy_bytes, GetParam().from.caps & WEFT_CAP_RMA ? offered : 0);
+    EXPECT_EQ(query(ep).zcopy_bytes - before, probe.rkey->way == WEFT_WAY_DIRECT ? offered : 0);
 }
 
 TEST_P(AnyPath, BadTaggedCallsAreRefused)

@@ -1,0 +1,191 @@
+/*
+ * A long get, shared with the owner of the data: each of the two processes copies half.
+ *
+ * The getter asks, copies its half, and takes the other back if the owner has not begun it. So a
+ * get never waits for an owner that is busy elsewhere, only for one that is inside its copy.
+ */
+#include <errno.h>
+#include <sched.h>
+
+#include "shm/keys.h"
+
+enum {
+    PAGE = 4096,
+    HEAD_START = 8 << 10, /* what the getter copies while the owner hears of the request */
+    GRACE = 20000,        /* nanoseconds that the getter spins beyond the time of its own half */
+};
+
+static bool change(uint32_t *state, uint32_t from, uint32_t to)
+{
+    /* Each side's changes pair with the other's: the request and the data come before them. */
+    return __atomic_compare_exchange_n(state, &from, to, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+
+static uint32_t state_of(const weft_shm_link_t *link)
+{
+    return __atomic_load_n(&link->in->share.state, __ATOMIC_ACQUIRE);
+}
+
+/* ---- The owner ---- */
+
+static bool is_readable(const weft_shm_link_t *link, const weft_shm_share_t *request)
+{
+    weft_shm_keys_t *keys =
+        weft_container_of(link->tl.iface->device->memory, weft_shm_keys_t, memory);
+    bool readable = false;
+
+    pthread_mutex_lock(&keys->lock);
+    if (request->slot < keys->used) {
+        const weft_shm_slot_t *slot = &keys->table->slots[request->slot];
+
+        readable = __atomic_load_n(&slot->life, __ATOMIC_ACQUIRE) == request->life &&
+                   request->life && slot->access & WEFT_ACCESS_READ &&
+                   request->length <= slot->length && request->length <= WEFT_SHM_MAX_COPY &&
+                   request->from - slot->address <= slot->length - request->length;
+    }
+    pthread_mutex_unlock(&keys->lock);
+    return readable;
+}
+
+int weft_shm_help(weft_shm_link_t *link)
+{
+    weft_shm_share_t *share = &link->out->share, request;
+    uint32_t outcome = WEFT_SHM_REFUSED;
+
+    if (__atomic_load_n(&share->state, __ATOMIC_RELAXED) != WEFT_SHM_ASKED ||
+        !change(&share->state, WEFT_SHM_ASKED, WEFT_SHM_TAKEN))
+        return 0;
+    request = (weft_shm_share_t){.slot = share->slot,
+                                 .life = share->life,
+                                 .from = share->from,
+                                 .to = share->to,
+                                 .length = share->length};
+    if (link->peer_pid && !__atomic_load_n(&link->gone, __ATOMIC_RELAXED) &&
+        is_readable(link, &request)) {
+        struct iovec here = {(void *)(uintptr_t)request.from, request.length},
+                     there = {(void *)(uintptr_t)request.to, request.length};
+
+        if (process_vm_writev((pid_t)link->peer_pid, &here, 1, &there, 1, 0) ==
+            (ssize_t)request.length)
+            outcome = WEFT_SHM_COPIED;
+    }
+    if (__atomic_exchange_n(&share->state, outcome, __ATOMIC_ACQ_REL) == WEFT_SHM_AWAITED)
+        weft_shm_ring_bell(link);
+    return 1;
+}
+
+/* ---- The getter ---- */
+
+static void ask(weft_shm_link_t *link, const weft_shm_piece_t *piece)
+{
+    weft_shm_share_t *share = &link->in->share;
+
+    share->slot = (uint32_t)(piece->slot - link->table->slots);
+    share->life = piece->life;
+    share->from = piece->address;
+    share->to = (uintptr_t)piece->local;
+    share->length = piece->length;
+    __atomic_store_n(&share->state, WEFT_SHM_ASKED, __ATOMIC_RELEASE);
+    weft_shm_ring_bell(link);
+}
+
+/* The status of the second half, once the owner has nothing more to do with it. */
+static int finish(weft_shm_link_t *link, const weft_shm_piece_t *piece)
+{
+    uint32_t state = state_of(link);
+
+    link->unhelped |= state == WEFT_SHM_REFUSED;
+    return state == WEFT_SHM_COPIED ? 0 : weft_shm_copy(link, piece, false);
+}
+
+/* Says whether the owner is still copying after `patience`, and will ring when it has done. */
+static bool outlasts(weft_shm_link_t *link, uint64_t patience)
+{
+    uint32_t *state = &link->in->share.state;
+    uint64_t end;
+
+    if (change(state, WEFT_SHM_ASKED, WEFT_SHM_UNASKED))
+        return false;
+    for (end = weft_now() + patience; state_of(link) == WEFT_SHM_TAKEN;)
+        if (weft_now() > end)
+            return change(state, WEFT_SHM_TAKEN, WEFT_SHM_AWAITED);
+    return false;
+}
+
+/* Waits until the owner no longer writes to the caller's buffer, or can be given up. */
+static void await_owner(weft_shm_link_t *link)
+{
+    uint64_t end = weft_now() + weft_setting_number(weft_shm_env(link), "WEFT_CLOSE_TIMEOUT");
+
+    while (state_of(link) == WEFT_SHM_AWAITED && !weft_shm_has_exited(link->shared_with)) {
+        if (weft_now() > end) {
+            weft_shm_warn_of_stopped_copy(link->shared_with);
+            link->unhelped = true;
+            return;
+        }
+        sched_yield();
+    }
+}
+
+int weft_shm_get_shared(weft_shm_link_t *link, weft_shm_piece_t own,
+                        weft_tl_completion_t *completion)
+{
+    weft_shm_piece_t other = own;
+    uintptr_t start = (uintptr_t)own.local;
+    uint64_t began = weft_now();
+    int status;
+
+    own.length = ((start + (own.length + HEAD_START) / 2) & ~(uintptr_t)(PAGE - 1)) - start;
+    other.local += own.length;
+    other.address += own.length;
+    other.length -= own.length;
+    link->shared_with = link->peer_pid;
+    ask(link, &other);
+    status = weft_shm_copy(link, &own, false);
+    if (!outlasts(link, weft_now() - began + GRACE))
+        return status ? status : finish(link, &other);
+    if (status) {
+        await_owner(link);
+        return status;
+    }
+    link->shared = other;
+    link->sharing = completion;
+    completion->parts++;
+    return WEFT_PENDING;
+}
+
+static void complete(weft_shm_link_t *link, int status)
+{
+    weft_tl_completion_t *completion = link->sharing;
+
+    link->sharing = NULL;
+    weft_tl_complete(completion, status);
+}
+
+int weft_shm_share_poll(weft_shm_link_t *link)
+{
+    int status;
+
+    if (state_of(link) == WEFT_SHM_AWAITED)
+        return 0;
+    status = finish(link, &link->shared);
+    /* The owner holds no slot, so another of its threads may have released the region. */
+    if (!status && __atomic_load_n(&link->shared.slot->life, __ATOMIC_ACQUIRE) != link->shared.life)
+        status = -ENOKEY;
+    if (status) {
+        /* It is too late to ask for messages. The link's task completes the get. */
+        weft_shm_break(link, status == -ENOKEY ? status : -ECONNRESET,
+                       "the peer's buffer went out of reach in the middle of a get");
+        return 1;
+    }
+    complete(link, 0);
+    if (link->reading)
+        link->tl.iface->worker->up->writable(&link->tl);
+    return 1;
+}
+
+void weft_shm_share_abandon(weft_shm_link_t *link)
+{
+    await_owner(link);
+    complete(link, -ECANCELED);
+}
