@@ -32,6 +32,7 @@ include src/xrc/Makefile.am
 include src/rc_mlx5/Makefile.am
 endif
 include contrib/softmlx5/Makefile.am
+include contrib/bench/Makefile.am
 include test/Makefile.am
 include test/cli/Makefile.am
 include test/gtest/Makefile.am

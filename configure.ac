@@ -37,6 +37,11 @@ AM_CONDITIONAL([HAVE_FABRIC], [test "$fabric_note" = yes])
 PKG_CHECK_MODULES([OPEN_MPI], [ompi-c], [have_open_mpi=yes], [have_open_mpi=no])
 AM_CONDITIONAL([HAVE_OPEN_MPI], [test $have_open_mpi = yes])
 
+dnl The benchmark that runs the same program on Weft and on UCX, and counts its instructions.
+PKG_CHECK_MODULES([UCX], [ucx valgrind], [have_costs=yes], [have_costs=no])
+AS_IF([test $have_costs = yes], [UCX_LIBS=$($PKG_CONFIG --libs ucx)])
+AM_CONDITIONAL([HAVE_COSTS], [test $have_costs = yes])
+
 PKG_CHECK_MODULES([GTEST], [gtest], [gtest_note=yes],
     [gtest_note="no: GoogleTest is missing (Debian: libgtest-dev)"])
 AM_CONDITIONAL([HAVE_GTEST], [test "$gtest_note" = yes])

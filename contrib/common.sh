@@ -58,7 +58,7 @@ configure_in() {
         eval "set -- $("$folder/config.status" --config)"
     fi
     # A library that has been installed since then needs a new run too.
-    stamp="$* / $(pkg-config --list-all | grep -oE '^(gtest|libmlx5|librdmacm|libfabric|ompi-c) ' |
+    stamp="$* / $(pkg-config --list-all | grep -oE '^(gtest|libmlx5|librdmacm|libfabric|ompi-c|ucx|valgrind) ' |
         sort | xargs)"
     [ ! -f "$folder/Makefile" ] || [ "$stamp" != "$(cat "$folder/configured" 2>&1)" ] || return 0
     echo "Configuring $folder/"

@@ -1,0 +1,24 @@
+# The programs of contrib/bench/compare. `make check` builds them, and `make bench` only them.
+bench_programs = contrib/bench/floor contrib/bench/idle
+check_PROGRAMS += $(bench_programs)
+
+contrib_bench_floor_SOURCES = contrib/bench/bench.h contrib/bench/floor.c
+contrib_bench_idle_SOURCES = contrib/bench/idle.c
+contrib_bench_idle_LDFLAGS = -no-install
+contrib_bench_idle_LDADD = libweft.la
+
+if HAVE_COSTS
+bench_programs += contrib/bench/costs-weft contrib/bench/costs-ucx
+contrib_bench_costs_weft_SOURCES = contrib/bench/costs.c contrib/bench/side.h contrib/bench/side_weft.c
+contrib_bench_costs_weft_LDFLAGS = -no-install
+contrib_bench_costs_weft_LDADD = libweft.la
+contrib_bench_costs_ucx_SOURCES = contrib/bench/costs.c contrib/bench/side_ucx.c
+contrib_bench_costs_ucx_CFLAGS = $(AM_CFLAGS) $(UCX_CFLAGS)
+contrib_bench_costs_ucx_LDADD = $(UCX_LIBS)
+endif
+
+bench: all $(bench_programs)
+.PHONY: bench
+
+EXTRA_DIST += contrib/bench/compare contrib/bench/lines.py contrib/bench/mpi \
+    contrib/bench/plot.py contrib/bench/programs.py
