@@ -132,7 +132,7 @@ typedef struct weft_setting_info {
     size_t size;
     const char *name;
     const char *value;
-    const char *source; /* "default", "environment" or "program" */
+    const char *source; /* "default", "file", "environment" or "program" */
     const char *help;
 } weft_setting_info_t;
 
@@ -242,6 +242,12 @@ typedef struct weft_ep_info {
     uint64_t segments_sent; /* on its connection, control messages included */
     uint64_t segments_received;
     uint64_t zcopy_bytes; /* sent straight from the caller's buffers */
+    uint64_t
+        offers_sent; /* messages whose data waited for the receiver to ask for it, or read it */
+    uint64_t offers_received;
+    uint64_t queued;      /* operations that had to wait for the connection, or for room */
+    uint64_t unexpected;  /* tagged messages that came before their receives */
+    const char *protocol; /* how messages of each length travel, in words */
 } weft_ep_info_t;
 
 int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *info);

@@ -4,6 +4,8 @@ libweft_la_SOURCES += \
     src/base/choice.c \
     src/base/components.c \
     src/base/components.h \
+    src/base/config_file.c \
+    src/base/config_file.h \
     src/base/devices.c \
     src/base/devices.h \
     src/base/env.c \

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/config_file.h"
 #include "base/env.h"
 #include "base/text.h"
 #include "base/value.h"
@@ -24,6 +25,10 @@ static const definition_t definitions[] = {
      "The devices to use, as a list of RDMA ports (mlx5_0:1), interface names and IP addresses"},
     {"WEFT_LOG_LEVEL", "warn", {WEFT_VALUE_CHOICE, NULL, NULL, "error|warn|info|debug"},
      "What is logged to stderr"},
+    {"WEFT_STATS", "0", {WEFT_VALUE_SWITCH, NULL, NULL, NULL},
+     "Whether each endpoint prints its counters to stderr when it is closed"},
+    {"WEFT_CONFIG_FILE", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
+     "A file of NAME=value lines, for the settings that the environment does not have"},
     {"WEFT_MODULE_PATH", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
      "Folders, separated by colons, to search first for weft_tl_NAME.so"},
     {"WEFT_PEER_TIMEOUT", "30s", {WEFT_VALUE_TIME, "10ms", "24h", "off"},
@@ -50,7 +55,7 @@ static const definition_t definitions[] = {
      "The service level of RDMA traffic"},
     {"WEFT_IB_TRAFFIC_CLASS", "0", {WEFT_VALUE_COUNT, "0", "255", NULL},
      "The traffic class (DSCP times 4, plus ECN) of routed RDMA traffic"},
-    {"WEFT_IB_RELAXED_ORDERING", "on", {WEFT_VALUE_CHOICE, NULL, NULL, "off|on"},
+    {"WEFT_IB_RELAXED_ORDERING", "on", {WEFT_VALUE_SWITCH, NULL, NULL, NULL},
      "Whether to ask that a card's writes to registered regions may pass each other on the bus"},
     {"WEFT_RC_RX_BUFFERS", "auto", {WEFT_VALUE_POWER_OF_TWO, "16", "16k", "auto"},
      "A worker's shared receive buffers; auto fits the locked-memory limit"},
@@ -69,10 +74,12 @@ static const definition_t definitions[] = {
 
 enum { COUNT = sizeof(definitions) / sizeof(*definitions) };
 
-/* The setting that "NAME=value" or "NAME" is about, or COUNT. */
+static const char file_setting[] = "WEFT_CONFIG_FILE";
+
+/* The setting that "NAME=value", "NAME: text" or "NAME" is about, or COUNT. */
 static size_t find(const char *assignment)
 {
-    size_t length = strcspn(assignment, "="), i = 0;
+    size_t length = strcspn(assignment, "=:"), i = 0;
 
     while (i < COUNT &&
            (strncmp(definitions[i].name, assignment, length) != 0 || definitions[i].name[length]))
@@ -102,35 +109,65 @@ void weft_settings_warn_of_unknown(void)
     }
 }
 
+/* A setting's text, before it is checked. */
+typedef struct given {
+    const char *text; /* NULL if it was not given */
+    const char *source;
+    uint32_t line;
+} given_t;
+
+static bool is_blank(const char *text)
+{
+    return !text || !text[strspn(text, " \t\r\n")];
+}
+
 /* An empty value stands for the default, as shells make it hard to tell from no value. */
-static int assign(weft_setting_t *setting, const definition_t *definition, const char *text,
-                  const char *source)
+static int assign(weft_setting_t *setting, const definition_t *definition, given_t given)
 {
     size_t length;
 
-    while (isspace((unsigned char)*text))
-        text++;
-    if (!*text) {
-        text = definition->preset;
-        source = "default";
-    }
-    for (length = strlen(text); length && isspace((unsigned char)text[length - 1]);)
+    if (is_blank(given.text))
+        given = (given_t){definition->preset, "default", 0};
+    while (isspace((unsigned char)*given.text))
+        given.text++;
+    for (length = strlen(given.text); length && isspace((unsigned char)given.text[length - 1]);)
         length--;
-    *setting =
-        (weft_setting_t){definition->name, definition->help, source, strndup(text, length), 0};
+    *setting = (weft_setting_t){
+        definition->name, definition->help, given.source, strndup(given.text, length), 0,
+        given.line};
     if (!setting->text)
         return weft_fail(-ENOMEM, "out of memory for the settings");
     if (weft_value_parse(&definition->type, setting->text, &setting->number))
         return weft_fail(-EINVAL, "%s=%.100s (from the %s): %s", setting->name, setting->text,
-                         source, weft_last_error());
+                         given.source, weft_last_error());
     return 0;
 }
 
-int weft_settings_read(weft_settings_t *settings, const char *const *overrides)
+static void take_line(void *arg, uint32_t line, const char *name, const char *value)
 {
-    const char *given[COUNT] = {NULL};
-    int status = 0;
+    given_t *given = arg;
+    const char *path = given[find(file_setting)].text;
+    size_t i = find(name);
 
+    if (i == COUNT) {
+        explain_unknown(name);
+        weft_log(WEFT_LOG_WARN, "%s:%u: %s", path, line, weft_last_error());
+    } else if (strcmp(name, file_setting) == 0) {
+        weft_log(WEFT_LOG_WARN, "%s:%u: a file cannot name another: join the two", path, line);
+    } else if (!given[i].text || given[i].line) {
+        given[i] = (given_t){value, "file", line};
+    }
+}
+
+static int gather(given_t given[COUNT], const char *const *overrides, char **file)
+{
+    const char *path;
+
+    for (size_t i = 0; i < COUNT; i++) {
+        const char *text = secure_getenv(definitions[i].name);
+
+        given[i] = (given_t){is_blank(text) ? NULL : text, "environment", 0};
+    }
     for (; overrides && *overrides; overrides++) {
         size_t i = find(*overrides);
         const char *equals = strchr(*overrides, '=');
@@ -141,20 +178,44 @@ int weft_settings_read(weft_settings_t *settings, const char *const *overrides)
             explain_unknown(*overrides);
             return -EINVAL;
         }
-        given[i] = equals + 1;
+        given[i] = (given_t){equals + 1, "program", 0};
     }
+    path = given[find(file_setting)].text;
+    return is_blank(path) ? 0 : weft_config_file_read(path, file, take_line, given);
+}
+
+/* An error about a setting starts with its name. */
+static void locate(const weft_settings_t *settings, const char *path)
+{
+    size_t i = find(weft_last_error());
+
+    if (i < COUNT && settings->all[i].line)
+        weft_set_error("%s:%u: %s", path, settings->all[i].line, weft_last_error());
+}
+
+void weft_settings_locate_error(const weft_settings_t *settings)
+{
+    locate(settings, settings->all[find(file_setting)].text);
+}
+
+int weft_settings_read(weft_settings_t *settings, const char *const *overrides)
+{
+    given_t given[COUNT];
+    char *file = NULL;
+    int status;
+
     settings->count = COUNT;
     settings->all = calloc(COUNT, sizeof(*settings->all));
     if (!settings->all)
         return weft_fail(-ENOMEM, "out of memory for the settings");
-    for (size_t i = 0; i < COUNT && !status; i++) {
-        const char *text = given[i] ? given[i] : secure_getenv(definitions[i].name);
-
-        status = assign(&settings->all[i], &definitions[i], text ? text : "",
-                        given[i] ? "program" : "environment");
-    }
-    if (status)
+    status = gather(given, overrides, &file);
+    for (size_t i = 0; i < COUNT && !status; i++)
+        status = assign(&settings->all[i], &definitions[i], given[i]);
+    if (status) {
+        locate(settings, given[find(file_setting)].text);
         weft_settings_free(settings);
+    }
+    free(file);
     return status;
 }
 

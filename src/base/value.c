@@ -77,6 +77,11 @@ int weft_value_parse(const weft_value_type_t *type, const char *text, uint64_t *
     *number = 0;
     if (type->kind == WEFT_VALUE_TEXT)
         return 0;
+    if (type->kind == WEFT_VALUE_SWITCH) {
+        place = find_word("0|1|off|on|no|yes|false|true|n|y", text);
+        *number = (uint64_t)place % 2;
+        return place < 0 ? weft_fail(-EINVAL, "expected on or off, or 1 or 0") : 0;
+    }
     if (type->kind == WEFT_VALUE_CHOICE) {
         *number = (uint64_t)place;
         return place < 0 ? weft_fail(-EINVAL, "expected one of %s", type->words) : 0;

@@ -10,7 +10,8 @@ typedef enum weft_value_kind {
     WEFT_VALUE_POWER_OF_TWO, /* a count or a size */
     WEFT_VALUE_SIZE,         /* bytes: 4096, 64k, 64KiB, 1.5M */
     WEFT_VALUE_TIME,         /* nanoseconds: 500ms, 1.5s, 2min; bare numbers are seconds */
-    WEFT_VALUE_CHOICE,       /* the place of a word in `words` */
+    WEFT_VALUE_SWITCH,
+    WEFT_VALUE_CHOICE, /* the place of a word in `words` */
 } weft_value_kind_t;
 
 typedef struct weft_value_type {

@@ -40,6 +40,7 @@ libweft_la_SOURCES += \
     src/core/rma.h \
     src/core/route.c \
     src/core/slots.c \
+    src/core/stats.c \
     src/core/subscribe.c \
     src/core/tag.h \
     src/core/tag_arrive.c \

@@ -85,6 +85,7 @@ static bool offer(weft_request_t *request, uint8_t header[WEFT_FIRST_HEAD + WEFT
         ep->send(ep->link, WEFT_ID_OFFER, header, WEFT_FIRST_HEAD + WEFT_OFFER, 0) == 0) {
         weft_request_await(request);
         request->offered = true;
+        ep->offers_sent++;
         return true;
     }
     weft_unpin(request->pin);

@@ -80,6 +80,7 @@ int weft_open(const weft_params_t *given, weft_context_t **result)
     if (!status)
         status = weft_async_start(&context->env);
     if (status) {
+        weft_settings_locate_error(&context->env.settings);
         weft_close(context);
         return status;
     }

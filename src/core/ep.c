@@ -53,6 +53,7 @@ static void wind_up(weft_task_t *task)
         report(ep);
     if (!ep->closing && !ep->implicit)
         return;
+    weft_ep_print_stats(ep);
     op = ep->close_op;
     status = ep->close_status;
     if (status)
@@ -171,8 +172,14 @@ int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *given)
         .segments_sent = link ? link->sent : ep->sent,
         .segments_received = link ? (ep->echo ? ep->echo : link)->received : ep->received,
         .zcopy_bytes = ep->zcopy_bytes,
+        .offers_sent = ep->offers_sent,
+        .offers_received = ep->offers_received,
+        .queued = ep->queued,
+        .unexpected = ep->unexpected,
+        .protocol = ep->worker->protocol,
     };
 
+    weft_ep_name_protocol(ep, ep->worker->protocol);
     free(ep->choice);
     info.why = ep->choice = weft_route_explain(ep);
     if (!info.why)

@@ -87,7 +87,8 @@ struct weft_ep {
 
     int status; /* what ended it */
     char *why;
-    uint64_t sent, received, zcopy_bytes; /* the first two once the link is gone */
+    uint64_t sent, received; /* once the link is gone */
+    uint64_t zcopy_bytes, offers_sent, offers_received, queued, unexpected;
     weft_op_t *close_op;
     int close_status;
 
@@ -124,6 +125,13 @@ void weft_ep_violation(weft_ep_t *ep, const char *what);
 
 /* Sets weft_last_error() to the cause of its end, and returns the status. */
 int weft_ep_error(const weft_ep_t *ep);
+
+/* ---- stats.c ---- */
+
+void weft_ep_name_protocol(const weft_ep_t *ep, char text[WEFT_TL_WHY]);
+
+/* Prints the counters of an endpoint that has ended, if WEFT_STATS asks for that. */
+void weft_ep_print_stats(weft_ep_t *ep);
 
 /* ---- route.c ---- */
 

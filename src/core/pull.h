@@ -10,8 +10,13 @@
 
 enum { WEFT_OFFER = 8 + WEFT_TL_KEY };
 
-/* Says whether a message is long enough for a rendezvous on an open endpoint (WEFT_RNDV_MIN). */
-bool weft_offer_worthwhile(const weft_ep_t *ep, size_t length);
+/* The shortest message that is worth a rendezvous (WEFT_RNDV_MIN), or SIZE_MAX. */
+size_t weft_offer_min(const weft_ep_t *ep);
+
+static inline bool weft_offer_worthwhile(const weft_ep_t *ep, size_t length)
+{
+    return length >= weft_offer_min(ep);
+}
 
 /*
  * Lets the peer of an open endpoint read a buffer, until the pin is given to weft_unpin(). NULL if

@@ -145,6 +145,7 @@ static int submit(weft_request_t *request, weft_list_t *queue, int status)
         status = request->kind->step(request);
     if (status == -EAGAIN) {
         weft_list_append(queue, &request->node);
+        ep->queued += queue == &ep->queue;
         update_limits(ep);
         return WEFT_PENDING;
     }

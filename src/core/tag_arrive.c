@@ -227,6 +227,7 @@ void weft_on_tag_offer(void *arg, weft_ep_t *ep, const void *data, size_t length
     if (head.ticket & WEFT_TAG_STARVED && !affordable(ep, head.length))
         weft_tag_grant(ep);
     head.ticket &= ~WEFT_TAG_STARVED;
+    ep->offers_received++;
     if (ep->closing) {
         weft_tag_control(ep, WEFT_ID_TAG_DONE, head.ticket, WEFT_TAG_REFUSED);
     } else if ((recv = find_recv(ep, head.tag))) {

@@ -72,6 +72,7 @@ weft_msg_t *weft_msg_add(weft_ep_t *from, const weft_tag_head_t *head, size_t si
     tags->spare_count -= spare != NULL;
     tags->held += offered ? 0 : size + WEFT_TAG_OVERHEAD;
     from->tags.messages++;
+    from->unexpected++;
     msg->arrival.from = from;
     msg->arrival.tag = head->tag;
     msg->worker = from->worker;

@@ -262,6 +262,7 @@ static int start(send_t *send)
     if (awaits)
         issue(send->ticket);
     ep->tags.credit -= eager ? (int64_t)length + WEFT_TAG_OVERHEAD : 0;
+    ep->offers_sent += !eager;
     request->id = eager ? WEFT_ID_TAG_NEXT : WEFT_ID_TAG_DATA;
     request->started = true;
     return 0;

@@ -67,6 +67,7 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     if (!status)
         status = weft_slots_open(worker);
     if (status) {
+        weft_settings_locate_error(&context->env.settings);
         free_worker(worker);
         return status;
     }

@@ -48,6 +48,7 @@ struct weft_worker {
     uint64_t rndv_min;
     weft_buffer_t spare;
     weft_list_t subscriptions;
+    char protocol[WEFT_TL_WHY]; /* of the endpoint that was last queried */
     weft_packed_address_t address;
     weft_tl_handler_t handlers[WEFT_TL_IDS];
 };

@@ -252,7 +252,6 @@ static int ep_close(struct fid *fid)
 
     ofi_lock(domain);
     await_copies(ep);
-    ofi_peers_report(ep);
     ep->closing = true; /* open operations are discarded without completions */
     ofi_directory_close(&ep->directory);
     weft_worker_destroy(ep->worker);

@@ -165,7 +165,5 @@ struct fi_provider *fi_prov_ini(void)
     fi_param_define(&ofi_provider, "iface", FI_PARAM_STRING,
                     "The interfaces or IP addresses at which other hosts ask for an endpoint's "
                     "address (default: those of WEFT_NET_DEVICES, or the first two)");
-    fi_param_define(&ofi_provider, "stats", FI_PARAM_BOOL,
-                    "Print Weft's counters for each peer when an endpoint closes (default: no)");
     return &ofi_provider;
 }

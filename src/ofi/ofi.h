@@ -340,8 +340,6 @@ static inline int ofi_peer(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
 void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length);
 void ofi_on_error(void *arg, weft_ep_t *from, int status, const char *why);
 
-/* Prints Weft's counters for each peer, if FI_WEFT_STATS asks for them. */
-void ofi_peers_report(const ofi_ep_t *ep);
 void ofi_peers_free(ofi_ep_t *ep);
 
 /* ---- send.c and recv.c: `tag` has OFI_TAG_UNTAGGED for the calls of fi_msg(3) ---- */

@@ -136,20 +136,6 @@ void ofi_on_error(void *arg, weft_ep_t *from, int status, const char *why)
         ofi_keys_fail(peer, status);
 }
 
-void ofi_peers_report(const ofi_ep_t *ep)
-{
-    weft_ep_info_t info = {.size = sizeof(info)};
-    int wanted = 0;
-
-    fi_param_get_bool(&ofi_provider, "stats", &wanted);
-    for (const ofi_peer_t *peer = ep->peers; wanted && peer; peer = peer->next)
-        if (weft_ep_query(peer->ep, &info) == 0)
-            fprintf(
-                stderr,
-                "weft: process %d to %s over %s: %" PRIu64 " segments sent, %" PRIu64 " received\n",
-                getpid(), info.peer, info.transport, info.segments_sent, info.segments_received);
-}
-
 static void free_peer(void *peer)
 {
     ofi_keys_free(peer);

@@ -14,7 +14,7 @@ static const char usage[] =
     "Lists Weft's transports, best first, with their devices and limits.\n"
     "\n"
     "  --why      say when each transport is chosen, or why it cannot be\n"
-    "  --config   list each setting with its value and where that came from\n"
+    "  --config   print the settings and their sources, as a file for WEFT_CONFIG_FILE\n"
     "  --json     print one object a line\n"
     "  --version  print the library's version\n"
     "  --help     print this text\n";
@@ -94,6 +94,21 @@ static int print_transports(weft_context_t *context, bool json, bool why)
     return status == -ENOENT ? 0 : status;
 }
 
+/* A file cannot name another, so that setting is only a comment. */
+static void print_setting(const weft_setting_info_t *info)
+{
+    const char *quote = strpbrk(info->value, " \t#$\"'\\;&|<>()`\xc2\xef") ? "'" : "";
+
+    printf("# %s\n%s%s=%s", info->help, strcmp(info->name, "WEFT_CONFIG_FILE") ? "" : "# ",
+           info->name, quote);
+    for (const char *at = info->value; *at; at++)
+        if (*at == '\'')
+            fputs("'\\''", stdout);
+        else
+            putchar(*at);
+    printf("%s  # %s\n", quote, info->source);
+}
+
 static int print_settings(weft_context_t *context, bool json)
 {
     weft_setting_info_t info = {.size = sizeof(info)};
@@ -107,7 +122,7 @@ static int print_settings(weft_context_t *context, bool json)
             json_text(",", "help", info.help);
             puts("}");
         } else {
-            printf("%s=%s (%s)\n    %s\n", info.name, info.value, info.source, info.help);
+            print_setting(&info);
         }
     }
     return status == -ENOENT ? 0 : status;

@@ -43,7 +43,15 @@ done
 WEFT_PEER_TIMEOUT=7s check "--config gives each setting's value and source" info \
     'INDEX(.setting) | (.WEFT_PEER_TIMEOUT | .value == "7s" and .source == "environment") and
      .WEFT_TLS.source == "default" and all(.help | length > 0)' --config
-check "--config has a text form" shows '^WEFT_TLS=.* \(default\)$' --config
+round_trip() {
+    local values='map(select(.setting != "WEFT_CONFIG_FILE") | [.setting, .value])' odd="it's a #\$\"x"
+    WEFT_TLS='self, shm' WEFT_XRC_FILE=$odd weft-info --config >"$scratch/saved"
+    grep -x "WEFT_TLS='self, shm'  # environment" "$scratch/saved"
+    WEFT_CONFIG_FILE=$scratch/saved weft-info --config --json 2>"$scratch/err" | jq -s "$values" |
+        diff - <(WEFT_TLS='self, shm' WEFT_XRC_FILE=$odd weft-info --config --json | jq -s "$values")
+    [ ! -s "$scratch/err" ]
+}
+check "--config prints a file that gives the same settings" round_trip
 check "--config and --why combine" info 'any(.setting) and any(.transport)' --config --why
 WEFT_LOG_LEVEL=error WEFT_MODULE_PATH=$'"\\\t\xc3\xa9\xff\xed\xa0\x80' \
     check "JSON carries any bytes of a value" info \

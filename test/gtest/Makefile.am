@@ -6,6 +6,7 @@ TESTS += test/gtest/suite.sh test/gtest/denied.sh
 test_weft_test_SOURCES = \
     test/gtest/am_test.cc \
     test/gtest/atomic_test.cc \
+    test/gtest/config_file_test.cc \
     test/gtest/endpoint_test.cc \
     test/gtest/failure_test.cc \
     test/gtest/fixtures.cc \

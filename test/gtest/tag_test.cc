@@ -193,6 +193,31 @@ TEST_P(AnyPath, ALongTaggedMessageIsReadInPlaceWhereTheTransportCan)
     EXPECT_EQ(query(ep).zcopy_bytes - before, probe.rkey->way == WEFT_WAY_DIRECT ? offered : 0);
 }
 
+TEST_P(PointToPoint, CountersShowWhatWaitedAndArePrintedOnRequest)
+{
+    restart({"WEFT_STATS=1", "WEFT_RNDV_MIN=64k"});
+    Send first(ep, 1, pattern(8, 1));
+    ASSERT_OK(wait(first));
+    Send second(ep, 2, pattern(offered, 2));
+    ASSERT_TRUE(arrives(b, 2));
+    Recv recv(b, {nullptr, 2, exact}, offered);
+    ASSERT_OK(wait(recv));
+    ASSERT_OK(wait(second));
+    weft_ep_info_t here = query(ep), there = query(recv.info.from);
+    EXPECT_EQ(here.offers_sent, 1U);
+    EXPECT_GE(here.queued, 1U);
+    EXPECT_EQ(there.offers_received, 1U);
+    EXPECT_EQ(there.unexpected, 2U);
+    EXPECT_HAS(here.protocol, here.zcopy_bytes ? "read in place from 65536 B" : "copied");
+    testing::internal::CaptureStderr();
+    destroy_a();
+    destroy_b();
+    std::string printed = testing::internal::GetCapturedStderr();
+    EXPECT_HAS(printed, "over " + GetParam().from.name + ": ");
+    EXPECT_HAS(printed, "1 offers sent, 0 received");
+    EXPECT_HAS(printed, "2 messages unexpected");
+}
+
 TEST_P(AnyPath, BadTaggedCallsAreRefused)
 {
     Bytes data(WEFT_MAX_INJECT + 1);
