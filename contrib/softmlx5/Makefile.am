@@ -22,16 +22,24 @@ softmlx5_SOURCES = \
     contrib/softmlx5/card/blueflame.h \
     contrib/softmlx5/card/card.c \
     contrib/softmlx5/card/card.h \
+    contrib/softmlx5/card/clock.c \
+    contrib/softmlx5/card/clock.h \
     contrib/softmlx5/card/control.h \
     contrib/softmlx5/card/cq.c \
     contrib/softmlx5/card/cq.h \
     contrib/softmlx5/card/datagram.c \
     contrib/softmlx5/card/doorbell.c \
     contrib/softmlx5/card/fault.c \
+    contrib/softmlx5/card/flow.c \
+    contrib/softmlx5/card/flow.h \
+    contrib/softmlx5/card/headers.c \
+    contrib/softmlx5/card/headers.h \
     contrib/softmlx5/card/key.c \
     contrib/softmlx5/card/key.h \
     contrib/softmlx5/card/qp.c \
     contrib/softmlx5/card/qp.h \
+    contrib/softmlx5/card/raw.c \
+    contrib/softmlx5/card/raw.h \
     contrib/softmlx5/card/requester.c \
     contrib/softmlx5/card/responder.c \
     contrib/softmlx5/card/route.c \
@@ -50,9 +58,12 @@ softmlx5_SOURCES = \
     contrib/softmlx5/kernel/domain.c \
     contrib/softmlx5/kernel/file.c \
     contrib/softmlx5/kernel/file.h \
+    contrib/softmlx5/kernel/flows.c \
     contrib/softmlx5/kernel/qp_create.c \
     contrib/softmlx5/kernel/qp_modify.c \
     contrib/softmlx5/kernel/queues.c \
+    contrib/softmlx5/kernel/raw.c \
+    contrib/softmlx5/kernel/raw.h \
     contrib/softmlx5/kernel/region.c \
     contrib/softmlx5/kernel/verbs.h \
     contrib/softmlx5/fabric/client.c \

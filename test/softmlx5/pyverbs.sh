@@ -7,13 +7,13 @@
 shipped=/usr/share/doc/rdma-core/tests
 
 run_tests() {
-    (cd "$scratch" && timeout 100 softmlx5 --unlimited-memlock --link "${link:-ib}" \
-        /usr/bin/python3 tests/run_tests.py "$@" 2>&1)
+    (cd "$scratch" && timeout 100 softmlx5 --unlimited-memlock --raw-for-all \
+        --link "${link:-ib}" /usr/bin/python3 tests/run_tests.py "$@" 2>&1)
 }
 
-# passes_whole LINK MODULE: no case fails, and none is skipped.
+# passes_whole LINK TEST...: no case fails, and none is skipped.
 passes_whole() {
-    link=$1 run_tests -v "$2" | tee "$scratch/output"
+    link=$1 run_tests -v "${@:2}" | tee "$scratch/output"
     grep -Eq '^Ran [1-9]' "$scratch/output"
     grep -qx OK "$scratch/output"
 }
@@ -35,4 +35,12 @@ check "test_atomic on RoCE" passes_whole roce test_atomic
 for module in test_atomic test_cq_events test_cqex test_fork test_pd test_relaxed_ordering; do
     check "$module" passes_whole ib "$module"
 done
+ethernet=(test_flow test_rss_traffic
+    test_qp.QPTest.test_{create_raw_qp_{,ex_}{no,with}_attr,query_raw_qp}
+    test_mlx5_timestamp.TimeStampTest)
+if [ "$(id -u)" = 0 ]; then
+    check "raw packets, flows, RSS and timestamps" passes_whole roce "${ethernet[@]}"
+else
+    skip "raw packets, flows, RSS and timestamps" "rdma-core's tests of them ask for root"
+fi
 finish

@@ -44,6 +44,7 @@ enum sm_errand_kind {
     SM_ERRAND_PIN_READ,  /* fault the range in, if the process may lock `value` bytes */
     SM_ERRAND_PIN_WRITE, /* the same, for writing */
     SM_ERRAND_IS_LOCAL,  /* see whether the socket address in the range belongs to this machine */
+    SM_ERRAND_NET_RAW,   /* see whether the caller has CAP_NET_RAW */
 };
 
 struct sm_errand {
@@ -76,6 +77,8 @@ struct sm_card_profile {
     bool roce;
     bool no_atomics;
     bool no_relaxed_ordering;
+    bool no_striding;
+    bool raw_for_all;
     uint8_t mtu; /* an enum ibv_mtu, or 0 for the link's usual one */
     int32_t numa_node;
     uint32_t address_count;

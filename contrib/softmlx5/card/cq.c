@@ -2,6 +2,7 @@
 #include "card/cq.h"
 #include "base/table.h"
 #include "base/util.h"
+#include "card/clock.h"
 #include "card/qp.h"
 #include "card/uar.h"
 
@@ -59,6 +60,8 @@ static void write_entry(struct sm_cq *cq, const struct sm_cqe *cqe)
     if (cq->broken || cq->card->faults.dead || !has_room(cq))
         return;
     owned.entry.op_own |= owner;
+    if (!failed)
+        owned.entry.timestamp = htobe64(sm_clock_cycles());
     sm_dma_publish(cq->memory,
                    cq->ring + (uint64_t)(cq->produced & (cq->size - 1)) * cq->entry_size,
                    (const uint8_t *)&owned + sizeof(owned) - cq->entry_size, cq->entry_size,

@@ -52,6 +52,7 @@ static void reset(struct sm_qp *qp)
     sm_timer_stop(&qp->last_wqe_timer);
     sm_list_remove(&qp->run_link);
     sm_rq_reset(&qp->rq);
+    qp->raw.striding.left = 0;
     qp->state = IBV_QPS_RESET;
     qp->settings = (struct sm_qp_settings){0};
     qp->sq.fetched = qp->sq.executed = qp->sq.reported = 0;
@@ -80,7 +81,7 @@ void sm_qp_fail_with(struct sm_qp *qp, enum ibv_event_type event)
     if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR)
         return;
     sm_qp_set_state(qp, IBV_QPS_ERR);
-    sm_raise(&qp->listeners, event);
+    sm_raise(&qp->listeners, qp->raw.is_work_queue ? IBV_EVENT_WQ_FATAL : event);
 }
 
 void sm_qp_cqe(const struct sm_qp *qp, uint8_t opcode, uint16_t counter, struct sm_cqe *cqe)

@@ -2,7 +2,7 @@
 #ifndef SM_QP_H
 #define SM_QP_H
 
-#include "card/rq.h"
+#include "card/raw.h"
 
 /* Where packets go. */
 struct sm_path {
@@ -46,6 +46,7 @@ struct sm_qp {
     struct sm_srq *srq;
     struct sm_sq sq;
     struct sm_rq rq;
+    struct sm_raw raw;
 
     uint32_t number;
     enum ibv_qp_state state;

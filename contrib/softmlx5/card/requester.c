@@ -89,6 +89,10 @@ static int execute(struct sm_work *work, struct sm_cqe *cqe)
         sm_deliver_datagram(work);
         return 0;
     }
+    if (qp->type == IBV_QPT_RAW_PACKET) {
+        sm_send_frame(work);
+        return 0;
+    }
     if (qp->scatter_replies && (work->flags & MLX5_WQE_CTRL_CQ_UPDATE) && work->local.length &&
         work->local.length <= sm_cq_data_limit(qp->send_cq))
         work->reply_cqe = cqe;

@@ -65,6 +65,9 @@ void sm_work_read(struct sm_work *work, struct sm_qp *qp)
 
 static bool classify(struct sm_work *work)
 {
+    if (work->qp->type == IBV_QPT_RAW_PACKET && work->opcode != MLX5_OPCODE_NOP &&
+        work->opcode != MLX5_OPCODE_SEND)
+        return false;
     switch (work->opcode) {
     case MLX5_OPCODE_NOP:
         return true;
@@ -116,6 +119,22 @@ static bool take_address(struct reader *reader)
     work->path.hop_limit = av->hop_limit;
     memcpy(work->path.gid, av->rgid, sizeof(av->rgid));
     return !work->path.global || work->path.source_gid_index < work->qp->card->gid_count;
+}
+
+/* The start of the frame is inline. Checksum and segmentation offloads are not modelled. */
+static bool take_ethernet(struct reader *reader)
+{
+    const size_t fixed = offsetof(struct mlx5_wqe_eth_seg, inline_hdr_start);
+    const struct mlx5_wqe_eth_seg *segment = take(reader, SEGMENT);
+    uint32_t length;
+
+    if (!segment || segment->cs_flags || segment->mss)
+        return false;
+    length = be16toh(segment->inline_hdr_sz);
+    if (length)
+        sm_buffer_add(&reader->work->local,
+                      (struct sm_piece){.length = length, .bytes = (const char *)segment + fixed});
+    return take(reader, sm_max(fixed + length, SEGMENT) - SEGMENT);
 }
 
 static bool take_srq_number(struct reader *reader)
@@ -203,6 +222,7 @@ static int check_length(const struct sm_work *work)
     uint64_t length = work->local.length;
 
     if (length > (qp->type == IBV_QPT_UD ? sm_mtu_bytes(qp->card->mtu) : SM_MAX_MESSAGE) ||
+        (qp->type == IBV_QPT_RAW_PACKET && length > SM_MAX_FRAME) ||
         (work->operation == SM_DO_ATOMIC && length != work->atomic.size))
         return sm_explain(qp->card, MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR,
                           "QP %#x: opcode %#x cannot carry %llu bytes", qp->number, work->opcode,
@@ -240,6 +260,7 @@ int sm_work_decode(struct sm_work *work)
     work->path = qp->settings.path;
     work->target = qp->settings.peer;
     if ((qp->type == IBV_QPT_UD && !take_address(&reader)) ||
+        (qp->type == IBV_QPT_RAW_PACKET && !take_ethernet(&reader)) ||
         (qp->type == IBV_QPT_XRC_SEND && !take_srq_number(&reader)) ||
         (work->operation != SM_DO_SEND && !take_remote_address(&reader)) ||
         (work->operation == SM_DO_ATOMIC &&

@@ -1,6 +1,7 @@
 /* The commands on the device itself: its context, attributes, port and doorbell pages. */
 #include "base/util.h"
-#include "kernel/verbs.h"
+#include "card/clock.h"
+#include "kernel/raw.h"
 
 #include <rdma/mlx5_user_ioctl_cmds.h>
 #include <string.h>
@@ -12,6 +13,9 @@ enum {
     SPEED_EDR = 32,
     PHYSICAL_DISABLED = 3,
     PHYSICAL_LINK_UP = 5,
+    /* Lower offsets of the file are commands, such as the one for the clock's page. */
+    FIRST_UAR_PAGE = 1 << 16,
+    CLOCK_PAGE = MLX5_IB_MMAP_CLOCK_INFO << 8 | MLX5_IB_CLOCK_INFO_V1,
 };
 
 int sm_get_context(struct sm_call *call)
@@ -32,6 +36,7 @@ int sm_get_context(struct sm_call *call)
         .cqe_version = 1,
         .response_length = sm_min(sizeof(response), sm_out_room(call, UVERBS_ATTR_UHW_OUT)),
         .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
+        .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
         .log_uar_size = 12,
         .num_uars_per_page = 1,
     };
@@ -82,7 +87,8 @@ static struct ib_uverbs_query_device_resp describe(const struct sm_card *card)
         .max_qp = SM_MAX_OBJECTS,
         .max_qp_wr = SM_MAX_QUEUE,
         .device_cap_flags = IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_SYS_IMAGE_GUID |
-                            IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC,
+                            IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC |
+                            (card->profile.roce ? IBV_DEVICE_MANAGED_FLOW_STEERING : 0),
         .max_sge = SM_MAX_SGE,
         .max_sge_rd = SM_MAX_SGE,
         .max_cq = SM_MAX_OBJECTS,
@@ -120,6 +126,9 @@ int sm_query_device_ex(struct sm_call *call)
         .response_length = sm_min(sizeof(driver), sm_out_room(call, UVERBS_ATTR_UHW_OUT))};
 
     response.device_cap_flags_ex = response.base.device_cap_flags;
+    response.timestamp_mask = INT64_MAX;
+    response.hca_core_clock = SM_CLOCK_KHZ;
+    sm_describe_ethernet(call->card, &response, &driver);
     sm_out(call, UVERBS_ATTR_CORE_OUT, &response, sizeof(response));
     sm_out(call, UVERBS_ATTR_UHW_OUT, &driver, sizeof(driver));
     return 0;
@@ -203,7 +212,7 @@ static void destroy_uar(struct sm_object *object)
 
 const struct sm_object_type sm_uar_type = {"UAR", sizeof(struct sm_uar_object), destroy_uar};
 
-/* A page's handle is also its number, and its offset in the file counted in pages. */
+/* A page's handle is also its number, and gives its offset in the file. */
 int sm_alloc_uar(struct sm_call *call)
 {
     struct sm_uar_object *page = sm_object_new(call->file, &sm_uar_type);
@@ -219,7 +228,7 @@ int sm_alloc_uar(struct sm_call *call)
         return error;
     }
     sm_object_add(&page->object);
-    offset = (uint64_t)page->object.handle * getpagesize();
+    offset = ((uint64_t)FIRST_UAR_PAGE + page->object.handle) * getpagesize();
     sm_out_handle(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, &page->object);
     sm_out(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, &offset, sizeof(offset));
     sm_out_u32(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, getpagesize());
@@ -235,7 +244,18 @@ int sm_free_uar(struct sm_call *call)
 
 static struct sm_uar_object *page_at(const struct sm_call *call)
 {
-    return sm_object_find(call->file, &sm_uar_type, call->request->value / getpagesize());
+    return sm_object_find(call->file, &sm_uar_type,
+                          call->request->value / getpagesize() - FIRST_UAR_PAGE);
+}
+
+static int map_clock(struct sm_call *call)
+{
+    int fd = sm_clock_page();
+
+    if (fd < 0)
+        return errno;
+    sm_out_fd(call, fd, 0, 0);
+    return 0;
 }
 
 /* Only once, because a second mapping would not be write-protected. */
@@ -243,6 +263,8 @@ int sm_uverbs_mmap(struct sm_call *call)
 {
     struct sm_uar_object *page = page_at(call);
 
+    if (call->request->value / getpagesize() == CLOCK_PAGE)
+        return map_clock(call);
     if (!page || page->uar.fd < 0)
         return EINVAL;
     sm_out_fd(call, page->uar.fd, 0, 0);

@@ -1,6 +1,6 @@
 /* Finds the handler of a uverbs ioctl, or of the older command that one wraps. */
 #include "base/util.h"
-#include "kernel/verbs.h"
+#include "kernel/raw.h"
 
 #include <rdma/mlx5_user_ioctl_cmds.h>
 #include <string.h>
@@ -37,6 +37,18 @@ static const struct method {
     {UVERBS_OBJECT_SRQ, UVERBS_METHOD_SRQ_DESTROY, sm_destroy_srq, "destroy_srq", NEEDS_CONTEXT},
     {UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE, sm_create_qp, "create_qp", NEEDS_LIVE_CARD},
     {UVERBS_OBJECT_QP, UVERBS_METHOD_QP_DESTROY, sm_destroy_qp, "destroy_qp", NEEDS_CONTEXT},
+    {UVERBS_OBJECT_WQ, UVERBS_METHOD_WQ_CREATE, sm_create_wq, "create_wq", NEEDS_LIVE_CARD},
+    {UVERBS_OBJECT_WQ, UVERBS_METHOD_WQ_DESTROY, sm_destroy_wq, "destroy_wq", NEEDS_CONTEXT},
+    {UVERBS_OBJECT_RWQ_IND_TBL, UVERBS_METHOD_RWQ_IND_TBL_DESTROY, sm_destroy_wq_table,
+     "destroy_rwq_ind_table", NEEDS_CONTEXT},
+    {UVERBS_OBJECT_FLOW, UVERBS_METHOD_FLOW_DESTROY, sm_destroy_flow, "destroy_flow",
+     NEEDS_CONTEXT},
+    {UVERBS_OBJECT_COUNTERS, UVERBS_METHOD_COUNTERS_CREATE, sm_create_counters, "create_counters",
+     NEEDS_LIVE_CARD},
+    {UVERBS_OBJECT_COUNTERS, UVERBS_METHOD_COUNTERS_READ, sm_read_counters, "read_counters",
+     NEEDS_LIVE_CARD},
+    {UVERBS_OBJECT_COUNTERS, UVERBS_METHOD_COUNTERS_DESTROY, sm_destroy_counters,
+     "destroy_counters", NEEDS_CONTEXT},
 
     {WRITE, IB_USER_VERBS_CMD_QUERY_DEVICE, sm_query_device, "query_device", NEEDS_CONTEXT},
     {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_QUERY_DEVICE, sm_query_device_ex, "query_device_ex",
@@ -56,6 +68,11 @@ static const struct method {
     {WRITE, IB_USER_VERBS_CMD_OPEN_QP, sm_open_qp, "open_qp", NEEDS_LIVE_CARD},
     {WRITE, IB_USER_VERBS_CMD_MODIFY_QP, sm_modify_qp, "modify_qp", NEEDS_CONTEXT},
     {WRITE, IB_USER_VERBS_CMD_QUERY_QP, sm_query_qp, "query_qp", NEEDS_LIVE_CARD},
+    {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_MODIFY_WQ, sm_modify_wq, "modify_wq", NEEDS_CONTEXT},
+    {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL, sm_create_wq_table,
+     "create_rwq_ind_table", NEEDS_LIVE_CARD},
+    {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_FLOW, sm_create_flow, "create_flow",
+     NEEDS_LIVE_CARD},
 };
 
 static int run(struct sm_call *call, const struct method *method)

@@ -1,10 +1,11 @@
 /* The commands that create, open and destroy QPs. */
 #include "base/util.h"
-#include "kernel/verbs.h"
+#include "kernel/raw.h"
 
 enum {
     KNOWN_DRIVER_FLAGS =
         MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_UAR_PAGE_INDEX,
+    RAW_DRIVER_FLAGS = MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC,
     KNOWN_FLAGS = IB_UVERBS_QP_CREATE_SQ_SIG_ALL | IB_UVERBS_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
 };
 
@@ -54,6 +55,22 @@ static bool is_queue_size(uint32_t size)
     return !size || (sm_is_power_of_two(size) && size <= SM_MAX_QUEUE);
 }
 
+/* A raw-packet QP has a buffer for each queue. Both count as pinned, but one errand is all. */
+static int pin_apart(struct sm_call *call, struct sm_object *object, struct sm_qp *qp,
+                     const struct mlx5_ib_create_qp *driver)
+{
+    uint64_t receive_bytes = (uint64_t)qp->rq.size * qp->rq.stride;
+    uint64_t send_bytes = (uint64_t)qp->sq.size * MLX5_SEND_WQE_BB;
+    int error;
+
+    qp->sq.ring = driver->sq_buf_addr;
+    if (!receive_bytes)
+        return send_bytes ? sm_pin(call, qp->sq.ring, send_bytes, false, &object->pinned) : 0;
+    error = sm_pin(call, qp->rq.ring, receive_bytes, false, &object->pinned);
+    object->pinned += send_bytes;
+    return error;
+}
+
 /* One buffer holds the receive queue and then the send queue; one record, their two counters. */
 static int lay_out(struct sm_call *call, struct sm_object *object, struct sm_qp *qp,
                    const struct mlx5_ib_create_qp *driver)
@@ -77,6 +94,8 @@ static int lay_out(struct sm_call *call, struct sm_object *object, struct sm_qp 
                             .ring = driver->buf_addr + receive_bytes,
                             .record = driver->db_addr + MLX5_SND_DBR * sizeof(__be32),
                             .size = driver->sq_wqe_count};
+    if (qp->type == IBV_QPT_RAW_PACKET)
+        return pin_apart(call, object, qp, driver);
     return bytes ? sm_pin(call, driver->buf_addr, bytes, false, &object->pinned) : 0;
 }
 
@@ -92,6 +111,14 @@ static int describe(struct sm_call *call, struct sm_object *object, struct sm_sh
     shared->signal_all = flags & IB_UVERBS_QP_CREATE_SQ_SIG_ALL;
     qp->card = call->card;
     qp->type = sm_number_in(call, UVERBS_ATTR_CREATE_QP_TYPE);
+    if (sm_attribute(call, UVERBS_ATTR_CREATE_QP_IND_TABLE_HANDLE))
+        return flags ? EOPNOTSUPP : sm_describe_hash_qp(call, object, qp);
+    if (qp->type == IBV_QPT_RAW_PACKET) {
+        error = sm_describe_raw_qp(call, qp, driver.flags);
+        if (error)
+            return error;
+        driver.flags &= ~RAW_DRIVER_FLAGS;
+    }
     qp->user_index = driver.uidx;
     if ((flags & ~KNOWN_FLAGS) || (driver.flags & ~KNOWN_DRIVER_FLAGS) ||
         sm_attribute(call, UVERBS_ATTR_CREATE_QP_SOURCE_QPN))
@@ -104,7 +131,8 @@ static int describe(struct sm_call *call, struct sm_object *object, struct sm_sh
         qp->xrcd = sm_xrcd_number(object->uses[USES_DOMAIN]);
         return 0;
     }
-    if (qp->type != IBV_QPT_RC && qp->type != IBV_QPT_UD && qp->type != IBV_QPT_XRC_SEND)
+    if (qp->type != IBV_QPT_RC && qp->type != IBV_QPT_UD && qp->type != IBV_QPT_XRC_SEND &&
+        qp->type != IBV_QPT_RAW_PACKET)
         return EOPNOTSUPP;
 
     /* A reply can go only into a completion that exists, hence the second condition. */

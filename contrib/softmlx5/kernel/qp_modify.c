@@ -40,6 +40,8 @@ static uint32_t ignored_by(enum ibv_qp_type type)
 
 static uint32_t attributes_of(enum ibv_qp_type type)
 {
+    if (type == IBV_QPT_RAW_PACKET)
+        return IBV_QP_PORT | IBV_QP_CUR_STATE;
     return type == IBV_QPT_UD ? UD_ATTRIBUTES : ~(IBV_QP_QKEY | ignored_by(type));
 }
 

@@ -46,7 +46,8 @@ static int describe_cq(struct sm_call *call, struct sm_cq_object *cq)
     if (!page || entries >= SM_MAX_CQ || (driver.cqe_size != 64 && driver.cqe_size != 128) ||
         driver.db_addr % 8)
         return EINVAL;
-    if (driver.cqe_comp_en || (flags & ~IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) ||
+    if (driver.cqe_comp_en ||
+        (flags & ~(IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN | IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION)) ||
         driver.flags != MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX)
         return EOPNOTSUPP;
     cq->object.uses[0] = &page->object;

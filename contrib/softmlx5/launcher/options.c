@@ -28,6 +28,8 @@ static const char usage[] =
     "  --numa-node N          the card's NUMA node (none)\n"
     "  --no-atomics           a card without atomic operations\n"
     "  --no-relaxed-ordering  refuse to register memory with relaxed ordering\n"
+    "  --no-striding          a card without multi-packet receive queues\n"
+    "  --raw-for-all          raw packets need no CAP_NET_RAW\n"
     "  --fault FAULT          start with this fault\n"
     "  --inject FAULT         cause this fault now\n"
     "  --stats                print the counters\n"
@@ -50,6 +52,8 @@ static const struct option known[] = {
     {"numa-node", required_argument, NULL, 'n'},
     {"no-atomics", no_argument, NULL, 'A'},
     {"no-relaxed-ordering", no_argument, NULL, 'R'},
+    {"no-striding", no_argument, NULL, 'T'},
+    {"raw-for-all", no_argument, NULL, 'W'},
     {"fault", required_argument, NULL, 'f'},
     {"inject", required_argument, NULL, 'i'},
     {"stats", no_argument, NULL, 's'},
@@ -136,6 +140,12 @@ static void set_card_option(struct sm_card_profile *card, int option)
         break;
     case 'A':
         card->no_atomics = true;
+        break;
+    case 'T':
+        card->no_striding = true;
+        break;
+    case 'W':
+        card->raw_for_all = true;
         break;
     case 'R':
         card->no_relaxed_ordering = true;

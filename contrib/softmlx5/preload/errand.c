@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/mman.h>
 #include <netinet/in.h>
 #include <string.h>
@@ -44,6 +45,16 @@ static int check_local(const struct sm_errand *errand)
     return error;
 }
 
+static int check_net_raw(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{0}};
+
+    if (syscall(SYS_capget, &header, sets))
+        return errno;
+    return sets[0].effective & 1U << CAP_NET_RAW ? 0 : EPERM;
+}
+
 void sm_errand_run(struct sm_errand *errand, struct sm_fds *fds)
 {
     switch (errand->kind) {
@@ -60,6 +71,9 @@ void sm_errand_run(struct sm_errand *errand, struct sm_fds *fds)
         break;
     case SM_ERRAND_IS_LOCAL:
         errand->error = check_local(errand);
+        break;
+    case SM_ERRAND_NET_RAW:
+        errand->error = check_net_raw();
         break;
     default:
         errand->error = ENOSYS;
