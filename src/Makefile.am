@@ -8,7 +8,7 @@ libweft_la_LIBADD = $(HWLOC_LIBS) -ldl
 EXTRA_libweft_la_DEPENDENCIES = $(top_srcdir)/src/libweft.map
 
 weftincludedir = $(includedir)/weft
-weftinclude_HEADERS = include/weft/weft.h include/weft/transport.h
+weftinclude_HEADERS = include/weft/weft.h include/weft/mlx5.h include/weft/transport.h
 wefttlincludedir = $(includedir)/weft/tl
 wefttlinclude_HEADERS = \
     include/weft/tl/async.h \

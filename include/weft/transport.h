@@ -67,10 +67,11 @@ typedef struct weft_tl_device {
     char name[96];
     char why[WEFT_TL_WHY]; /* empty if it is usable, else why not */
     char detail[WEFT_TL_WHY];
-    char cpus[256];   /* the CPUs near it, as "0-7,16-23"; empty if unknown */
-    uint64_t network; /* a worker opens one device for each wire protocol and network */
-    uint64_t mbits;   /* breaks ties between devices that are equally near */
-    uint64_t caps;    /* WEFT_CAP_* */
+    const char *features; /* as in weft_transport_info_t, or NULL; it outlives the device */
+    char cpus[256];       /* the CPUs near it, as "0-7,16-23"; empty if unknown */
+    uint64_t network;     /* a worker opens one device for each wire protocol and network */
+    uint64_t mbits;       /* breaks ties between devices that are equally near */
+    uint64_t caps;        /* WEFT_CAP_* */
     uint32_t max_inline;
     uint32_t max_segment;
     uint32_t rndv_min; /* with WEFT_CAP_RMA: from this length, reading a message beats sending it */
@@ -87,6 +88,8 @@ typedef struct weft_tl_probe {
     size_t wanted_count; /* the entries of WEFT_NET_DEVICES; with none, the component chooses */
     char **wanted;
     bool *matched; /* the component sets matched[i] if wanted[i] names a device of its own */
+    /* A component sets this if a setting insists on what it cannot have. weft_open() then fails. */
+    char refusal[WEFT_TL_WHY];
 } weft_tl_probe_t;
 
 /* Adds a zeroed device to the table, for the component to fill in. NULL if out of memory. */
@@ -179,6 +182,9 @@ typedef struct weft_tl_ops {
                   weft_tl_completion_t *completion);
     /* Makes later operations take effect after earlier ones. NULL if they always do. */
     int (*fence)(weft_tl_link_t *link);
+
+    /* The `qp_state` of weft_ep_info_t, without waiting for the card. May be NULL. */
+    const char *(*qp_state)(weft_tl_link_t *link);
 } weft_tl_ops_t;
 
 /* The head of a transport's interface struct. The component's `open` fills all of it. */
@@ -232,6 +238,7 @@ struct weft_tl_component {
     /* Frees what `probe` put in device->data, if it put anything. May be NULL. */
     void (*release)(weft_tl_device_t *device);
     int (*open)(weft_tl_worker_t *worker, const weft_tl_device_t *device, weft_tl_iface_t **iface);
+    const void *extension; /* what a header of its own, such as weft/mlx5.h, calls; or NULL */
 };
 
 #ifdef __cplusplus

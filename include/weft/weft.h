@@ -123,6 +123,7 @@ typedef struct weft_transport_info {
     uint64_t max_segment; /* the longest that travels in one piece */
     void *verbs_context;  /* struct ibv_context *, for the caller's own queues; or NULL */
     void *verbs_pd;       /* struct ibv_pd *, or NULL */
+    const char *features; /* a line "SETTING: on|off: why" for each optional feature; or "" */
 } weft_transport_info_t;
 
 /* Describes entry `index` of the transport table, best first; -ENOENT past its end. */
@@ -248,6 +249,9 @@ typedef struct weft_ep_info {
     uint64_t queued;      /* operations that had to wait for the connection, or for room */
     uint64_t unexpected;  /* tagged messages that came before their receives */
     const char *protocol; /* how messages of each length travel, in words */
+    /* "RTS", "ERR" and so on, as the card last answered; each call asks it again, without waiting.
+     * "" if the transport cannot ask (see weft/mlx5.h), or has no answer yet. */
+    const char *qp_state;
 } weft_ep_info_t;
 
 int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *info);
@@ -463,7 +467,7 @@ typedef struct weft_translation {
     uint64_t address;
     size_t length;
     void *verbs_pd; /* struct ibv_pd * */
-    void *verbs_qp; /* struct ibv_qp * */
+    void *verbs_qp; /* struct ibv_qp *; NULL if the queue pair was made through DevX */
 } weft_translation_t;
 
 /* A piece of memory that is registered in that protection domain. Put and get use `lkey`. */

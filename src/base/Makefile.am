@@ -18,6 +18,7 @@ libweft_la_SOURCES += \
     src/base/log.h \
     src/base/maps.c \
     src/base/maps.h \
+    src/base/mlx5_calls.h \
     src/base/queue.c \
     src/base/queue.h \
     src/base/ring.c \

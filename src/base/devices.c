@@ -188,6 +188,8 @@ static int search_all(search_t *search, const char *choice)
     if (status)
         weft_append(text, sizeof(text), "%s", weft_last_error());
     ask(search, true);
+    if (!status && search->probe.refusal[0])
+        return weft_fail(-EOPNOTSUPP, "%s", search->probe.refusal);
     if (!status && !list(devices, NULL, true, text)) {
         weft_append(text, sizeof(text), "WEFT_TLS=%.200s leaves no usable transport", choice);
         status = -ENODEV;

@@ -23,6 +23,7 @@ libweft_la_SOURCES += \
     src/core/loop.c \
     src/core/match.c \
     src/core/match.h \
+    src/core/mlx5.c \
     src/core/pin.c \
     src/core/pin.h \
     src/core/protocol.h \

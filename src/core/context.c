@@ -123,6 +123,7 @@ int weft_transport_query(weft_context_t *context, size_t index, weft_transport_i
         .max_segment = device->max_segment,
         .verbs_context = device->verbs_context,
         .verbs_pd = device->verbs_pd,
+        .features = device->features ? device->features : "",
     };
     return weft_info_write(given, &info, sizeof(info), "weft_transport_info_t");
 }

@@ -160,7 +160,7 @@ void *weft_ep_user_data(const weft_ep_t *ep)
 
 int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *given)
 {
-    const weft_tl_link_t *link = ep->link;
+    weft_tl_link_t *link = ep->link;
     weft_ep_info_t info = {
         .transport = ep->device->component->name,
         .device = ep->device->name,
@@ -177,6 +177,7 @@ int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *given)
         .queued = ep->queued,
         .unexpected = ep->unexpected,
         .protocol = ep->worker->protocol,
+        .qp_state = link && link->iface->ops->qp_state ? link->iface->ops->qp_state(link) : "",
     };
 
     weft_ep_name_protocol(ep, ep->worker->protocol);

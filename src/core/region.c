@@ -121,7 +121,8 @@ static int pin_everywhere(weft_mem_t *mem, const weft_mem_params_t *params)
 {
     const weft_devices_t *devices = &mem->context->devices;
     weft_tl_range_t range = {(void *)mem->span.start, params->length,
-                             params->access | WEFT_TL_LOCAL_WRITE, mem->fd, params->dmabuf_offset};
+                             params->access | WEFT_TL_LOCAL_WRITE | WEFT_TL_REGION, mem->fd,
+                             params->dmabuf_offset};
     int status = 0;
 
     if (params->flags & WEFT_MEM_DMABUF) {

@@ -47,6 +47,7 @@ static void print_transport_json(const weft_transport_info_t *info)
     printf(",\"usable\":%s", info->usable ? "true" : "false");
     json_text(",", "why", info->why);
     json_text(",", "detail", info->detail);
+    json_text(",", "features", info->features);
     if (info->usable) {
         printf(",\"max_inline\":%" PRIu64 ",\"max_segment\":%" PRIu64 ",\"capabilities\":[",
                info->max_inline, info->max_segment);
@@ -71,6 +72,12 @@ static void print_transport(const weft_transport_info_t *info, bool why)
         printf("    %s\n", info->detail);
     if (why)
         printf("    %s: %s\n", info->usable ? "used" : "not used", info->why);
+    for (const char *line = info->features; why && *line;) {
+        int length = (int)strcspn(line, "\n");
+
+        printf("    %.*s\n", length, line);
+        line += length + (line[length] != '\0');
+    }
 }
 
 static int print_transports(weft_context_t *context, bool json, bool why)

@@ -2,6 +2,8 @@
 #ifndef WEFT_TL_MEMORY_H
 #define WEFT_TL_MEMORY_H
 
+#include <stdbool.h>
+
 #include <weft/weft.h>
 
 #ifdef __cplusplus
@@ -16,6 +18,7 @@ enum {
     WEFT_TL_LOCAL_WRITE = 1 << 8, /* a get may land in it */
     WEFT_TL_DMABUF = 1 << 9,      /* it is `fd` from `offset` on, and `address` only names it */
     WEFT_TL_SHAREABLE = 1 << 10,  /* it is all of the memfd `fd`, which stays open */
+    WEFT_TL_REGION = 1 << 11,     /* it is a region, and not the buffer of one operation */
 
     /* Another flag of weft_tl_rma_t: `local` is registered, and `lkey` is its key. */
     WEFT_TL_KEYED = 1 << 8,
@@ -32,6 +35,7 @@ typedef struct weft_tl_range {
 typedef struct weft_tl_region {
     void *handle;
     uint32_t lkey;
+    bool on_demand;           /* its pages are not pinned */
     uint8_t key[WEFT_TL_KEY]; /* for peers; little-endian */
 } weft_tl_region_t;
 
