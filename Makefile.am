@@ -31,11 +31,15 @@ include src/rc_verbs/Makefile.am
 include src/xrc/Makefile.am
 include src/rc_mlx5/Makefile.am
 endif
+include src/capture/Makefile.am
+include src/tools/dump/Makefile.am
 include contrib/softmlx5/Makefile.am
 include contrib/bench/Makefile.am
 include test/Makefile.am
 include test/cli/Makefile.am
 include test/gtest/Makefile.am
+include test/capture/Makefile.am
+include test/fuzz/Makefile.am
 if HAVE_FABRIC
 include src/ofi/Makefile.am
 include test/mpi/Makefile.am

@@ -42,6 +42,12 @@ PKG_CHECK_MODULES([UCX], [ucx valgrind], [have_costs=yes], [have_costs=no])
 AS_IF([test $have_costs = yes], [UCX_LIBS=$($PKG_CONFIG --libs ucx)])
 AM_CONDITIONAL([HAVE_COSTS], [test $have_costs = yes])
 
+PKG_CHECK_MODULES([PCAP], [libpcap >= 1.5],
+    [pcap_note=yes
+     AC_DEFINE([HAVE_PCAP], [1], [weft-dump can replay.])],
+    [pcap_note="no: libpcap's headers are missing (Debian: libpcap-dev)"])
+AM_CONDITIONAL([HAVE_PCAP], [test "$pcap_note" = yes])
+
 PKG_CHECK_MODULES([GTEST], [gtest], [gtest_note=yes],
     [gtest_note="no: GoogleTest is missing (Debian: libgtest-dev)"])
 AM_CONDITIONAL([HAVE_GTEST], [test "$gtest_note" = yes])
@@ -64,4 +70,5 @@ AC_OUTPUT
 
 AC_MSG_NOTICE([rc_verbs, rc_mlx5 and softmlx5: $rdma_note])
 AC_MSG_NOTICE([the libfabric provider and weft-mpirun: $fabric_note])
+AC_MSG_NOTICE([weft-dump --replay: $pcap_note])
 AC_MSG_NOTICE([unit tests: $gtest_note])

@@ -81,6 +81,8 @@ static const definition_t definitions[] = {
      "Whether rc_mlx5 is to share firmware objects between processes"},
     {"WEFT_XRC_FILE", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
      "The file by which a host's processes share an XRC domain; empty for one for each user"},
+    {"WEFT_CAPTURE", "auto", {WEFT_VALUE_CHOICE, NULL, NULL, "auto|mlx5|verbs|socket"},
+     "The back end of UDP captures and senders; auto takes the first of these that opens"},
 };
 /* clang-format on */
 

@@ -1,0 +1,138 @@
+/*
+ * Receives and sends UDP over IPv4 at the rate of the line, past the kernel where a card allows it.
+ *
+ * A capture or a sender needs no context, and belongs to one thread at a time. Errors and
+ * size-first structs are as in weft.h. WEFT_CAPTURE names the back end: mlx5, verbs or socket.
+ */
+#ifndef WEFT_CAPTURE_H
+#define WEFT_CAPTURE_H
+
+#include <netinet/in.h>
+
+#include <weft/weft.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct weft_capture weft_capture_t;
+typedef struct weft_sender weft_sender_t;
+
+/* ---- Receiving ---- */
+
+/* Flags of a capture. */
+enum {
+    /*
+     * Lets the socket back end take a train of datagrams from the kernel as one, which is several
+     * times as fast. There, `frame` is then NULL, a train shares one timestamp, and a lost train
+     * counts as one drop. The other back ends ignore it.
+     */
+    WEFT_CAPTURE_COALESCE = 1 << 0,
+};
+
+typedef struct weft_capture_params {
+    size_t size;
+    const char *interface; /* its IPv4 address */
+    /* "GROUP:PORT" or "ADDRESS:PORT", or ":PORT" for the address above; NULL ends the list. */
+    const char *const *endpoints;
+    const char *const *settings; /* as in weft_params_t */
+    size_t buffer_size;          /* for packets that wait or are held; 0 for up to 16 MiB */
+    uint32_t max_payload;        /* longer ones count as malformed; 0 for 9,000 bytes */
+    uint32_t flags;
+} weft_capture_params_t;
+
+/* Addresses and ports are in network byte order. */
+typedef struct weft_packet {
+    const uint8_t *payload;
+    const uint8_t *frame; /* from the Ethernet header on, without the CRC */
+    uint64_t timestamp;   /* of its arrival, in nanoseconds since 1970 */
+    uint32_t length;      /* of the payload */
+    uint32_t frame_length;
+    struct in_addr source, destination;
+    in_port_t source_port, destination_port;
+    uint32_t internal;
+} weft_packet_t;
+
+#define WEFT_DROPS_UNKNOWN UINT64_MAX
+
+/* Its texts last as long as the capture. */
+typedef struct weft_capture_info {
+    size_t size;
+    const char *backend;
+    const char *device; /* "mlx5_0:1", or for sockets the interface's name */
+    const char *why;    /* it was chosen: what stood in the way of each better one */
+    size_t buffer_size;
+    uint64_t packets;   /* handed to the application */
+    uint64_t bytes;     /* of their payloads */
+    uint64_t dropped;   /* for want of room; WEFT_DROPS_UNKNOWN if the card cannot count */
+    uint64_t malformed; /* skipped: truncated, fragmented, too long, or with false lengths */
+} weft_capture_info_t;
+
+/* Joins the groups. Packets are kept from the moment that it returns. */
+int weft_capture_open(const weft_capture_params_t *params, weft_capture_t **capture);
+
+/* Also takes back the packets that are still held. */
+void weft_capture_close(weft_capture_t *capture);
+
+/*
+ * Describes up to `max` packets, and returns how many; it never waits. Their bytes stay in place
+ * until they are released. Once the card has failed, it returns that error for good.
+ */
+int weft_capture_receive(weft_capture_t *capture, weft_packet_t *packets, size_t max);
+
+/* Gives packets back, each once, in any order and grouping. The structs may be copies. */
+int weft_capture_release(weft_capture_t *capture, const weft_packet_t *packets, size_t count);
+
+/* A descriptor for poll or epoll, which turns readable when an armed capture has work. */
+int weft_capture_fd(weft_capture_t *capture);
+
+/*
+ * Prepares to sleep on the descriptor. Returns 0 if it is safe to sleep; -EBUSY if there is work,
+ * so receive and try again; or -ENOBUFS if nothing can arrive until packets are released.
+ */
+int weft_capture_arm(weft_capture_t *capture);
+
+/* It asks the card or the kernel for the drops, so it is not for every batch. */
+int weft_capture_query(weft_capture_t *capture, weft_capture_info_t *info);
+
+/* ---- Sending ---- */
+
+typedef struct weft_sender_params {
+    size_t size;
+    const char *interface;        /* its IPv4 address */
+    const char *const *endpoints; /* the destinations, written as for a capture */
+    const char *const *settings;
+    uint64_t rate;        /* bits of payload a second, for all destinations; 0 for no limit */
+    uint32_t burst;       /* the bytes that leave back to back; 0 for those of 100 microseconds */
+    uint16_t ttl;         /* 0 for 1 to groups, and 64 to hosts */
+    uint16_t source_port; /* in host byte order; 0 for any */
+} weft_sender_params_t;
+
+typedef struct weft_sender_info {
+    size_t size;
+    const char *backend, *device, *why; /* as for a capture */
+    size_t max_payload;
+    uint64_t packets, bytes;
+} weft_sender_info_t;
+
+int weft_sender_open(const weft_sender_params_t *params, weft_sender_t **sender);
+
+/* Waits, for up to WEFT_CLOSE_TIMEOUT, until all has left. An error means that some may not have.
+ */
+int weft_sender_close(weft_sender_t *sender);
+
+/*
+ * Sends each of `count` payloads as one datagram to the endpoint of that index, and sleeps as the
+ * rate demands. Returns how many it took, which may then be overwritten. That is fewer than `count`
+ * only after a signal or an error, and if it is none, the result is -EINTR or the error.
+ */
+int weft_sender_send(weft_sender_t *sender, size_t endpoint, const struct iovec *payloads,
+                     size_t count);
+
+int weft_sender_query(weft_sender_t *sender, weft_sender_info_t *info);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,313 @@
+// What only a card meets: bad frames, faults, the choice of a back end, and the model's steering.
+#include <linux/capability.h>
+#include <sys/syscall.h>
+
+#include "wire.h"
+
+namespace
+{
+
+void inject(const std::string &fault)
+{
+    need(system(("softmlx5 --inject " + fault).c_str()) == 0, fault);
+}
+
+class CardCapture : public CaptureFixture
+{
+protected:
+    void TearDown() override
+    {
+        if (on_model())
+            inject("clear");
+    }
+
+    Frame frame() const { return {group(1)}; }
+
+    void expect_lasting_failure(int expected, const std::string &words)
+    {
+        weft_packet_t packet;
+        int status = 0;
+        ASSERT_TRUE(wakes_within(20000));
+        ASSERT_TRUE(
+            eventually([&] { return status = weft_capture_receive(capture.get(), &packet, 1); }));
+        EXPECT_EQ(status, expected);
+        EXPECT_EQ(weft_capture_receive(capture.get(), &packet, 1), expected);
+        EXPECT_EQ(weft_capture_arm(capture.get()), expected);
+        EXPECT_TRUE(error_says(words)) << weft_last_error();
+        EXPECT_EQ(info().packets, 1U);
+    }
+};
+
+TEST_P(CardCapture, ParsesTagsOptionsAndPadding)
+{
+    std::vector<Frame> frames(6, frame());
+    Wire wire;
+    ASSERT_EQ(try_capture({group(1)}), 0);
+    frames[0].tags = {0x81, 0, 0, 5};
+    frames[1].options = {0x94, 4, 0, 0};
+    frames[2].tags = {0x88, 0xa8, 0, 1, 0x81, 0, 0, 5};
+    frames[2].options = Bytes(40, 1);
+    frames[2].payload = pattern(9000, 2);
+    frames[3].padding = 11;
+    frames[4].ip_excess = frames[4].padding = 6;
+    frames[5].fragment = 0x4000;
+    for (const Frame &each : frames) {
+        wire.send(each.bytes());
+        weft_packet_t packet = receive(1)[0];
+        EXPECT_EQ(payload_of(packet), each.payload);
+        EXPECT_EQ(Bytes(packet.frame, packet.frame + packet.frame_length), each.bytes());
+        EXPECT_EQ(name_of(packet.source, packet.source_port), "66.9.149.187:2794");
+        EXPECT_EQ(name_of(packet.destination, packet.destination_port), group(1));
+    }
+}
+
+TEST_P(CardCapture, CountsAndSkipsMalformedFrames)
+{
+    std::vector<Frame> frames(7, frame());
+    Wire wire;
+    ASSERT_EQ(try_capture({group(1)}), 0);
+    frames[0].padding = -1;
+    frames[1].fragment = 0x2000;
+    frames[2].ip_excess = 1;
+    frames[3].ip_excess = -1;
+    frames[4].udp_excess = 1;
+    frames[5].udp_excess = frames[5].ip_excess = -41;
+    frames[6].udp_excess = -48;
+    for (size_t i = 0; i < frames.size(); i++) {
+        wire.send(frames[i].bytes());
+        wire.send(Frame{group(1), pattern(40, i + 1)}.bytes());
+        expect_payloads({pattern(40, i + 1)});
+        EXPECT_EQ(info().malformed, i + 1);
+    }
+    EXPECT_EQ(info().dropped, 0U);
+}
+
+TEST_P(CardCapture, GivesTheRoomOfMalformedFramesBack)
+{
+    Frame bad = {group(1), pattern(9000, 0)};
+    Wire wire;
+    weft_packet_t packet;
+    ASSERT_EQ(try_capture({group(1)}), 0);
+    bad.padding = -1;
+    for (int i = 0; i < 150; i++) {
+        wire.send(bad.bytes());
+        ASSERT_EQ(weft_capture_receive(capture.get(), &packet, 1), 0);
+    }
+    EXPECT_EQ(info().malformed, 150U);
+}
+
+TEST_P(CardCapture, LeavesWhatItsRuleDoesNotMatchToTheKernel)
+{
+    std::vector<Frame> frames(3, frame());
+    Wire wire;
+    ASSERT_EQ(try_capture({group(1)}), 0);
+    frames[0].protocol = IPPROTO_TCP;
+    frames[1].wrong_mac = true;
+    frames[2].fragment = 5; // a later one, which has no ports
+    for (const Frame &each : frames)
+        wire.send(each.bytes());
+    wire.send(Frame{group(1), pattern(9, 9)}.bytes());
+    expect_payloads({pattern(9, 9)});
+    EXPECT_EQ(info().malformed + info().dropped, 0U);
+}
+
+TEST_P(CardCapture, RegistersWithRelaxedOrdering)
+{
+    uint64_t before = model_count("relaxed_registrations");
+    ASSERT_EQ(try_capture({group(1), group(2)}), 0);
+    EXPECT_EQ(model_count("relaxed_registrations"), before + 1);
+    EXPECT_EQ(model_count("flows"), 2U);
+}
+
+TEST_P(CardCapture, SurvivesEachRefusalWhileItOpens)
+{
+    int refusals = 0, uncounted = 0;
+    for (int nth = 1; nth <= 11; nth++) {
+        inject("fail-create=" + std::to_string(nth));
+        int status = try_capture({group(1), group(2)});
+        ASSERT_TRUE(status == 0 || status == -ENOMEM) << weft_last_error();
+        refusals += status != 0;
+        uncounted += !status && info().dropped == WEFT_DROPS_UNKNOWN;
+        capture.reset();
+    }
+    EXPECT_GE(refusals, 6);
+    EXPECT_EQ(uncounted, 2); // without counters, or without a rule that counts
+    EXPECT_EQ(model_count("pinned_bytes") + model_count("flows"), 0U);
+}
+
+TEST_P(CardCapture, GoesOnAfterItsPortWasDown)
+{
+    open({group(1)});
+    inject("port-down");
+    send({pattern(5, 1)});
+    inject("port-up");
+    send({pattern(5, 2)});
+    expect_payloads({pattern(5, 2)});
+}
+
+TEST_P(CardCapture, WakesWithAnErrorWhenItsQueueFails)
+{
+    open({group(1)});
+    send({pattern(5, 1)});
+    expect_payloads({pattern(5, 1)});
+    ASSERT_EQ(weft_capture_arm(capture.get()), 0);
+    inject("cq-error");
+    expect_lasting_failure(-EIO, "open again");
+}
+
+TEST_P(CardCapture, WakesWithAnErrorWhenTheCardDies)
+{
+    iovec piece = {nullptr, 0};
+    open({group(1)});
+    send({pattern(5, 1)});
+    expect_payloads({pattern(5, 1)});
+    ASSERT_EQ(weft_capture_arm(capture.get()), 0);
+    inject("device-fatal");
+    expect_lasting_failure(-ENODEV, "the card has failed");
+    EXPECT_TRUE(
+        eventually([&] { return weft_sender_send(sender.get(), 0, &piece, 1) == -ENODEV; }));
+}
+
+TEST_P(CardCapture, SaysWhenItsLastFramesMayNotHaveLeft)
+{
+    open({group(1)});
+    inject("late-completions=60000");
+    send({pattern(5, 1)});
+    EXPECT_EQ(weft_sender_close(sender.release()), -ETIMEDOUT);
+}
+
+TEST_P(CardCapture, SaysWhyAnAddressWillNotDo)
+{
+    EXPECT_EQ(try_sender({"127.0.0.77:7"}), -EHOSTUNREACH);
+    EXPECT_TRUE(error_says("MAC address of 127.0.0.77"));
+    interface = "127.0.0.9";
+    EXPECT_EQ(try_capture({group(1)}), -ENODEV);
+    EXPECT_TRUE(error_says("127.0.0.9 is on lo, which is not on an RDMA device"));
+    interface = "127.0.0.4";
+    EXPECT_EQ(try_capture({group(1)}), -EOPNOTSUPP);
+    EXPECT_TRUE(error_says("mlx5_3:1 is an InfiniBand port"));
+}
+
+INSTANTIATE_TEST_SUITE_P(, CardCapture, testing::Values("mlx5", "verbs"), parameter_name);
+
+class Choice : public CaptureFixture
+{
+protected:
+    __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    __user_cap_data_struct sets[2] = {};
+
+    void SetUp() override
+    {
+        syscall(SYS_capget, &header, sets);
+        CaptureFixture::SetUp();
+    }
+
+    void TearDown() override { syscall(SYS_capset, &header, sets); }
+
+    std::string chosen(const std::string &address)
+    {
+        interface = address;
+        open({group(1)});
+        send({pattern(7, 7)});
+        expect_payloads({pattern(7, 7)});
+        return info().backend + (": " + std::string(info().why));
+    }
+};
+
+TEST_P(Choice, TakesTheBestThatOpensAndSaysWhy)
+{
+    EXPECT_EQ(chosen("127.0.0.1"), "mlx5: it is the best");
+    EXPECT_EQ(chosen("127.0.0.3"), "verbs: mlx5: mlx5_2 has no multi-packet receive queues");
+    EXPECT_EQ(chosen("127.0.0.9"), "socket: mlx5: 127.0.0.9 is on lo, which is not on an RDMA "
+                                   "device (rdma link lists them); verbs: likewise");
+    if (sets[0].effective & 1U << CAP_NET_RAW) {
+        EXPECT_EQ(chosen("127.0.0.2"), "mlx5: it is the best");
+    }
+}
+
+TEST_P(Choice, FallsBackWithoutCapNetRawAndSaysHowToGrantIt)
+{
+    __user_cap_data_struct fewer[2] = {sets[0], sets[1]};
+    fewer[0].effective &= ~(1U << CAP_NET_RAW);
+    ASSERT_EQ(syscall(SYS_capset, &header, fewer), 0);
+
+    testing::internal::CaptureStderr();
+    std::string result = chosen("127.0.0.2"), log = testing::internal::GetCapturedStderr();
+    EXPECT_EQ(result.find("socket: mlx5: mlx5_1: raw packets need CAP_NET_RAW"), 0U) << result;
+    EXPECT_NE(log.find("setcap cap_net_raw+ep /"), std::string::npos) << log;
+    backend = "verbs";
+    EXPECT_EQ(try_capture({group(1)}), -EPERM);
+    EXPECT_TRUE(error_says("setcap"));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Choice, testing::Values("auto"), parameter_name);
+
+// ---- The model itself, in what rdma-core's tests leave out ----
+
+class Steering : public CaptureFixture
+{
+protected:
+    static bool has_frame(ibv_cq *cq)
+    {
+        ibv_wc done;
+        model_count("frames"); // which waits until the card has written all
+        return ibv_poll_cq(cq, 1, &done) == 1;
+    }
+};
+
+TEST_P(Steering, GivesAFrameToTheBestRuleAlone)
+{
+    Wire from, to;
+    ibv_qp *best = to.make_qp();
+    to.steer(to.qp, 0, 1);
+    to.steer(best, 7, 0);
+    to.steer(best, 8, 0, true);
+    from.send(Frame{"239.0.0.1:8"}.bytes());
+    EXPECT_FALSE(has_frame(best->recv_cq));
+    from.send(Frame{"239.0.0.1:7"}.bytes());
+    EXPECT_TRUE(has_frame(best->recv_cq));
+    to.send(Frame{"239.0.0.1:9"}.bytes()); // a context does not hear itself
+    EXPECT_FALSE(has_frame(to.qp->recv_cq));
+    from.send(Frame{"239.0.0.1:9"}.bytes());
+    EXPECT_TRUE(has_frame(to.qp->recv_cq));
+    EXPECT_EQ(ibv_destroy_qp(best), EBUSY);
+}
+
+// The key, the addresses and the hash 0x51ccc178 are the first example of the RSS specification.
+TEST_P(Steering, HashesAsToeplitzDoes)
+{
+    uint8_t key[] =
+        "\x6d\x5a\x56\xda\x25\x5b\x0e\xc2\x41\x67\x25\x3d\x43\xa3\x8f\xb0\xd0\xca\x2b\xcb"
+        "\xae\x7b\x30\xb4\x77\xcb\x2d\xa3\x80\x30\xf2\x0c\x6a\x42\xb7\x3b\xbe\xac\x01\xfa";
+    Wire from, to;
+    auto make_wq = [&] {
+        ibv_wq_init_attr init = {nullptr, IBV_WQT_RQ, 4, 1, to.pd, to.make_cq(), 0, 0};
+        ibv_wq *wq = to.own(ibv_create_wq(to.context, &init), ibv_destroy_wq);
+        ibv_wq_attr ready = {IBV_WQ_ATTR_STATE, IBV_WQS_RDY, IBV_WQS_RESET, 0, 0};
+        ibv_sge piece = to.room();
+        ibv_recv_wr request = {0, nullptr, &piece, 1}, *refused;
+        need(!ibv_modify_wq(wq, &ready) && !ibv_post_wq_recv(wq, &request, &refused), "starting");
+        return wq;
+    };
+    std::vector<ibv_wq *> queues(2048, make_wq());
+    ibv_wq *expected = queues[0x51ccc178 % 2048] = make_wq();
+    ibv_rwq_ind_table_init_attr table = {11, queues.data(), 0};
+    ibv_qp_init_attr_ex init = {};
+
+    init.qp_type = IBV_QPT_RAW_PACKET;
+    init.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH;
+    init.pd = to.pd;
+    init.rwq_ind_tbl =
+        to.own(ibv_create_rwq_ind_table(to.context, &table), ibv_destroy_rwq_ind_table);
+    init.rx_hash_conf = {IBV_RX_HASH_FUNC_TOEPLITZ, 40, key,
+                         IBV_RX_HASH_SRC_IPV4 | IBV_RX_HASH_DST_IPV4 | IBV_RX_HASH_SRC_PORT_UDP |
+                             IBV_RX_HASH_DST_PORT_UDP};
+    to.steer(to.own(ibv_create_qp_ex(to.context, &init), ibv_destroy_qp), 0);
+    from.send(Frame{"161.142.100.80:1766"}.bytes());
+    EXPECT_TRUE(has_frame(expected->cq));
+    EXPECT_EQ(ibv_destroy_wq(expected), EBUSY);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Steering, testing::Values("verbs"), parameter_name);
+
+} // namespace
