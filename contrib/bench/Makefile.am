@@ -7,6 +7,12 @@ contrib_bench_idle_SOURCES = contrib/bench/idle.c
 contrib_bench_idle_LDFLAGS = -no-install
 contrib_bench_idle_LDADD = libweft.la
 
+bench_programs += contrib/bench/capture-bench
+contrib_bench_capture_bench_SOURCES = contrib/bench/capture_bench.c
+contrib_bench_capture_bench_LDFLAGS = -no-install
+contrib_bench_capture_bench_LDADD = libweft.la
+EXTRA_DIST += contrib/bench/capture
+
 if HAVE_COSTS
 bench_programs += contrib/bench/costs-weft contrib/bench/costs-ucx
 contrib_bench_costs_weft_SOURCES = contrib/bench/costs.c contrib/bench/side.h contrib/bench/side_weft.c
