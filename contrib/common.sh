@@ -8,6 +8,7 @@ passed=0 failed=0 skipped=0
 build_packages=(gcc g++ libc6-dev make autoconf automake libtool pkg-config libhwloc-dev
     libibverbs-dev librdmacm-dev ibverbs-providers libfabric-dev libpcap-dev jq)
 test_packages=(libgtest-dev ibverbs-utils rdmacm-utils perftest rdma-core python3-pyverbs tcpdump
+    python3-scapy ucx-utils
     iproute2 util-linux procps libfabric-bin openmpi-bin libopenmpi-dev netpipe-openmpi hpcc)
 test_launcher=() # a command that `make check` runs under
 

@@ -1,6 +1,6 @@
 # softmlx5: the card model. It stands for the kernel and the card, so it is never sanitized.
 if HAVE_RDMA
-SOFTMLX5_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/contrib/softmlx5
+SOFTMLX5_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/contrib/softmlx5 -I$(top_srcdir)/src
 
 bin_PROGRAMS += softmlx5
 softmlx5_CPPFLAGS = $(SOFTMLX5_CPPFLAGS) -DSM_BINDIR='"$(bindir)"' -DSM_LIBDIR='"$(softmlx5dir)"'
@@ -40,6 +40,7 @@ softmlx5_SOURCES = \
     contrib/softmlx5/card/qp.h \
     contrib/softmlx5/card/raw.c \
     contrib/softmlx5/card/raw.h \
+    contrib/softmlx5/card/recordless.c \
     contrib/softmlx5/card/requester.c \
     contrib/softmlx5/card/responder.c \
     contrib/softmlx5/card/route.c \
@@ -50,11 +51,21 @@ softmlx5_SOURCES = \
     contrib/softmlx5/card/uar.h \
     contrib/softmlx5/card/work.h \
     contrib/softmlx5/card/wqe.c \
+    contrib/softmlx5/devx/caps.c \
+    contrib/softmlx5/devx/commands.c \
+    contrib/softmlx5/devx/counter.c \
+    contrib/softmlx5/devx/devx.h \
+    contrib/softmlx5/devx/events.c \
+    contrib/softmlx5/devx/qp.c \
+    contrib/softmlx5/devx/qp_states.c \
+    contrib/softmlx5/devx/queues.c \
+    contrib/softmlx5/devx/umem.c \
     contrib/softmlx5/kernel/call.c \
     contrib/softmlx5/kernel/call.h \
     contrib/softmlx5/kernel/cm.c \
     contrib/softmlx5/kernel/device.c \
     contrib/softmlx5/kernel/dispatch.c \
+    contrib/softmlx5/kernel/dmabuf.c \
     contrib/softmlx5/kernel/domain.c \
     contrib/softmlx5/kernel/file.c \
     contrib/softmlx5/kernel/file.h \
@@ -93,6 +104,7 @@ contrib_softmlx5_libsoftmlx5_la_SOURCES = \
     contrib/softmlx5/preload/device.c \
     contrib/softmlx5/preload/device.h \
     contrib/softmlx5/preload/errand.c \
+    contrib/softmlx5/preload/heap.c \
     contrib/softmlx5/preload/interpose.c
 EXTRA_softmlx5_DEPENDENCIES = contrib/softmlx5/libsoftmlx5.la
 

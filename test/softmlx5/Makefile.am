@@ -1,5 +1,6 @@
 # The model's tests: programs that we did not write first, then our own for what those leave out.
-SOFTMLX5_TESTS = test/softmlx5/programs.sh test/softmlx5/pyverbs.sh test/softmlx5/command.sh
+SOFTMLX5_TESTS = test/softmlx5/programs.sh test/softmlx5/pyverbs.sh test/softmlx5/command.sh \
+    test/softmlx5/ucx.sh
 SOFTMLX5_GTESTS = test/softmlx5/card.sh test/softmlx5/portable.sh
 TESTS += $(SOFTMLX5_TESTS)
 EXTRA_DIST += $(SOFTMLX5_TESTS) $(SOFTMLX5_GTESTS)

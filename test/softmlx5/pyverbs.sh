@@ -19,8 +19,8 @@ passes_whole() {
 }
 
 if [ ! -e $shipped/test_atomic.py ] && [ ! -e $shipped/test_atomic.py.gz ] ||
-    ! /usr/bin/python3 -c 'import pyverbs' 2>/dev/null; then
-    skip "rdma-core's tests" "they are missing (Debian: rdma-core python3-pyverbs)"
+    ! /usr/bin/python3 -c 'import pyverbs, scapy' 2>/dev/null; then
+    skip "rdma-core's tests" "they are missing (Debian: rdma-core python3-pyverbs python3-scapy)"
     finish
     exit
 fi
@@ -32,9 +32,14 @@ if [ $# != 0 ]; then
 fi
 
 check "test_atomic on RoCE" passes_whole roce test_atomic
-for module in test_atomic test_cq_events test_cqex test_fork test_pd test_relaxed_ordering; do
+for module in test_atomic test_cq_events test_cqex test_fork test_mlx5_devx test_pd \
+    test_relaxed_ordering; do
     check "$module" passes_whole ib "$module"
 done
+check "test_mlx5_devx on RoCE" passes_whole roce test_mlx5_devx
+check "test_odp, but for implicit regions and huge pages" passes_whole ib \
+    test_odp.OdpTestCase.test_odp_{{,a}sync_prefetch_rc,rc,rc_srq,ud,xrc}_traffic \
+    test_odp.OdpTestCase.test_odp_rc_{atomic_cmp_and_swp,atomic_fetch_and_add,rdma_read,rdma_write}
 ethernet=(test_flow test_rss_traffic
     test_qp.QPTest.test_{create_raw_qp_{,ex_}{no,with}_attr,query_raw_qp}
     test_mlx5_timestamp.TimeStampTest)

@@ -1,4 +1,4 @@
-/* Event queues as pipes, with a backlog for what a full pipe will not take. */
+/* Event queues as pipes or sockets, with a backlog for what a full one will not take. */
 #include "base/channel.h"
 #include "base/dma.h"
 #include "base/list.h"
@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,6 +21,7 @@ struct sm_channel {
     struct stat identity;
     uint32_t references;
     bool waiting_for_room;
+    bool packets; /* in the backlog, each follows its length */
     size_t event_size;
     size_t used, size;
     uint8_t *backlog;
@@ -35,14 +37,26 @@ static void reserve(struct sm_channel *channel, size_t more)
     channel->backlog = sm_allocated(realloc(channel->backlog, channel->size));
 }
 
+/* Returns how much of the backlog it took. */
+static ssize_t write_packet(const struct sm_channel *channel, const uint8_t *next)
+{
+    size_t size;
+
+    memcpy(&size, next, sizeof(size));
+    if (send(channel->writer.fd, next + sizeof(size), size, MSG_NOSIGNAL) < 0)
+        return -1;
+    return sizeof(size) + size;
+}
+
 /* Writes of up to PIPE_BUF bytes are whole or nothing, so a reader never sees half an event. */
 static void push(struct sm_channel *channel)
 {
     size_t done = 0;
 
     while (done < channel->used) {
-        ssize_t size = write(channel->writer.fd, channel->backlog + done,
-                             sm_min(channel->used - done, PIPE_BUF));
+        ssize_t size = channel->packets ? write_packet(channel, channel->backlog + done)
+                                        : write(channel->writer.fd, channel->backlog + done,
+                                                sm_min(channel->used - done, PIPE_BUF));
 
         if (size <= 0)
             break;
@@ -61,7 +75,7 @@ static void writer_ready(struct sm_watch *watch, uint32_t events)
 {
     struct sm_channel *channel = sm_container(watch, struct sm_channel, writer);
 
-    if (!(events & EPOLLERR)) {
+    if (!(events & (EPOLLERR | EPOLLHUP))) {
         push(channel);
         return;
     }
@@ -70,22 +84,37 @@ static void writer_ready(struct sm_watch *watch, uint32_t events)
     sm_channel_release(channel);
 }
 
-struct sm_channel *sm_channel_create(size_t event_size, int *reader)
+static struct sm_channel *create(size_t event_size, const int ends[2], int *reader)
 {
-    struct sm_channel *channel;
-    int ends[2];
+    struct sm_channel *channel = sm_alloc(sizeof(*channel));
 
-    if (pipe2(ends, O_CLOEXEC))
-        return NULL;
-    channel = sm_alloc(sizeof(*channel));
     channel->writer = (struct sm_watch){ends[1], writer_ready};
     channel->references = 2;
     channel->event_size = event_size;
     fcntl(ends[1], F_SETFL, O_NONBLOCK);
-    fstat(ends[1], &channel->identity);
+    fstat(ends[0], &channel->identity);
     sm_list_append(&channels, &channel->link);
     sm_watch_set(&channel->writer, 0);
     *reader = ends[0];
+    return channel;
+}
+
+struct sm_channel *sm_channel_create(size_t event_size, int *reader)
+{
+    int ends[2];
+
+    return pipe2(ends, O_CLOEXEC) ? NULL : create(event_size, ends, reader);
+}
+
+struct sm_channel *sm_channel_create_packets(size_t kind, int *reader)
+{
+    struct sm_channel *channel;
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+        return NULL;
+    channel = create(kind, ends, reader);
+    channel->packets = true;
     return channel;
 }
 
@@ -119,14 +148,26 @@ void sm_channel_release(struct sm_channel *channel)
     free(channel);
 }
 
+static void append(struct sm_channel *channel, const void *bytes, size_t size)
+{
+    reserve(channel, size);
+    memcpy(channel->backlog + channel->used, bytes, size);
+    channel->used += size;
+}
+
 void sm_channel_post(struct sm_channel *channel, const void *event)
+{
+    sm_channel_post_packet(channel, event, channel->event_size);
+}
+
+void sm_channel_post_packet(struct sm_channel *channel, const void *event, size_t size)
 {
     if (channel->writer.fd < 0)
         return;
     sm_dma_flush();
-    reserve(channel, channel->event_size);
-    memcpy(channel->backlog + channel->used, event, channel->event_size);
-    channel->used += channel->event_size;
+    if (channel->packets)
+        append(channel, &size, sizeof(size));
+    append(channel, event, size);
     if (!channel->waiting_for_room)
         push(channel);
 }

@@ -156,6 +156,45 @@ int sm_dma_fetch(struct sm_memory *memory, uint64_t address, void *bytes, size_t
     return move(memory, &local, &remote, 1, false);
 }
 
+/* A process that has ended refuses nothing: its queues are about to go. */
+static bool probe(struct sm_memory *memory, const struct iovec *remote, size_t count, bool write)
+{
+    uint8_t bytes[BATCH];
+    struct iovec local = {bytes, count};
+    ssize_t done;
+
+    if (!memory->use_fd) {
+        done = process_vm_readv(memory->pid, &local, 1, remote, count, 0);
+        if (write && done == (ssize_t)count)
+            done = process_vm_writev(memory->pid, &local, 1, remote, count, 0);
+        if (done >= 0 || errno == EFAULT)
+            return done == (ssize_t)count;
+    }
+    /* The descriptor overrides protections, and so finds only holes. */
+    for (size_t i = 0; i < count; i++)
+        if (pread(memory->fd, bytes, 1, (uintptr_t)remote[i].iov_base) < 0)
+            return false;
+    return true;
+}
+
+bool sm_dma_probe(struct sm_memory *memory, uint64_t address, uint64_t length, bool write)
+{
+    uint64_t end = address + length, page = getpagesize();
+    struct iovec remote[BATCH];
+
+    if (write)
+        sm_dma_flush();
+    while (address < end && !memory->gone) {
+        size_t count = 0;
+
+        for (; count < BATCH && address < end; address = (address & -page) + page)
+            remote[count++] = (struct iovec){(void *)(uintptr_t)address, 1};
+        if (!probe(memory, remote, count, write))
+            return false;
+    }
+    return true;
+}
+
 /* Takes the next stretch of at most `limit` bytes. The buffer must have some left. */
 static struct sm_piece take(struct cursor *cursor, size_t limit)
 {

@@ -16,6 +16,7 @@ struct sm_memory {
     bool use_fd; /* process_vm_readv is denied */
     bool gone;
     void (*fault)(struct sm_memory *memory, uint64_t address);
+    void *context; /* for `fault` */
 };
 
 struct sm_piece {
@@ -64,6 +65,12 @@ void sm_dma_fence(void);
  * pass posted writes, and is for memory that only the application writes.
  */
 int sm_dma_fetch(struct sm_memory *memory, uint64_t address, void *bytes, size_t length);
+
+/*
+ * Says whether the process could now read the range, or write it, and faults its pages in. Finding
+ * out about writing rewrites a byte of each page, so it is for a range that is about to be written.
+ */
+bool sm_dma_probe(struct sm_memory *memory, uint64_t address, uint64_t length, bool write);
 
 /* These two take all of `from`, and see what was posted to its process. */
 int sm_dma_gather(const struct sm_buffer *from, void *bytes);

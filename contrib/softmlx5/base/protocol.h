@@ -12,9 +12,10 @@
 enum {
     SM_MAX_CARDS = 8,
     SM_MAX_ADDRESSES = 4,
-    SM_MAX_FDS = 2,
+    SM_MAX_FDS = 3,
     SM_ALL_CARDS = -1,
     SM_DEVICE_CM = -2,
+    SM_DEVICE_SHARED = -3, /* the context behind the socket whose inode is `value` */
     SM_UVERBS_MAJOR = 231,
     SM_UVERBS_MINOR = 192,
 };
@@ -25,12 +26,15 @@ enum sm_op {
     SM_OP_INJECT, /* data: a fault, as text */
     SM_OP_STATS,  /* reply data: text */
     SM_OP_REPORT, /* from the fabric, unasked. data: a line for the launcher's stderr */
-    SM_OP_OPEN,   /* descriptors: the caller's memory, then its userfaultfd if it has one */
-    SM_OP_IOCTL,  /* data: the header found at `address`, which the reply carries back */
-    SM_OP_WRITE,  /* data: an RDMA CM command */
-    SM_OP_MMAP,   /* value: the offset. The reply's descriptor is the file to map. */
-    SM_OP_MAPPED, /* the page at offset `value` is now at `address` */
-    SM_OP_SYNC,   /* returns once the doorbells rung so far have been served */
+    /* address: the inode of the caller's socket. descriptors: its memory, then its userfaultfd if
+     * it has one. reply device: the card's index. */
+    SM_OP_OPEN,
+    SM_OP_IDENTIFY, /* value: the inode of a socket. reply device: its card's index. */
+    SM_OP_IOCTL,    /* data: the header found at `address`, which the reply carries back */
+    SM_OP_WRITE,    /* data: an RDMA CM command */
+    SM_OP_MMAP,     /* value: the offset. The reply's descriptor is the file to map. */
+    SM_OP_MAPPED,   /* the page at offset `value` is now at `address` */
+    SM_OP_SYNC,     /* returns once the doorbells rung so far have been served */
     SM_OP_CLOSE,
 };
 
@@ -40,7 +44,7 @@ enum sm_op {
  */
 enum sm_errand_kind {
     SM_ERRAND_NONE,
-    SM_ERRAND_SEND_FD,   /* attach descriptor number `value` */
+    SM_ERRAND_SEND_FD,   /* attach descriptor number `value` too, and list it in `lent` */
     SM_ERRAND_PIN_READ,  /* fault the range in, if the process may lock `value` bytes */
     SM_ERRAND_PIN_WRITE, /* the same, for writing */
     SM_ERRAND_IS_LOCAL,  /* see whether the socket address in the range belongs to this machine */
@@ -64,7 +68,8 @@ struct sm_message {
     uint64_t address;
     uint64_t value;
     struct sm_errand errand;
-    uint64_t size; /* of what is used of data */
+    int32_t lent[SM_MAX_FDS]; /* the caller's numbers for the descriptors that it attaches */
+    uint64_t size;            /* of what is used of data */
     char data[2048];
 };
 
@@ -79,7 +84,9 @@ struct sm_card_profile {
     bool no_relaxed_ordering;
     bool no_striding;
     bool raw_for_all;
-    uint8_t mtu; /* an enum ibv_mtu, or 0 for the link's usual one */
+    bool no_devx, no_odp, no_devx_odp, confidential;
+    uint32_t no_dbr_qps; /* how many may do without a doorbell record */
+    uint8_t mtu;         /* an enum ibv_mtu, or 0 for the link's usual one */
     int32_t numa_node;
     uint32_t address_count;
     uint8_t addresses[SM_MAX_ADDRESSES][16]; /* IPv6, or IPv4-mapped */

@@ -4,6 +4,7 @@
 #include "base/util.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <rdma/ib_user_verbs.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -91,6 +92,13 @@ void sm_misuse(struct sm_card *card, const char *format, ...)
     va_end(arguments);
 }
 
+int sm_refuse_private(struct sm_card *card, uint64_t address)
+{
+    sm_misuse(card, "the memory at %#llx is private, and the card reaches only dma-bufs",
+              (unsigned long long)address);
+    return EFAULT;
+}
+
 int sm_explain(struct sm_card *card, int result, const char *format, ...)
 {
     va_list arguments;
@@ -131,6 +139,10 @@ void sm_raise(struct sm_list *listeners, enum ibv_event_type type)
         /* A completion channel takes the cookie alone, which comes first. */
         struct ib_uverbs_async_event_desc event = {.element = listener->cookie, .event_type = type};
 
+        if (listener->hear) {
+            listener->hear(listener, type);
+            continue;
+        }
         listener->posted++;
         sm_channel_post(listener->channel, &event);
     }

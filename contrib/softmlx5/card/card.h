@@ -22,6 +22,7 @@ enum {
     SM_MAX_MESSAGE = 1 << 30,
     SM_MAX_OBJECTS = 1 << 18,
     SM_24_BITS = 0xffffff,
+    SM_COUNTED_PACKET = 64, /* the bytes of each that the fault count-packets makes up */
 };
 
 enum sm_counter {
@@ -36,11 +37,15 @@ enum sm_counter {
     SM_XRCDS,
     SM_UARS,
     SM_FLOWS,
+    SM_UMEMS,
+    SM_DEVX_OBJECTS,
+    SM_NO_DBR_QPS,
     SM_PINNED_BYTES,
     SM_SRQ_POSTED,
     /* What has happened so far. */
     SM_BLUEFLAME_DOORBELLS,
     SM_PLAIN_DOORBELLS,
+    SM_NO_DBR_DOORBELLS,
     SM_SENDS,
     SM_DATAGRAMS,
     SM_FRAMES,
@@ -62,6 +67,10 @@ enum sm_counter {
     SM_DROPPED_FRAMES,
     SM_REGISTRATIONS,
     SM_RELAXED_REGISTRATIONS,
+    SM_ODP_REGISTRATIONS,
+    SM_PAGE_FAULTS,
+    SM_PREFETCHED_PAGES,
+    SM_ASYNC_COMMANDS,
     SM_FAILED_CREATES,
     SM_MISUSES,
     SM_COUNTERS,
@@ -84,6 +93,8 @@ struct sm_listener {
     struct sm_channel *channel; /* NULL while not subscribed */
     uint64_t cookie;
     uint32_t posted;
+    /* If set, it posts what it likes; otherwise the events are those of verbs. */
+    void (*hear)(struct sm_listener *listener, enum ibv_event_type type);
 };
 
 struct sm_gid {
@@ -102,6 +113,7 @@ struct sm_card {
     struct sm_gid gids[SM_GID_TABLE_SIZE];
     struct sm_faults faults;
     uint64_t counters[SM_COUNTERS];
+    uint64_t counted_packets; /* by every flow counter */
     struct sm_list listeners, qps, cqs, srqs;
 };
 
@@ -117,6 +129,11 @@ static inline bool sm_card_is_up(const struct sm_card *card)
     return !card->faults.port_down && !card->faults.dead;
 }
 
+static inline bool sm_card_pages(const struct sm_card *card)
+{
+    return !card->profile.no_odp && !card->profile.confidential;
+}
+
 static inline uint32_t sm_mtu_bytes(uint32_t mtu)
 {
     return 128U << mtu;
@@ -124,6 +141,8 @@ static inline uint32_t sm_mtu_bytes(uint32_t mtu)
 
 /* Reports what a real card would punish silently. It fails the run. */
 __attribute__((format(printf, 2, 3))) void sm_misuse(struct sm_card *card, const char *format, ...);
+/* Reports the misuse of giving a confidential card this address, and returns EFAULT. */
+int sm_refuse_private(struct sm_card *card, uint64_t address);
 /* Explains, under --verbose, an error that the application is told of. Returns `result`. */
 __attribute__((format(printf, 3, 4))) int sm_explain(struct sm_card *card, int result,
                                                      const char *format, ...);

@@ -37,7 +37,7 @@ static bool has_room(struct sm_cq *cq)
 
     if (cq->ignore_overrun || !is_full(cq))
         return true;
-    if (sm_dma_fetch(cq->memory, cq->record, &record, sizeof(record)))
+    if (sm_dma_fetch(cq->record_memory, cq->record, &record, sizeof(record)))
         return false;
     cq->consumed = be32toh(record);
     if (!is_full(cq))
@@ -167,6 +167,8 @@ bool sm_cq_add(struct sm_cq *cq)
     cq->number = sm_table_add(&cqs, cq);
     if (!cq->number)
         return false;
+    if (!cq->record_memory)
+        cq->record_memory = cq->memory;
     sm_list_init(&cq->listeners);
     sm_list_init(&cq->completion_listeners);
     sm_list_init(&cq->late);
@@ -180,7 +182,7 @@ bool sm_cq_add(struct sm_cq *cq)
      * a request. The first one may be all zeros, as a fresh record is; hence this mark.
      */
     cq->arm_request = never_armed;
-    sm_dma_write(cq->memory, cq->record + sizeof(__be32), &never_armed, sizeof(never_armed));
+    sm_dma_write(cq->record_memory, cq->record + sizeof(__be32), &never_armed, sizeof(never_armed));
     return true;
 }
 

@@ -25,7 +25,7 @@ enum sm_arming { SM_UNARMED, SM_ARMED, SM_ARMED_SOLICITED, SM_FIRED };
 struct sm_cq {
     /* Set by the creator. */
     struct sm_card *card;
-    struct sm_memory *memory;
+    struct sm_memory *memory, *record_memory; /* the second may be left out if it is the first */
     struct sm_uar *uar;
     uint64_t ring, record;
     uint32_t size, entry_size;

@@ -19,30 +19,25 @@ struct records {
     __be32 words[RECORD_PAGE / sizeof(__be32)];
 };
 
-static void records_init(struct records *records, struct sm_memory *memory)
+static void records_init(struct records *records)
 {
-    records->memory = memory;
-    records->address = UINT64_MAX;
+    records->memory = NULL;
 }
 
-static bool read_record(struct records *records, uint64_t address, uint32_t *value)
+static bool read_record(struct records *records, struct sm_memory *memory, uint64_t address,
+                        uint32_t *value)
 {
     uint64_t page = address - address % RECORD_PAGE;
 
-    if (page != records->address) {
-        records->address = UINT64_MAX;
-        if (sm_dma_fetch(records->memory, page, records->words, RECORD_PAGE))
+    if (!records->memory || memory != records->memory || page != records->address) {
+        records->memory = NULL;
+        if (sm_dma_fetch(memory, page, records->words, RECORD_PAGE))
             return false;
+        records->memory = memory;
         records->address = page;
     }
     *value = be32toh(records->words[(address - page) / sizeof(__be32)]);
     return true;
-}
-
-/* The exchange pairs with the application's barrier between its record and its doorbell. */
-static uint64_t take_doorbell(_Atomic uint64_t *doorbell)
-{
-    return atomic_load_explicit(doorbell, memory_order_relaxed) ? atomic_exchange(doorbell, 0) : 0;
 }
 
 /* Returns how many blocks were posted since the last fetch. */
@@ -51,11 +46,12 @@ static uint32_t read_send_records(struct sm_uar *uar, bool fetch)
     struct records records;
     uint32_t blocks = 0, record;
 
-    records_init(&records, uar->memory);
+    records_init(&records);
     sm_list_each (node, &uar->qps) {
         struct sm_qp *qp = sm_container(node, struct sm_qp, uar_link);
 
-        if (!sm_qp_takes_doorbells(qp) || !read_record(&records, qp->sq.record, &record))
+        if (qp->sq.no_record || !sm_qp_takes_doorbells(qp) ||
+            !read_record(&records, qp->sq.record_memory, qp->sq.record, &record))
             continue;
         blocks += (uint16_t)(record - qp->sq.fetched);
         if (fetch)
@@ -72,6 +68,7 @@ static void distrust(struct sm_uar *uar)
 
 void sm_uar_fetch(struct sm_uar *uar)
 {
+    sm_uar_search(uar, NULL);
     if (read_send_records(uar, true))
         distrust(uar);
 }
@@ -92,6 +89,11 @@ static int find_entry(struct sm_uar *uar, uint64_t doorbell, uint64_t *entry)
     if (!qp || qp->uar != uar || !qp->sq.size) {
         sm_misuse(uar->card, "a doorbell names QP %#x, which does not send through that page",
                   be32toh(control.qpn_ds) >> 8);
+        return -1;
+    }
+    if (qp->sq.no_record) {
+        sm_misuse(uar->card, "QP %#x has no doorbell record, and was rung as if it had",
+                  qp->number);
         return -1;
     }
     if (qp->state < IBV_QPS_RTS)
@@ -142,7 +144,7 @@ static bool serve_sends(struct sm_uar *uar)
     int64_t unexplained;
 
     for (int i = 0; i < SM_UAR_HALVES; i++) {
-        doorbells[i] = take_doorbell(uar->halves[i].buffer);
+        doorbells[i] = sm_uar_take(uar->halves[i].buffer);
         any |= doorbells[i];
     }
     if (!any)
@@ -168,7 +170,7 @@ static bool serve_sends(struct sm_uar *uar)
 
 static bool serve_arming(struct sm_uar *uar)
 {
-    uint64_t doorbell = take_doorbell((void *)(uar->page + MLX5_CQ_DOORBELL));
+    uint64_t doorbell = sm_uar_take((void *)(uar->page + MLX5_CQ_DOORBELL));
     uint32_t number = be64toh(doorbell) & SM_24_BITS, request;
     struct records records;
     struct sm_cq *rung;
@@ -178,11 +180,11 @@ static bool serve_arming(struct sm_uar *uar)
     rung = sm_cq_find(number);
     if (!rung || rung->uar != uar)
         sm_misuse(uar->card, "a doorbell arms CQ %#x, which does not use that page", number);
-    records_init(&records, uar->memory);
+    records_init(&records);
     sm_list_each (node, &uar->cqs) {
         struct sm_cq *cq = sm_container(node, struct sm_cq, uar_link);
 
-        if (read_record(&records, cq->record + sizeof(__be32), &request) &&
+        if (read_record(&records, cq->record_memory, cq->record + sizeof(__be32), &request) &&
             !sm_cq_arm(cq, request) && cq == rung)
             sm_misuse(uar->card, "CQ %#x was armed without its doorbell record", number);
     }
@@ -191,7 +193,7 @@ static bool serve_arming(struct sm_uar *uar)
 
 bool sm_uar_serve(struct sm_uar *uar)
 {
-    bool armed = serve_arming(uar);
+    bool armed = serve_arming(uar), rung = sm_uar_serve_recordless(uar);
 
-    return serve_sends(uar) || armed;
+    return serve_sends(uar) || armed || rung;
 }

@@ -18,6 +18,7 @@ enum fault {
     DROP_DATAGRAMS,
     QP_FATAL,
     CQ_ERROR,
+    COUNT_PACKETS,
     CLEAR,
     FAULTS,
 };
@@ -36,6 +37,7 @@ static const char *const forms[FAULTS] = {
     [DROP_DATAGRAMS] = "drop-datagrams=COUNT",
     [QP_FATAL] = "qp-fatal=QPN",
     [CQ_ERROR] = "cq-error[=CQN]",
+    [COUNT_PACKETS] = "count-packets=COUNT",
     [CLEAR] = "clear",
 };
 
@@ -143,6 +145,9 @@ static bool apply(struct sm_card *card, const struct injection *injection)
         break;
     case DROP_DATAGRAMS:
         card->faults.drop_datagrams = injection->number;
+        break;
+    case COUNT_PACKETS:
+        card->counted_packets += injection->number;
         break;
     case RETRY_EXCEEDED:
     case QP_FATAL:

@@ -207,6 +207,10 @@ bool sm_qp_add(struct sm_qp *qp)
     qp->number = sm_table_add(&qps, qp);
     if (!qp->number)
         return false;
+    if (!qp->sq.record_memory) {
+        qp->sq.record_memory = qp->sq.memory;
+        qp->rq.record_memory = qp->rq.memory;
+    }
     sm_list_init(&qp->listeners);
     sm_list_init(&qp->run_link);
     sm_list_init(&qp->uar_link);

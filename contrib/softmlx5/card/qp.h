@@ -20,13 +20,15 @@ struct sm_qp_settings {
     uint32_t send_psn, receive_psn;
     uint8_t mtu, timeout, retry_count, rnr_retry, min_rnr_timer;
     uint8_t initiator_depth, responder_depth;
+    bool plain_atomics_only;
 };
 
 /* Indices count 64-byte blocks, and wrap at 16 bits. */
 struct sm_sq {
-    struct sm_memory *memory;
+    struct sm_memory *memory, *record_memory; /* the second may be left out if it is the first */
     uint64_t ring, record;
     uint32_t size; /* 0 means that there is no queue */
+    bool no_record;
 
     uint8_t *copy;
     uint16_t fetched, executed;
@@ -41,6 +43,7 @@ struct sm_qp {
     enum ibv_qp_type type;
     uint32_t pd, xrcd, user_index;
     bool scatter_requests, scatter_replies; /* into completions, when they fit */
+    bool devx;
     struct sm_uar *uar;
     struct sm_cq *send_cq, *receive_cq;
     struct sm_srq *srq;

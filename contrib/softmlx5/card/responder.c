@@ -33,7 +33,8 @@ static int open_target(const struct responder *responder, uint32_t access, struc
     if (access != IBV_ACCESS_REMOTE_WRITE && !qp->settings.responder_depth)
         return invalid_request(responder, "its max_dest_rd_atomic is 0");
     /* A request for no bytes has no key to check. */
-    if (!range.length || sm_key_translate(qp->card, responder->pd, access, range, target))
+    if (!range.length ||
+        sm_key_translate(qp->card, responder->pd, access | sm_by(qp->devx), range, target))
         return 0;
     sm_qp_fail_with(qp, IBV_EVENT_QP_ACCESS_ERR);
     return MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
@@ -183,6 +184,9 @@ static int respond_to_atomic(const struct responder *responder)
 
     if (responder->qp->card->profile.no_atomics)
         return invalid_request(responder, "its card has no atomics");
+    if (responder->qp->settings.plain_atomics_only && work->opcode != MLX5_OPCODE_ATOMIC_CS &&
+        work->opcode != MLX5_OPCODE_ATOMIC_FA)
+        return invalid_request(responder, "its atomic_mode has no masked atomics");
     if (work->remote_address % work->atomic.size)
         return invalid_request(responder, "the address is misaligned");
     error = open_target(responder, IBV_ACCESS_REMOTE_ATOMIC, &target);

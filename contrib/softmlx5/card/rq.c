@@ -18,7 +18,8 @@ uint32_t sm_rq_refresh(struct sm_rq *rq)
     __be32 record;
     uint16_t count;
 
-    if (!rq->size || rq->broken || sm_dma_fetch(rq->memory, rq->record, &record, sizeof(record)))
+    if (!rq->size || rq->broken ||
+        sm_dma_fetch(rq->record_memory, rq->record, &record, sizeof(record)))
         return 0;
     count = be32toh(record) - rq->consumed;
     if (count > rq->size || count < waiting(rq)) {
@@ -78,11 +79,11 @@ bool sm_rq_take(struct sm_rq *rq, struct sm_receive *receive)
     if (!entry)
         return false;
     receive->rq = rq;
-    receive->counter = rq->linked ? rq->head : rq->consumed;
+    receive->counter = rq->linked && !rq->ignores_links ? rq->head : rq->consumed;
     receive->segments = (const struct mlx5_wqe_data_seg *)entry + rq->linked;
     receive->segment_count = rq->stride / sizeof(*receive->segments) - rq->linked;
     rq->consumed++;
-    if (rq->linked)
+    if (rq->linked && !rq->ignores_links)
         follow_link(rq, (const struct mlx5_wqe_srq_next_seg *)entry);
     else
         rq->head = rq->consumed & (rq->size - 1);
@@ -125,7 +126,8 @@ int sm_receive_buffer(const struct sm_receive *receive, uint32_t skip, uint32_t 
 
         skip -= skipped;
         if (range.length &&
-            !sm_key_translate(rq->card, rq->pd, IBV_ACCESS_LOCAL_WRITE, range, buffer))
+            !sm_key_translate(rq->card, rq->pd, IBV_ACCESS_LOCAL_WRITE | sm_by(rq->devx), range,
+                              buffer))
             return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
     }
     return 0;
@@ -136,6 +138,8 @@ bool sm_srq_add(struct sm_srq *srq)
     srq->number = sm_table_add(&srqs, srq);
     if (!srq->number)
         return false;
+    if (!srq->rq.record_memory)
+        srq->rq.record_memory = srq->rq.memory;
     sm_list_init(&srq->listeners);
     sm_list_append(&srq->rq.card->srqs, &srq->card_link);
     srq->rq.card->counters[SM_SRQS]++;

@@ -7,10 +7,12 @@
 struct sm_rq {
     /* Set by the creator. */
     struct sm_card *card;
-    struct sm_memory *memory;
+    struct sm_memory *memory, *record_memory; /* the second may be left out if it is the first */
     uint64_t ring, record;
     uint32_t pd, size, stride; /* a size of 0 means that there is no queue */
-    bool linked;
+    bool linked;               /* each entry starts with a link to the next */
+    bool ignores_links;        /* and yet they are taken in the ring's order */
+    bool devx;
 
     uint16_t posted, consumed; /* counts; the first as last read */
     uint16_t head;             /* the index of the next entry */

@@ -8,6 +8,8 @@
 
 enum { SM_UAR_HALVES = 4 };
 
+struct sm_qp;
+
 /* A process's userfaultfd, through which a store to a protected page wakes the fabric. */
 struct sm_waker {
     struct sm_watch watch; /* its descriptor is -1 if there is none */
@@ -43,11 +45,21 @@ uint64_t sm_uars_poll(void);
 /* Does all that the doorbells rung so far ask for, short of waiting. */
 void sm_uars_settle(void);
 
+/* The exchange pairs with the application's barrier between its record and its doorbell. */
+static inline uint64_t sm_uar_take(_Atomic uint64_t *doorbell)
+{
+    return atomic_load_explicit(doorbell, memory_order_relaxed) ? atomic_exchange(doorbell, 0) : 0;
+}
+
 /* Serves the page's doorbells. Returns true if any was rung. */
 bool sm_uar_serve(struct sm_uar *uar);
 /* Fetches the new entries of the page's QPs, rung or not. */
 void sm_uar_fetch(struct sm_uar *uar);
 /* Looks again at BlueFlame copies that were not whole. */
 void sm_uar_review(struct sm_uar *uar);
+
+/* The same as sm_uar_serve and sm_uar_fetch, for the QPs that have no doorbell record. */
+bool sm_uar_serve_recordless(struct sm_uar *uar);
+void sm_uar_search(struct sm_uar *uar, const struct sm_qp *except);
 
 #endif

@@ -209,8 +209,9 @@ static int take_data(struct reader *reader)
             continue;
         }
         take(reader, sizeof(*segment));
-        if (!sm_key_translate(work->qp->card, work->qp->pd, replies ? IBV_ACCESS_LOCAL_WRITE : 0,
-                              range, &work->local))
+        if (!sm_key_translate(work->qp->card, work->qp->pd,
+                              (replies ? IBV_ACCESS_LOCAL_WRITE : 0) | sm_by(work->qp->devx), range,
+                              &work->local))
             return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
     }
     return 0;

@@ -19,19 +19,19 @@ struct client {
     struct sm_watch process;
     pid_t pid;
     struct sm_host *host; /* the one that it launched, or has a file on */
-    bool has_file;
-    struct sm_file file;
+    struct sm_file *file; /* or NULL */
+    uint64_t inode;       /* of its end of the socket, by which other processes name the file */
 };
 
 static struct sm_list clients = {&clients, &clients};
 
 static void close_file(struct client *client)
 {
-    if (!client->has_file)
+    if (!client->file)
         return;
     sm_watch_close(&client->process);
-    sm_file_close(&client->file);
-    client->has_file = false;
+    sm_file_close(client->file);
+    client->file = NULL;
     client->host = NULL;
 }
 
@@ -41,12 +41,12 @@ static uint64_t detach(struct client *launcher)
     struct sm_host *host = launcher->host;
     uint64_t misuses = 0;
 
-    if (!host || launcher->has_file)
+    if (!host || launcher->file)
         return 0;
     sm_list_each (node, &clients) {
         struct client *client = sm_container(node, struct client, link);
 
-        if (client->has_file && client->host == host) {
+        if (client->file && client->host == host) {
             close_file(client);
             shutdown(client->socket.fd, SHUT_RDWR);
         }
@@ -87,15 +87,41 @@ static int attach(struct client *client, struct sm_call *call)
     return 0;
 }
 
-static int open_file(struct client *client, const struct sm_message *request, struct sm_fds *fds)
+/* The client whose device context is behind a socket that has been passed on, or NULL. */
+static struct client *find_shared(const struct sm_message *request)
 {
+    sm_list_each (node, &clients) {
+        struct client *client = sm_container(node, struct client, link);
+
+        if (client->file && client->file->has_context && client->inode == request->value &&
+            client->host->id == request->host)
+            return client;
+    }
+    return NULL;
+}
+
+static int identify(struct sm_call *call)
+{
+    const struct client *shared = find_shared(call->request);
+
+    if (!shared)
+        return ENODEV;
+    call->reply->device = shared->file->card - shared->host->cards;
+    return 0;
+}
+
+static int open_file(struct client *client, struct sm_call *call, struct sm_fds *fds)
+{
+    const struct sm_message *request = call->request;
     struct sm_host *host = sm_host_find(request->host);
-    bool is_cm = request->device == SM_DEVICE_CM;
+    struct client *shared = request->device == SM_DEVICE_SHARED ? find_shared(request) : NULL;
+    int index = shared ? shared->file->card - shared->host->cards : request->device;
+    bool is_cm = index == SM_DEVICE_CM;
     int userfaultfd = -1;
 
-    if (client->host || !fds->count)
-        return client->host ? EINVAL : EMFILE;
-    if (!host || (!is_cm && (uint32_t)request->device >= host->card_count))
+    if (client->host || !fds->count || fds->count > 2)
+        return fds->count ? EINVAL : EMFILE;
+    if (!host || (!is_cm && (uint32_t)index >= host->card_count))
         return ENODEV;
     if (fds->count == 2 && !host->portable)
         userfaultfd = fds->fd[--fds->count];
@@ -103,17 +129,20 @@ static int open_file(struct client *client, const struct sm_message *request, st
     client->process.fd = client->pid ? syscall(SYS_pidfd_open, client->pid, 0) : -1;
     if (client->process.fd >= 0)
         sm_watch_set(&client->process, EPOLLIN);
-    client->file = (struct sm_file){.card = &host->cards[is_cm ? 0 : request->device],
-                                    .card_count = is_cm ? host->card_count : 1,
-                                    .is_cm = is_cm,
-                                    .unlimited_memlock = host->unlimited_memlock,
-                                    .memory = {.pid = client->pid,
-                                               .fd = fds->fd[0],
-                                               .use_fd = host->portable || client->process.fd < 0}};
+    client->file = sm_alloc(sizeof(*client->file));
+    *client->file =
+        (struct sm_file){.card = &host->cards[is_cm ? 0 : index],
+                         .card_count = is_cm ? host->card_count : 1,
+                         .is_cm = is_cm,
+                         .unlimited_memlock = host->unlimited_memlock,
+                         .memory = {.pid = client->pid,
+                                    .fd = fds->fd[0],
+                                    .use_fd = host->portable || client->process.fd < 0}};
     fds->fd[0] = fds->fd[--fds->count];
-    sm_file_open(&client->file, userfaultfd);
+    sm_file_open(client->file, userfaultfd, shared ? shared->file : NULL);
     client->host = host;
-    client->has_file = true;
+    client->inode = request->address;
+    call->reply->device = index;
     return 0;
 }
 
@@ -124,7 +153,7 @@ static void close_files_of_the_dead(void)
         struct client *client = sm_container(node, struct client, link);
         struct pollfd ended[] = {{client->socket.fd, 0, 0}, {client->process.fd, POLLIN, 0}};
 
-        if (client->has_file && poll(ended, SM_COUNT(ended), 0) > 0)
+        if (client->file && poll(ended, SM_COUNT(ended), 0) > 0)
             close_file(client);
     }
 }
@@ -164,15 +193,15 @@ static int answer_in_text(struct sm_call *call)
 
 static int use_file(struct client *client, struct sm_call *call)
 {
-    if (!client->has_file)
+    if (!client->file)
         return EIO;
-    call->file = &client->file;
-    call->card = client->file.card;
+    call->file = client->file;
+    call->card = client->file->card;
     switch (call->request->op) {
     case SM_OP_IOCTL:
-        return client->file.is_cm ? ENOTTY : sm_uverbs_ioctl(call);
+        return client->file->is_cm ? ENOTTY : sm_uverbs_ioctl(call);
     case SM_OP_WRITE:
-        return client->file.is_cm ? sm_cm_write(call) : EOPNOTSUPP;
+        return client->file->is_cm ? sm_cm_write(call) : EOPNOTSUPP;
     case SM_OP_MMAP:
         return sm_uverbs_mmap(call);
     case SM_OP_MAPPED:
@@ -197,7 +226,9 @@ static int answer(struct client *client, struct sm_call *call, struct sm_fds *re
     case SM_OP_STATS:
         return answer_in_text(call);
     case SM_OP_OPEN:
-        return open_file(client, call->request, received);
+        return open_file(client, call, received);
+    case SM_OP_IDENTIFY:
+        return identify(call);
     default:
         return use_file(client, call);
     }

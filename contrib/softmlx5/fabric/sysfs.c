@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 struct tree {
     char folder[128];
@@ -128,6 +129,31 @@ static void enter_card(struct tree *tree, const struct sm_host *host, const stru
              card->name);
 }
 
+static void put_link(struct tree *tree, const char *name, const char *target)
+{
+    char path[256];
+    FILE *file = create(tree, name); /* for its folders */
+
+    snprintf(path, sizeof(path), "%s/%s", tree->folder, name);
+    if (file && (fclose(file) || unlink(path) || symlink(target, path)) && !tree->error)
+        tree->error = errno;
+}
+
+/* A card's folder lies in that of its PCI function, from which UCX learns what card it is. */
+static void put_function(struct tree *tree, const struct sm_host *host, uint32_t index)
+{
+    char function[32], name[96], target[96];
+
+    snprintf(function, sizeof(function), "0000:%02x:00.0", 0xf0 + index);
+    snprintf(tree->folder, sizeof(tree->folder), "%s", host->root);
+    snprintf(name, sizeof(name), "devices/%s/infiniband/mlx5_%u/device", function, index);
+    snprintf(target, sizeof(target), "../../../%s", function);
+    put_link(tree, name, target);
+    snprintf(name, sizeof(name), "class/infiniband/mlx5_%u", index);
+    snprintf(target, sizeof(target), "../../devices/%s/infiniband/mlx5_%u", function, index);
+    put_link(tree, name, target);
+}
+
 static void put_card(struct tree *tree, const struct sm_card *card)
 {
     put(tree, "node_type", "1: CA");
@@ -172,6 +198,7 @@ bool sm_sysfs_create(const struct sm_host *host)
         put(&tree, "ibdev", "%s", host->cards[i].name);
         put(&tree, "abi_version", "1");
         put(&tree, "dev", "%d:%u", SM_UVERBS_MAJOR, SM_UVERBS_MINOR + i);
+        put_function(&tree, host, i);
         enter_card(&tree, host, &host->cards[i]);
         put_card(&tree, &host->cards[i]);
     }

@@ -96,18 +96,22 @@ int sm_errand(const struct sm_call *call, struct sm_errand errand)
 
 int sm_borrow_fd(const struct sm_call *call, int number, int *fd)
 {
-    int error;
+    const struct sm_errand *last = &call->request->errand;
 
-    if (call->received->count) {
-        *fd = call->received->fd[0];
-        return 0;
+    for (int i = 0; i < call->received->count; i++) {
+        if (call->request->lent[i] == number) {
+            *fd = call->received->fd[i];
+            return 0;
+        }
     }
-    error = sm_errand(call, (struct sm_errand){.kind = SM_ERRAND_SEND_FD, .value = number});
-    return error ? error : EMFILE;
+    if (last->kind == SM_ERRAND_SEND_FD && (int)last->value == number)
+        return last->error ? last->error : EMFILE;
+    call->reply->errand = (struct sm_errand){.kind = SM_ERRAND_SEND_FD, .value = number};
+    return SM_ON_ERRAND;
 }
 
-int sm_pin(const struct sm_call *call, uint64_t address, uint64_t length, bool write,
-           uint64_t *pinned)
+int sm_pin_region(const struct sm_call *call, uint64_t address, uint64_t length, bool write,
+                  uint64_t *pinned)
 {
     uint64_t page = getpagesize(), start = address & -page,
              end = (address + length + page - 1) & -page;
@@ -126,6 +130,14 @@ int sm_pin(const struct sm_call *call, uint64_t address, uint64_t length, bool w
         sm_explain(call->card, 0, "%llu pinned bytes would pass the locked-memory limit",
                    (unsigned long long)errand.value);
     return error;
+}
+
+int sm_pin(const struct sm_call *call, uint64_t address, uint64_t length, bool write,
+           uint64_t *pinned)
+{
+    if (call->card->profile.confidential)
+        return sm_refuse_private(call->card, address);
+    return sm_pin_region(call, address, length, write, pinned);
 }
 
 int sm_may_create(const struct sm_call *call)

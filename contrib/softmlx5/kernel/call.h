@@ -46,11 +46,14 @@ void sm_out_handle(const struct sm_call *call, uint16_t id, const struct sm_obje
 void sm_out_fd(const struct sm_call *call, int fd, uint64_t address, size_t width);
 void *sm_object_in(const struct sm_call *call, uint16_t id, const struct sm_object_type *type);
 
-/* Errands. A handler that needs a descriptor and a pin asks in that order. */
+/* Errands. A handler that needs descriptors and a pin asks in that order. */
 int sm_errand(const struct sm_call *call, struct sm_errand errand);
 /* `fd` lasts as long as the call. */
 int sm_borrow_fd(const struct sm_call *call, int number, int *fd);
 /* Checks that the range can be pinned, and says how many bytes that takes. */
+int sm_pin_region(const struct sm_call *call, uint64_t address, uint64_t length, bool write,
+                  uint64_t *pinned);
+/* The same for a queue, which a confidential card would fault on at once. */
 int sm_pin(const struct sm_call *call, uint64_t address, uint64_t length, bool write,
            uint64_t *pinned);
 

@@ -18,10 +18,8 @@ enum {
     CLOCK_PAGE = MLX5_IB_MMAP_CLOCK_INFO << 8 | MLX5_IB_CLOCK_INFO_V1,
 };
 
-int sm_get_context(struct sm_call *call)
+static void describe_context(struct sm_call *call, uint16_t id)
 {
-    uint64_t support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
-    struct mlx5_ib_alloc_ucontext_req_v2 request;
     /* With no static registers, libmlx5 allocates each doorbell page as it needs it. */
     struct mlx5_ib_alloc_ucontext_resp response = {
         .qp_tab_size = SM_MAX_OBJECTS,
@@ -34,26 +32,47 @@ int sm_get_context(struct sm_call *call)
         .max_srq_recv_wr = SM_MAX_QUEUE,
         .num_ports = 1,
         .cqe_version = 1,
-        .response_length = sm_min(sizeof(response), sm_out_room(call, UVERBS_ATTR_UHW_OUT)),
+        .response_length = sm_min(sizeof(response), sm_out_room(call, id)),
         .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
         .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
         .log_uar_size = 12,
         .num_uars_per_page = 1,
     };
 
+    sm_out(call, id, &response, sizeof(response));
+}
+
+/* For a process that has joined a context. */
+int sm_query_context(struct sm_call *call)
+{
+    uint64_t support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
+
+    sm_out_u32(call, UVERBS_ATTR_QUERY_CONTEXT_NUM_COMP_VECTORS, SM_COMPLETION_VECTORS);
+    sm_out(call, UVERBS_ATTR_QUERY_CONTEXT_CORE_SUPPORT, &support, sizeof(support));
+    describe_context(call, MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX);
+    return 0;
+}
+
+int sm_get_context(struct sm_call *call)
+{
+    uint64_t support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
+    uint32_t offered = call->card->profile.no_devx ? 0 : MLX5_IB_ALLOC_UCTX_DEVX;
+    struct mlx5_ib_alloc_ucontext_req_v2 request;
+
     sm_in(call, UVERBS_ATTR_UHW_IN, &request, sizeof(request));
     if (call->file->has_context)
         return EINVAL;
     if (call->card->faults.dead)
         return EIO;
-    if (request.flags || !request.max_cqe_version || !(request.lib_caps & MLX5_LIB_CAP_DYN_UAR))
+    if (request.flags & ~offered || !request.max_cqe_version ||
+        !(request.lib_caps & MLX5_LIB_CAP_DYN_UAR))
         return EOPNOTSUPP;
     call->file->has_context = true;
-
+    call->file->has_devx = request.flags;
     call->card->counters[SM_CONTEXTS]++;
     sm_out_u32(call, UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, SM_COMPLETION_VECTORS);
     sm_out(call, UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT, &support, sizeof(support));
-    sm_out(call, UVERBS_ATTR_UHW_OUT, &response, sizeof(response));
+    describe_context(call, UVERBS_ATTR_UHW_OUT);
     return 0;
 }
 
@@ -117,6 +136,22 @@ int sm_query_device(struct sm_call *call)
     return 0;
 }
 
+static void describe_memory(const struct sm_card *card,
+                            struct ib_uverbs_ex_query_device_resp *response)
+{
+    const uint32_t datagrams = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_SRQ_RECV;
+    const uint32_t all = datagrams | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE |
+                         IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+
+    if (card->profile.confidential)
+        response->device_cap_flags_ex |= 1ULL << 41; /* IB_UVERBS_DEVICE_CC_DMA_BOUNCE */
+    if (!sm_card_pages(card))
+        return;
+    response->odp_caps.general_caps = IBV_ODP_SUPPORT;
+    response->odp_caps.per_transport_caps.rc_odp_caps = response->xrc_odp_caps = all;
+    response->odp_caps.per_transport_caps.ud_odp_caps = datagrams;
+}
+
 int sm_query_device_ex(struct sm_call *call)
 {
     struct ib_uverbs_ex_query_device_resp response = {
@@ -128,6 +163,7 @@ int sm_query_device_ex(struct sm_call *call)
     response.device_cap_flags_ex = response.base.device_cap_flags;
     response.timestamp_mask = INT64_MAX;
     response.hca_core_clock = SM_CLOCK_KHZ;
+    describe_memory(call->card, &response);
     sm_describe_ethernet(call->card, &response, &driver);
     sm_out(call, UVERBS_ATTR_CORE_OUT, &response, sizeof(response));
     sm_out(call, UVERBS_ATTR_UHW_OUT, &driver, sizeof(driver));

@@ -49,6 +49,36 @@ static const struct method {
      NEEDS_LIVE_CARD},
     {UVERBS_OBJECT_COUNTERS, UVERBS_METHOD_COUNTERS_DESTROY, sm_destroy_counters,
      "destroy_counters", NEEDS_CONTEXT},
+    {UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT, sm_query_context, "query_context",
+     NEEDS_CONTEXT},
+    {UVERBS_OBJECT_PD, MLX5_IB_METHOD_PD_QUERY, sm_query_pd, "query_pd", NEEDS_CONTEXT},
+    {UVERBS_OBJECT_MR, UVERBS_METHOD_QUERY_MR, sm_query_mr, "query_mr", NEEDS_CONTEXT},
+    {UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, sm_advise_mr, "advise_mr", NEEDS_LIVE_CARD},
+
+    {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, sm_devx_general, "devx_general",
+     NEEDS_LIVE_CARD},
+    {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_QUERY_EQN, sm_devx_query_eqn, "devx_query_eqn",
+     NEEDS_LIVE_CARD},
+    {MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT, sm_devx_subscribe, "devx_subscribe",
+     NEEDS_LIVE_CARD},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE, sm_devx_create, "devx_create",
+     NEEDS_LIVE_CARD},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY, sm_devx_modify, "devx_modify",
+     NEEDS_CONTEXT},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY, sm_devx_query, "devx_query",
+     NEEDS_LIVE_CARD},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_ASYNC_QUERY, sm_devx_query_async,
+     "devx_query_async", NEEDS_LIVE_CARD},
+    {MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY, sm_devx_destroy, "devx_destroy",
+     NEEDS_CONTEXT},
+    {MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG, sm_devx_reg_umem, "devx_reg_umem",
+     NEEDS_LIVE_CARD},
+    {MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG, sm_devx_dereg_umem,
+     "devx_dereg_umem", NEEDS_CONTEXT},
+    {MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC,
+     sm_devx_alloc_events, "devx_alloc_events", NEEDS_CONTEXT},
+    {MLX5_IB_OBJECT_DEVX_ASYNC_CMD_FD, MLX5_IB_METHOD_DEVX_ASYNC_CMD_FD_ALLOC,
+     sm_devx_alloc_answers, "devx_alloc_answers", NEEDS_CONTEXT},
 
     {WRITE, IB_USER_VERBS_CMD_QUERY_DEVICE, sm_query_device, "query_device", NEEDS_CONTEXT},
     {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_QUERY_DEVICE, sm_query_device_ex, "query_device_ex",
@@ -74,6 +104,13 @@ static const struct method {
     {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_FLOW, sm_create_flow, "create_flow",
      NEEDS_LIVE_CARD},
 };
+
+static bool is_devx(uint32_t object)
+{
+    return object == MLX5_IB_OBJECT_DEVX || object == MLX5_IB_OBJECT_DEVX_OBJ ||
+           object == MLX5_IB_OBJECT_DEVX_UMEM || object == MLX5_IB_OBJECT_DEVX_ASYNC_CMD_FD ||
+           object == MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD;
+}
 
 static int run(struct sm_call *call, const struct method *method)
 {
@@ -110,14 +147,14 @@ int sm_uverbs_ioctl(struct sm_call *call)
         if (!sm_attribute(call, UVERBS_ATTR_CORE_IN))
             return ENOSPC;
     }
+    /* libmlx5 tries DevX whenever it opens a device, so that goes unmentioned. */
+    if (is_devx(object) && !call->file->owner->has_devx)
+        return EPROTONOSUPPORT;
     for (size_t i = 0; i < SM_COUNT(methods); i++)
         if (methods[i].object == object && methods[i].id == id)
             return run(call, &methods[i]);
     if (object == WRITE)
         return sm_explain(call->card, EOPNOTSUPP, "uverbs command %#x is not modelled", id);
-    /* libmlx5 tries DevX whenever it opens a device, so that goes unmentioned. */
-    if (object == MLX5_IB_OBJECT_DEVX)
-        return EPROTONOSUPPORT;
     return sm_explain(call->card, EPROTONOSUPPORT, "method %#x of object %#x is not modelled", id,
                       object);
 }

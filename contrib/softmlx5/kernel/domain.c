@@ -3,6 +3,7 @@
 #include "kernel/verbs.h"
 
 #include <fcntl.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -46,6 +47,17 @@ int sm_alloc_pd(struct sm_call *call)
     call->card->counters[SM_PDS]++;
     sm_out_u32(call, UVERBS_ATTR_CORE_OUT, pd->object.handle);
     sm_out_u32(call, UVERBS_ATTR_UHW_OUT, number);
+    return 0;
+}
+
+/* For a process that has joined its context. */
+int sm_query_pd(struct sm_call *call)
+{
+    struct sm_pd_object *pd = sm_object_in(call, MLX5_IB_ATTR_QUERY_PD_HANDLE, &sm_pd_type);
+
+    if (!pd)
+        return ENOENT;
+    sm_out_u32(call, MLX5_IB_ATTR_QUERY_PD_RESP_PDN, pd->number);
     return 0;
 }
 

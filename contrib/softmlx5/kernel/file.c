@@ -2,6 +2,7 @@
 #include "kernel/file.h"
 #include "base/util.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
 
@@ -31,33 +32,56 @@ static void memory_faulted(struct sm_memory *memory, uint64_t address)
               "process %d unmapped %#" PRIx64 " while the card was using it", memory->pid, address);
 }
 
-void sm_file_open(struct sm_file *file, int userfaultfd)
+void sm_file_open(struct sm_file *file, int userfaultfd, struct sm_file *shared)
 {
     file->memory.fault = memory_faulted;
     file->process = hold_process(file->memory.pid);
+    file->owner = shared ? shared->owner : file;
+    file->has_context = shared;
     file->handles = (struct sm_table){.first = 1, .last = INT32_MAX};
     sm_list_init(&file->objects);
+    sm_list_init(&file->files);
+    sm_list_append(&file->owner->files, &file->link);
+    file->owner->open_files++;
     sm_waker_init(&file->waker, userfaultfd);
+}
+
+static void free_file(struct sm_file *file)
+{
+    sm_watch_close(&file->waker.watch);
+    close(file->memory.fd);
+    free(file->handles.slots);
+    if (--file->process->files == 0) {
+        sm_list_remove(&file->process->link);
+        free(file->process);
+    }
+    free(file);
+}
+
+static void end_context(struct sm_file *owner)
+{
+    sm_list_each (node, &owner->files)
+        sm_container(node, struct sm_file, link)->memory.gone = true;
+    /* An object uses only older ones. */
+    while (!sm_list_empty(&owner->objects))
+        sm_object_destroy(sm_container(owner->objects.previous, struct sm_object, link));
+    sm_dma_flush();
+    owner->card->counters[SM_CONTEXTS] -= owner->has_context;
+    sm_list_remove(&owner->link);
+    sm_list_each (node, &owner->files)
+        free_file(sm_container(node, struct sm_file, link));
+    free_file(owner);
 }
 
 void sm_file_close(struct sm_file *file)
 {
     sm_dma_flush();
-    file->memory.gone = true;
-    /* An object uses only older ones. */
-    while (!sm_list_empty(&file->objects))
-        sm_object_destroy(sm_container(file->objects.previous, struct sm_object, link));
-    sm_dma_flush();
     sm_unlisten(&file->port_listener);
     sm_channel_release(file->events);
-    sm_watch_close(&file->waker.watch);
-    close(file->memory.fd);
-    free(file->handles.slots);
-    file->card->counters[SM_CONTEXTS] -= file->has_context;
-    if (--file->process->files == 0) {
-        sm_list_remove(&file->process->link);
-        free(file->process);
-    }
+    /* Its objects may outlive its process, whose id would then be another's. */
+    file->memory.use_fd = true;
+    if (--file->owner->open_files == 0)
+        end_context(file->owner);
 }
 
 void *sm_object_new(struct sm_file *file, const struct sm_object_type *type)
@@ -73,18 +97,21 @@ void sm_object_add(struct sm_object *object)
 {
     struct sm_file *file = object->file;
 
-    object->handle = sm_table_add(&file->handles, object);
-    sm_list_append(&file->objects, &object->link);
+    object->handle = sm_table_add(&file->owner->handles, object);
+    sm_list_append(&file->owner->objects, &object->link);
     for (int i = 0; i < SM_MAX_USES; i++)
         if (object->uses[i])
             object->uses[i]->users++;
+    for (size_t i = 0; i < SM_COUNT(object->dmabufs); i++)
+        if (object->dmabufs[i].use_fd)
+            object->dmabufs[i].fd = fcntl(object->dmabufs[i].fd, F_DUPFD_CLOEXEC, 0);
     file->process->pinned += object->pinned;
     file->card->counters[SM_PINNED_BYTES] += object->pinned;
 }
 
 void *sm_object_find(struct sm_file *file, const struct sm_object_type *type, uint64_t handle)
 {
-    struct sm_object *object = sm_table_find(&file->handles, handle);
+    struct sm_object *object = sm_table_find(&file->owner->handles, handle);
 
     return object && object->type == type ? object : NULL;
 }
@@ -99,9 +126,15 @@ void sm_object_destroy(struct sm_object *object)
     for (int i = 0; i < SM_MAX_USES; i++)
         if (object->uses[i])
             object->uses[i]->users--;
+    for (size_t i = 0; i < SM_COUNT(object->dmabufs); i++) {
+        if (object->dmabufs[i].use_fd) {
+            sm_dma_flush();
+            close(object->dmabufs[i].fd);
+        }
+    }
     file->process->pinned -= object->pinned;
     file->card->counters[SM_PINNED_BYTES] -= object->pinned;
-    sm_table_remove(&file->handles, object->handle);
+    sm_table_remove(&file->owner->handles, object->handle);
     sm_list_remove(&object->link);
     free(object);
 }

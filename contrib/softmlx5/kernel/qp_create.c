@@ -11,6 +11,9 @@ enum {
 
 enum { USES_DOMAIN, USES_SEND_CQ, USES_RECEIVE_CQ, USES_SRQ, USES_UAR };
 
+/* Attributes of kernels newer than our headers. */
+enum { QP_RINGS = UVERBS_ATTR_CREATE_QP_RESP_QP_NUM + 1, QP_RECORD = UVERBS_ATTR_UHW_OUT + 1 };
+
 static void destroy_qp(struct sm_object *object)
 {
     struct sm_shared_qp *shared = ((struct sm_qp_object *)object)->shared;
@@ -75,28 +78,37 @@ static int pin_apart(struct sm_call *call, struct sm_object *object, struct sm_q
 static int lay_out(struct sm_call *call, struct sm_object *object, struct sm_qp *qp,
                    const struct mlx5_ib_create_qp *driver)
 {
-    uint64_t receive_bytes, bytes;
+    struct sm_rings rings = {.id = QP_RINGS,
+                             .record_id = QP_RECORD,
+                             .start = driver->buf_addr,
+                             .record = driver->db_addr};
+    uint64_t receive_bytes;
+    int error;
 
     if (!is_queue_size(driver->sq_wqe_count) || !is_queue_size(driver->rq_wqe_count) ||
         driver->db_addr % 8 || driver->rq_wqe_shift > (uint32_t)__builtin_ctz(SM_MAX_RECEIVE_WQE) ||
         (driver->rq_wqe_count && 1U << driver->rq_wqe_shift < sizeof(struct mlx5_wqe_data_seg)))
         return EINVAL;
     receive_bytes = (uint64_t)driver->rq_wqe_count << driver->rq_wqe_shift;
-    bytes = receive_bytes + (uint64_t)driver->sq_wqe_count * MLX5_SEND_WQE_BB;
+    if (qp->type != IBV_QPT_RAW_PACKET)
+        rings.length = receive_bytes + (uint64_t)driver->sq_wqe_count * MLX5_SEND_WQE_BB;
+    error = sm_place_rings(call, object, &rings);
+    if (error)
+        return error;
     qp->rq = (struct sm_rq){.card = call->card,
-                            .memory = &call->file->memory,
-                            .ring = driver->buf_addr,
-                            .record = driver->db_addr + MLX5_RCV_DBR * sizeof(__be32),
+                            .memory = rings.memory,
+                            .record_memory = rings.record_memory,
+                            .ring = rings.start,
+                            .record = rings.record + MLX5_RCV_DBR * sizeof(__be32),
                             .pd = qp->pd,
                             .size = qp->srq || !qp->receive_cq ? 0 : driver->rq_wqe_count,
                             .stride = 1U << driver->rq_wqe_shift};
-    qp->sq = (struct sm_sq){.memory = &call->file->memory,
-                            .ring = driver->buf_addr + receive_bytes,
-                            .record = driver->db_addr + MLX5_SND_DBR * sizeof(__be32),
+    qp->sq = (struct sm_sq){.memory = rings.memory,
+                            .record_memory = rings.record_memory,
+                            .ring = rings.start + receive_bytes,
+                            .record = rings.record + MLX5_SND_DBR * sizeof(__be32),
                             .size = driver->sq_wqe_count};
-    if (qp->type == IBV_QPT_RAW_PACKET)
-        return pin_apart(call, object, qp, driver);
-    return bytes ? sm_pin(call, driver->buf_addr, bytes, false, &object->pinned) : 0;
+    return qp->type == IBV_QPT_RAW_PACKET ? pin_apart(call, object, qp, driver) : 0;
 }
 
 static int describe(struct sm_call *call, struct sm_object *object, struct sm_shared_qp *shared)

@@ -2,6 +2,9 @@
 #include "base/util.h"
 #include "kernel/verbs.h"
 
+/* Attributes of kernels newer than our headers. */
+enum { CQ_RING = UVERBS_ATTR_CREATE_CQ_EVENT_FD + 5, CQ_RECORD = UVERBS_ATTR_UHW_OUT + 2 };
+
 static uint64_t round_up_to_power_of_two(uint64_t value)
 {
     return value <= 1 ? 1 : 2ULL << (63 - __builtin_clzll(value - 1));
@@ -34,6 +37,24 @@ static void destroy_cq(struct sm_object *object)
 
 const struct sm_object_type sm_cq_type = {"CQ", sizeof(struct sm_cq_object), destroy_cq};
 
+static int place_cq(struct sm_call *call, struct sm_cq_object *object)
+{
+    struct sm_cq *cq = &object->cq;
+    struct sm_rings rings = {.id = CQ_RING,
+                             .record_id = CQ_RECORD,
+                             .start = cq->ring,
+                             .record = cq->record,
+                             .length = (uint64_t)cq->size * cq->entry_size,
+                             .write = true};
+    int error = sm_place_rings(call, &object->object, &rings);
+
+    cq->memory = rings.memory;
+    cq->ring = rings.start;
+    cq->record_memory = rings.record_memory;
+    cq->record = rings.record;
+    return error;
+}
+
 static int describe_cq(struct sm_call *call, struct sm_cq_object *cq)
 {
     uint64_t entries = sm_number_in(call, UVERBS_ATTR_CREATE_CQ_CQE);
@@ -52,15 +73,13 @@ static int describe_cq(struct sm_call *call, struct sm_cq_object *cq)
         return EOPNOTSUPP;
     cq->object.uses[0] = &page->object;
     cq->cq = (struct sm_cq){.card = call->card,
-                            .memory = &call->file->memory,
                             .uar = &page->uar,
                             .ring = driver.buf_addr,
                             .record = driver.db_addr,
                             .size = round_up_to_power_of_two(entries + 1),
                             .entry_size = driver.cqe_size,
                             .ignore_overrun = flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN};
-    return sm_pin(call, cq->cq.ring, (uint64_t)cq->cq.size * cq->cq.entry_size, true,
-                  &cq->object.pinned);
+    return place_cq(call, cq);
 }
 
 static int find_channel(struct sm_call *call, struct sm_channel **channel)

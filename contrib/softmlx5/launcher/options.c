@@ -30,13 +30,18 @@ static const char usage[] =
     "  --no-relaxed-ordering  refuse to register memory with relaxed ordering\n"
     "  --no-striding          a card without multi-packet receive queues\n"
     "  --raw-for-all          raw packets need no CAP_NET_RAW\n"
+    "  --no-devx              a card without DevX\n"
+    "  --no-dbr-qps N         how many QPs may do without a doorbell record (65536; 0 for none)\n"
+    "  --no-odp               a card without on-demand paging\n"
+    "  --no-devx-odp          a card that pages for the QPs of verbs alone\n"
+    "  --confidential         a card that reaches only dma-bufs, and faults on private memory\n"
     "  --fault FAULT          start with this fault\n"
     "  --inject FAULT         cause this fault now\n"
     "  --stats                print the counters\n"
     "\n"
     "FAULT: port-down, port-up, gid-change, device-fatal, retry-exceeded[=QPN], rnr=COUNT,\n"
     "  withhold-last-wqe, late-completions=MS, fail-create=N, drop-datagrams=COUNT,\n"
-    "  qp-fatal=QPN, cq-error[=CQN], clear\n";
+    "  qp-fatal=QPN, cq-error[=CQN], count-packets=COUNT, clear\n";
 
 static const struct option known[] = {
     {"cards", required_argument, NULL, 'c'},
@@ -54,6 +59,11 @@ static const struct option known[] = {
     {"no-relaxed-ordering", no_argument, NULL, 'R'},
     {"no-striding", no_argument, NULL, 'T'},
     {"raw-for-all", no_argument, NULL, 'W'},
+    {"no-devx", no_argument, NULL, 'X'},
+    {"no-dbr-qps", required_argument, NULL, 'Q'},
+    {"no-odp", no_argument, NULL, 'O'},
+    {"no-devx-odp", no_argument, NULL, 'P'},
+    {"confidential", no_argument, NULL, 'S'},
     {"fault", required_argument, NULL, 'f'},
     {"inject", required_argument, NULL, 'i'},
     {"stats", no_argument, NULL, 's'},
@@ -121,8 +131,23 @@ static void set_cpus(struct sm_card_profile *card)
     free(list);
 }
 
+/* The field that an option without an argument sets, or NULL. */
+static bool *card_flag(struct sm_card_profile *card, int option)
+{
+    static const char letters[] = "ARTWXOPS";
+    bool *const flags[] = {&card->no_atomics,  &card->no_relaxed_ordering,
+                           &card->no_striding, &card->raw_for_all,
+                           &card->no_devx,     &card->no_odp,
+                           &card->no_devx_odp, &card->confidential};
+    const char *letter = strchr(letters, option);
+
+    return letter && *letter ? flags[letter - letters] : NULL;
+}
+
 static void set_card_option(struct sm_card_profile *card, int option)
 {
+    bool *flag = card_flag(card, option);
+
     switch (option) {
     case 'l':
         card->roce = strcmp(optarg, "roce") == 0;
@@ -138,20 +163,13 @@ static void set_card_option(struct sm_card_profile *card, int option)
     case 'n':
         card->numa_node = number_option("--numa-node", 0, 1023);
         break;
-    case 'A':
-        card->no_atomics = true;
-        break;
-    case 'T':
-        card->no_striding = true;
-        break;
-    case 'W':
-        card->raw_for_all = true;
-        break;
-    case 'R':
-        card->no_relaxed_ordering = true;
+    case 'Q':
+        card->no_dbr_qps = number_option("--no-dbr-qps", 0, 1 << 18);
         break;
     default:
-        sm_quit(SM_EXIT_USAGE, "see softmlx5 --help");
+        if (!flag)
+            sm_quit(SM_EXIT_USAGE, "see softmlx5 --help");
+        *flag = true;
     }
 }
 
@@ -252,6 +270,7 @@ void sm_options_parse(struct sm_options *options, int argc, char **argv)
     profile->card_count = 1;
     for (int i = 0; i < SM_MAX_CARDS; i++) {
         profile->cards[i].numa_node = -1;
+        profile->cards[i].no_dbr_qps = 1 << 16;
         add_cpus(&profile->cards[i], 0, sysconf(_SC_NPROCESSORS_CONF) - 1);
     }
     while ((option = getopt_long(argc, argv, "+h", known, NULL)) != -1)

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -64,6 +65,7 @@ static int exchange(int fd, struct sm_message *request, struct sm_fds *sent,
             return -reply->error;
         request->errand = reply->errand;
         sm_errand_run(&request->errand, sent);
+        memcpy(request->lent, sent->fd, sizeof(request->lent));
     }
 }
 
@@ -122,30 +124,74 @@ static int remember(int fd, int index)
     return -EMFILE;
 }
 
-int sm_device_open(int index)
+/* Returns a new connection that has a file, and its card in `*index`. */
+static int connect_file(int *index, ino_t shared)
 {
-    struct sm_message request = {.op = SM_OP_OPEN, .device = index}, reply;
+    struct sm_message request = {.op = SM_OP_OPEN, .device = *index, .value = shared}, reply;
     struct sm_fds sent = {0};
     int fd = sm_connect_to_host(&request.host), error;
 
     if (fd < 0)
         return fd;
+    request.address = inode_of(fd);
     sent.fd[0] = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/mem", O_RDWR | O_CLOEXEC);
     if (sent.fd[0] < 0) {
         error = -errno;
         goto close_socket;
     }
-    sent.fd[1] = index == SM_DEVICE_CM ? -1 : open_userfaultfd();
+    sent.fd[1] = *index == SM_DEVICE_CM ? -1 : open_userfaultfd();
     sent.count = sent.fd[1] < 0 ? 1 : 2;
     error = exchange(fd, &request, &sent, &reply, NULL);
     sm_close_fds(&sent);
-    if (!error)
-        error = remember(fd, index);
-    if (!error)
+    if (!error) {
+        *index = reply.device;
         return fd;
+    }
 close_socket:
     syscall(SYS_close, fd);
     return error;
+}
+
+int sm_device_open(int index)
+{
+    int fd = connect_file(&index, 0), error = fd < 0 ? 0 : remember(fd, index);
+
+    if (error)
+        syscall(SYS_close, fd);
+    return error ? error : fd;
+}
+
+int sm_device_identify(int fd)
+{
+    struct sm_message request = {.op = SM_OP_IDENTIFY, .value = inode_of(fd)}, reply;
+    struct sm_fds sent = {0};
+    int type = 0, fabric, error;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) ||
+        type != SOCK_SEQPACKET)
+        return -ENODEV;
+    fabric = sm_connect_to_host(&request.host);
+    if (fabric < 0)
+        return fabric;
+    error = exchange(fabric, &request, &sent, &reply, NULL);
+    syscall(SYS_close, fabric);
+    return error ? error : reply.device;
+}
+
+/* Replies cannot share a socket, so the descriptor becomes a connection of this process's own. */
+void sm_device_join(int fd)
+{
+    const struct sm_device *known = sm_device_find(fd);
+    int index = SM_DEVICE_SHARED, own;
+
+    if (known && known->owner == getpid())
+        return;
+    own = connect_file(&index, inode_of(fd));
+    if (own < 0)
+        return;
+    if (syscall(SYS_dup3, own, fd, O_CLOEXEC) == fd)
+        remember(fd, index);
+    syscall(SYS_close, own);
 }
 
 struct sm_device *sm_device_find(int fd)

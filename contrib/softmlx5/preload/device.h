@@ -11,6 +11,9 @@ struct sm_device;
 
 /* `index` is a card's, or SM_DEVICE_CM. Returns the descriptor. */
 int sm_device_open(int index);
+/* For a descriptor that was copied or passed on: its card's index; and making it one of ours. */
+int sm_device_identify(int fd);
+void sm_device_join(int fd);
 /* Safe in a signal handler, and free of system calls for other descriptors. */
 struct sm_device *sm_device_find(int fd);
 int sm_device_index(const struct sm_device *device);

@@ -55,13 +55,21 @@ static int check_net_raw(void)
     return sets[0].effective & 1U << CAP_NET_RAW ? 0 : EPERM;
 }
 
+static int lend(int fd, struct sm_fds *fds)
+{
+    if (fds->count == SM_MAX_FDS)
+        return EMFILE;
+    if (syscall(SYS_fcntl, fd, F_GETFD) < 0)
+        return EBADF;
+    fds->fd[fds->count++] = fd;
+    return 0;
+}
+
 void sm_errand_run(struct sm_errand *errand, struct sm_fds *fds)
 {
     switch (errand->kind) {
     case SM_ERRAND_SEND_FD:
-        fds->fd[0] = (int)errand->value;
-        fds->count = syscall(SYS_fcntl, fds->fd[0], F_GETFD) >= 0;
-        errand->error = fds->count ? 0 : EBADF;
+        errand->error = lend((int)errand->value, fds);
         break;
     case SM_ERRAND_PIN_READ:
         errand->error = pin(errand, MADV_POPULATE_READ);

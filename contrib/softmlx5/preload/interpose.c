@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -32,7 +33,7 @@ enum { NOT_OURS = -1 };
 
 static void *_Atomic next_open, *_Atomic next_open64, *_Atomic next_stat, *_Atomic next_fstat;
 static void *_Atomic next_ioctl, *_Atomic next_write, *_Atomic next_mmap, *_Atomic next_close;
-static void *_Atomic next_socket;
+static void *_Atomic next_socket, *_Atomic next_access;
 
 static void *next_function(const char *name, void *_Atomic *cache)
 {
@@ -87,6 +88,22 @@ static int describe(int index, struct stat *status)
     return 0;
 }
 
+/* Corrects what the real fstat has said of a descriptor, if that is one of a device. */
+static int review(int fd, int failed, struct stat *status)
+{
+    struct sm_device *device;
+    int index, saved = errno;
+
+    if (failed || !S_ISSOCK(status->st_mode))
+        return failed;
+    device = sm_device_find(fd);
+    if (device)
+        return describe(sm_device_index(device), status);
+    index = sm_device_identify(fd);
+    errno = saved;
+    return index < 0 ? 0 : describe(index, status);
+}
+
 static int open_with(int (*next)(const char *, int, ...), const char *path, int flags,
                      va_list arguments)
 {
@@ -130,9 +147,12 @@ EXPORT int stat(const char *path, struct stat *status)
 
 EXPORT int fstat(int fd, struct stat *status)
 {
-    struct sm_device *device = sm_device_find(fd);
+    return review(fd, NEXT(fstat)(fd, status), status);
+}
 
-    return device ? describe(sm_device_index(device), status) : NEXT(fstat)(fd, status);
+EXPORT int access(const char *path, int mode)
+{
+    return device_at(path) == NOT_OURS ? NEXT(access)(path, mode) : 0;
 }
 
 /* Programs built for glibc before 2.33 call these, and so do some sanitizer runtimes. */
@@ -149,21 +169,29 @@ EXPORT int __xstat(int version, const char *path, struct stat *status)
 
 EXPORT int __fxstat(int version, int fd, struct stat *status)
 {
-    struct sm_device *device = sm_device_find(fd);
-
     (void)version;
-    return device ? describe(sm_device_index(device), status) : NEXT(fstat)(fd, status);
+    return review(fd, NEXT(fstat)(fd, status), status);
+}
+
+/* ibv_import_device starts by asking for the context behind a descriptor. */
+static struct sm_device *device_for(int fd, const struct ib_uverbs_ioctl_hdr *header)
+{
+    if (header && header->object_id == UVERBS_OBJECT_DEVICE &&
+        header->method_id == UVERBS_METHOD_QUERY_CONTEXT)
+        sm_device_join(fd);
+    return sm_device_find(fd);
 }
 
 EXPORT int ioctl(int fd, unsigned long request, ...)
 {
-    struct sm_device *device = request == RDMA_VERBS_IOCTL ? sm_device_find(fd) : NULL;
+    struct sm_device *device;
     va_list arguments;
     void *argument;
 
     va_start(arguments, request);
     argument = va_arg(arguments, void *);
     va_end(arguments);
+    device = request == RDMA_VERBS_IOCTL ? device_for(fd, argument) : NULL;
     return device ? result(sm_device_ioctl(device, argument)) : NEXT(ioctl)(fd, request, argument);
 }
 

@@ -1,0 +1,110 @@
+/* The firmware commands that describe the card and its port. */
+#include "devx/devx.h"
+
+enum {
+    ALL_PAGING = 0x3f,
+    UD_PAGING = 0x21, /* send, and shared receive */
+    ALL_ATOMICS = 0xf,
+    ATOMIC_SIZES = 4 | 8,
+};
+
+static uint32_t log_of(uint32_t value)
+{
+    return 31 - __builtin_clz(value);
+}
+
+static void general(uint8_t *caps, const struct sm_card *card)
+{
+    static const uint32_t always[] = {PRM_CAP_HAS_GENERAL_2,
+                                      PRM_CAP_LONG_TRANSLATIONS,
+                                      PRM_CAP_PORTS,
+                                      PRM_CAP_CQE_VERSION,
+                                      PRM_CAP_SCATTER_TO_CQE,
+                                      PRM_CAP_IGNORE_OVERRUN,
+                                      PRM_CAP_XRC,
+                                      PRM_CAP_UD,
+                                      PRM_CAP_RC,
+                                      PRM_CAP_BLUEFLAME,
+                                      PRM_CAP_SHORT_ADDRESSES};
+
+    for (size_t i = 0; i < sizeof(always) / sizeof(always[0]); i++)
+        prm_set(caps, always[i], 1);
+    prm_set(caps, PRM_CAP_VHCA_ID, card->lid);
+    prm_set(caps, PRM_CAP_LOG_SRQ_SIZE, log_of(SM_MAX_QUEUE));
+    prm_set(caps, PRM_CAP_LOG_QP_SIZE, log_of(SM_MAX_QUEUE));
+    prm_set(caps, PRM_CAP_LOG_CQ_SIZE, log_of(SM_MAX_CQ));
+    prm_set(caps, PRM_CAP_LOG_QPS, log_of(SM_MAX_OBJECTS));
+    prm_set(caps, PRM_CAP_LOG_CQS, log_of(SM_MAX_OBJECTS));
+    prm_set(caps, PRM_CAP_LOG_RMPS, log_of(SM_MAX_OBJECTS));
+    prm_set(caps, PRM_CAP_LOG_READS_OUT, log_of(SM_MAX_READS));
+    prm_set(caps, PRM_CAP_LOG_READS_IN, log_of(SM_MAX_READS));
+    prm_set(caps, PRM_CAP_LOG_MESSAGE, log_of(SM_MAX_MESSAGE));
+    prm_set(caps, PRM_CAP_LOG_BLUEFLAME, log_of(2 * SM_BLUEFLAME_SIZE));
+    prm_set(caps, PRM_CAP_ETHERNET, card->profile.roce);
+    prm_set(caps, PRM_CAP_ROCE, card->profile.roce);
+    prm_set(caps, PRM_CAP_ATOMICS, !card->profile.no_atomics);
+    prm_set(caps, PRM_CAP_PAGING, sm_card_pages(card));
+}
+
+static void paging(uint8_t *caps, const struct sm_card *card)
+{
+    bool by_memory = !card->profile.no_devx_odp;
+    uint8_t *scheme = caps + (by_memory ? PRM_ODP_BY_MEMORY_AT : PRM_ODP_BY_QP_AT);
+
+    if (!sm_card_pages(card))
+        return;
+    prm_set(caps, PRM_ODP_BY_MEMORY, by_memory);
+    prm_set(scheme, PRM_ODP_RC, ALL_PAGING);
+    prm_set(scheme, PRM_ODP_XRC, ALL_PAGING);
+    prm_set(scheme, PRM_ODP_UD, UD_PAGING);
+}
+
+static void atomics(uint8_t *caps, const struct sm_card *card)
+{
+    if (card->profile.no_atomics)
+        return;
+    prm_set(caps, PRM_ATOMIC_HOST_ORDER, 1);
+    prm_set(caps, PRM_ATOMIC_HAS_HOST_ORDER, 1);
+    prm_set(caps, PRM_ATOMIC_OPERATIONS, ALL_ATOMICS);
+    prm_set(caps, PRM_ATOMIC_SIZES, ATOMIC_SIZES);
+    prm_set(caps, PRM_ATOMIC_DC_SIZES, ATOMIC_SIZES); /* UCX takes the sizes that both have */
+}
+
+/* The page of something that the card lacks is all zeros. */
+int sm_fw_query_caps(struct sm_command *command)
+{
+    const struct sm_card *card = command->card;
+    uint64_t page = prm_get(command->in, PRM_MODIFIER) / 2;
+    uint8_t *caps = command->out + PRM_CAPS_AT;
+
+    if (page == PRM_PAGE_GENERAL) {
+        general(caps, card);
+    } else if (page == PRM_PAGE_ODP) {
+        paging(caps, card);
+    } else if (page == PRM_PAGE_ATOMIC) {
+        atomics(caps, card);
+    } else if (page == PRM_PAGE_GENERAL_2 && card->profile.no_dbr_qps) {
+        prm_set(caps, PRM_CAP2_NO_RECORD, 1);
+        prm_set(caps, PRM_CAP2_LOG_NO_RECORD_QPS, log_of(card->profile.no_dbr_qps));
+    }
+    return 0;
+}
+
+int sm_fw_query_vport(struct sm_command *command)
+{
+    const struct sm_card *card = command->card;
+
+    if (card->profile.roce)
+        return sm_refuse(command, PRM_BAD_OPCODE, "the port is not InfiniBand");
+    prm_set(command->out, PRM_VPORT_STATE, sm_card_is_up(card) ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
+    prm_set(command->out, PRM_VPORT_GUID, be64toh(card->guid));
+    prm_set(command->out, PRM_VPORT_LID, card->lid);
+    return 0;
+}
+
+/* An answer of zeros: the port is in no bond. */
+int sm_fw_query_lag(struct sm_command *command)
+{
+    (void)command;
+    return 0;
+}

@@ -1,0 +1,136 @@
+/* The firmware command that makes an RC queue pair. */
+#include "devx/devx.h"
+
+enum { RING_ALIGNMENT = 64, RECORD = 8 };
+
+struct devx_qp {
+    struct sm_qp_object handle;
+    struct sm_shared_qp shared;
+};
+
+static void destroy_qp(struct sm_object *object)
+{
+    struct sm_qp *qp = &((struct devx_qp *)object)->shared.qp;
+
+    sm_devx_unsubscribe(&qp->listeners);
+    sm_qp_remove(qp);
+    qp->card->counters[SM_NO_DBR_QPS] -= qp->sq.no_record;
+    qp->card->counters[SM_DEVX_OBJECTS]--;
+}
+
+const struct sm_object_type sm_devx_qp_type = {"QP", sizeof(struct devx_qp), destroy_qp};
+
+static struct sm_cq *use_cq(struct sm_command *command, uint32_t number)
+{
+    struct sm_cq *cq = sm_cq_find(number);
+
+    return cq && sm_command_uses(command, &sm_container(cq, struct sm_cq_object, cq)->object)
+               ? cq
+               : NULL;
+}
+
+static struct sm_srq *use_srq(struct sm_command *command, uint32_t number)
+{
+    struct sm_srq *srq = sm_srq_find(number);
+
+    return srq && !srq->xrcd &&
+                   sm_command_uses(command, &sm_container(srq, struct sm_srq_object, srq)->object)
+               ? srq
+               : NULL;
+}
+
+static int find_parts(struct sm_command *command, struct sm_qp *qp)
+{
+    const uint8_t *context = command->in + PRM_QPC_AT;
+    struct sm_pd_object *pd = sm_command_pd(command, prm_get(context, PRM_QPC_PD));
+    bool shared = prm_get(context, PRM_QPC_RQ_TYPE) == PRM_RQ_SHARED;
+
+    qp->uar = sm_command_uar(command, prm_get(context, PRM_QPC_UAR));
+    qp->send_cq = use_cq(command, prm_get(context, PRM_QPC_SEND_CQ));
+    qp->receive_cq = use_cq(command, prm_get(context, PRM_QPC_RECEIVE_CQ));
+    qp->srq = shared ? use_srq(command, prm_get(context, PRM_QPC_SRQ)) : NULL;
+    if (!pd || !qp->uar || !qp->send_cq || !qp->receive_cq || (shared && !qp->srq))
+        return sm_refuse(command, PRM_BAD_RESOURCE, "there is no such PD, UAR, CQ or RMP");
+    qp->pd = pd->number;
+    return 0;
+}
+
+/* One buffer holds the receive queue and then the send queue; one record, their two counters. */
+static int lay_out(struct sm_command *command, struct sm_qp *qp)
+{
+    const uint8_t *in = command->in, *context = in + PRM_QPC_AT;
+    struct sm_place ring, record = {&command->call->file->memory, 0};
+    struct sm_rq *rq = &qp->rq;
+    struct sm_sq *sq = &qp->sq;
+    uint64_t receive_bytes;
+
+    *rq = (struct sm_rq){.card = qp->card, .pd = qp->pd, .devx = true};
+    if (prm_get(context, PRM_QPC_RQ_TYPE) == PRM_RQ_OWN)
+        rq->size = 1U << prm_get(context, PRM_QPC_LOG_RQ_SIZE);
+    rq->stride = sizeof(struct mlx5_wqe_data_seg) << prm_get(context, PRM_QPC_LOG_RQ_STRIDE);
+    sq->size = prm_get(context, PRM_QPC_NO_SQ) ? 0 : 1U << prm_get(context, PRM_QPC_LOG_SQ_SIZE);
+    sq->no_record = prm_get(context, PRM_QPC_NO_RECORD);
+    receive_bytes = (uint64_t)rq->size * rq->stride;
+    if (rq->stride > SM_MAX_RECEIVE_WQE)
+        return sm_refuse(command, PRM_BAD_PARAMETER, "its receive entries are too long");
+    if (!sm_command_place(command, prm_get(in, PRM_QP_UMEM), prm_get(in, PRM_QP_UMEM_OFFSET),
+                          receive_bytes + (uint64_t)sq->size * MLX5_SEND_WQE_BB, RING_ALIGNMENT,
+                          false, &ring))
+        return sm_refuse(command, PRM_BAD_PARAMETER, "the rings are not aligned in a UMEM");
+    if ((rq->size || !sq->no_record) &&
+        !sm_command_place(command, prm_get(context, PRM_QPC_RECORD_UMEM),
+                          prm_get(context, PRM_QPC_RECORD_OFFSET), RECORD, RECORD, false, &record))
+        return sm_refuse(command, PRM_BAD_PARAMETER, "the record is not aligned in a UMEM");
+    rq->memory = sq->memory = ring.memory;
+    rq->record_memory = sq->record_memory = record.memory;
+    rq->ring = ring.address;
+    sq->ring = ring.address + receive_bytes;
+    rq->record = record.address + MLX5_RCV_DBR * sizeof(__be32);
+    sq->record = record.address + MLX5_SND_DBR * sizeof(__be32);
+    return 0;
+}
+
+static int check_kind(struct sm_command *command)
+{
+    const uint8_t *context = command->in + PRM_QPC_AT;
+    uint64_t rq_type = prm_get(context, PRM_QPC_RQ_TYPE);
+    uint64_t no_record = prm_get(context, PRM_QPC_NO_RECORD);
+    const struct sm_card *card = command->card;
+
+    if (prm_get(context, PRM_QPC_SERVICE) != PRM_SERVICE_RC ||
+        (rq_type != PRM_RQ_OWN && rq_type != PRM_RQ_SHARED && rq_type != PRM_RQ_NONE))
+        return sm_refuse(command, PRM_BAD_PARAMETER, "the model makes only RC QPs this way");
+    if (no_record > 1 || (no_record && !card->profile.no_dbr_qps))
+        return sm_refuse(command, PRM_BAD_PARAMETER, "the card lacks this send_dbr_mode");
+    if (no_record && card->counters[SM_NO_DBR_QPS] == card->profile.no_dbr_qps)
+        return sm_refuse(command, PRM_OVER_LIMIT, "no more QPs can do without a record");
+    return 0;
+}
+
+int sm_fw_create_qp(struct sm_command *command)
+{
+    struct devx_qp *object = sm_object_new(command->call->file, &sm_devx_qp_type);
+    const uint8_t *context = command->in + PRM_QPC_AT;
+    struct sm_qp *qp = &object->shared.qp;
+    int error = check_kind(command);
+
+    command->object = &object->handle.object;
+    object->handle.shared = &object->shared;
+    *qp = (struct sm_qp){.card = command->card,
+                         .type = IBV_QPT_RC,
+                         .user_index = prm_get(context, PRM_QPC_USER_INDEX),
+                         .scatter_requests = prm_get(context, PRM_QPC_SCATTER_REQUESTS),
+                         .scatter_replies = prm_get(context, PRM_QPC_SCATTER_REPLIES),
+                         .devx = true};
+    if (!error)
+        error = find_parts(command, qp);
+    if (!error)
+        error = lay_out(command, qp);
+    if (error)
+        return error;
+    if (sm_may_create(command->call) || !sm_qp_add(qp))
+        return ENOMEM;
+    qp->card->counters[SM_NO_DBR_QPS] += qp->sq.no_record;
+    prm_set(command->out, PRM_NUMBER, qp->number);
+    return 0;
+}
