@@ -3,7 +3,9 @@ MODULE_CFLAGS = $(AM_CFLAGS) $(VERBS_CFLAGS) -fvisibility=hidden
 MODULE_LDFLAGS = -module -avoid-version -shared
 noinst_LTLIBRARIES += libib.la
 libib_la_CFLAGS = $(MODULE_CFLAGS)
+libib_la_LIBADD = -ldl
 libib_la_SOURCES = \
+    src/ib/buffer.c \
     src/ib/card.c \
     src/ib/events.c \
     src/ib/ib.h \

@@ -7,6 +7,8 @@
 
 #include "ib/ib.h"
 
+static const uint64_t needs_shared_memory = UINT64_C(1) << 41; /* IBV_DEVICE_CC_DMA_BOUNCE */
+
 int weft_ib_set_error(const weft_ib_card_t *card, const char *what)
 {
     int status = weft_fail_errno(what);
@@ -46,30 +48,66 @@ static struct ibv_mr *try_register(weft_ib_card_t *card, const weft_tl_range_t *
     return ibv_reg_mr_iova2(card->pd, range->address, range->length, address, flags);
 }
 
-static int register_range(weft_tl_memory_t *memory, const weft_tl_range_t *range,
-                          weft_tl_region_t *region)
+static struct ibv_mr *register_relaxed(weft_ib_card_t *card, const weft_tl_range_t *range,
+                                       unsigned flags)
 {
-    weft_ib_card_t *card = weft_container_of(memory, weft_ib_card_t, memory);
-    unsigned flags = verbs_access(card, range->access);
     /* An atomic must see the one before it, so such a region keeps the bus's strict order. */
     bool relaxed =
         __atomic_load_n(&card->relaxed, __ATOMIC_RELAXED) && !(flags & IBV_ACCESS_REMOTE_ATOMIC);
     struct ibv_mr *mr =
         try_register(card, range, relaxed ? flags | IBV_ACCESS_RELAXED_ORDERING : flags);
-    uint8_t *cursor = region->key;
-    char what[64];
 
     if (!mr && relaxed && errno != ENOMEM && errno != EFAULT &&
         (mr = try_register(card, range, flags))) {
         __atomic_store_n(&card->relaxed, false, __ATOMIC_RELAXED);
         weft_log(WEFT_LOG_INFO, "%s: relaxed ordering is refused, and is left out", card->name);
     }
+    return mr;
+}
+
+int weft_ib_prefetch(struct ibv_mr *mr, const void *address, size_t length, bool write, bool wait)
+{
+    const size_t most = 1 << 30;
+    int error = 0;
+
+    for (size_t done = 0; done < length && !error; done += most) {
+        struct ibv_sge piece = {(uintptr_t)address + done,
+                                (uint32_t)(length - done < most ? length - done : most), mr->lkey};
+
+        error = ibv_advise_mr(
+            mr->pd, write ? IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE : IBV_ADVISE_MR_ADVICE_PREFETCH,
+            wait ? IBV_ADVISE_MR_FLAG_FLUSH : 0, &piece, 1);
+    }
+    return error;
+}
+
+static int register_range(weft_tl_memory_t *memory, const weft_tl_range_t *range,
+                          weft_tl_region_t *region)
+{
+    weft_ib_card_t *card = weft_container_of(memory, weft_ib_card_t, memory);
+    bool dmabuf = range->access & WEFT_TL_DMABUF, lasting = range->access & WEFT_TL_REGION;
+    bool paged = !dmabuf && card->paging == WEFT_IB_PAGE_ALL;
+    unsigned flags = verbs_access(card, range->access);
+    uint8_t *cursor = region->key;
+    struct ibv_mr *mr;
+    char what[64];
+
+    if (!dmabuf && (card->shared.pd || card->confidential))
+        return weft_fail(-EOPNOTSUPP, "%s touches no private memory", card->name);
+    mr = register_relaxed(card, range, paged ? flags | IBV_ACCESS_ON_DEMAND : flags);
+    if (!mr && errno == ENOMEM && !dmabuf && lasting && card->paging == WEFT_IB_PAGE_PAST_LIMIT) {
+        paged = true;
+        mr = register_relaxed(card, range, flags | IBV_ACCESS_ON_DEMAND);
+    }
     if (!mr) {
         snprintf(what, sizeof(what), "register %g MiB%s", (double)range->length / (1 << 20),
-                 range->access & WEFT_TL_DMABUF ? " of a dma-buf" : "");
+                 dmabuf ? " of a dma-buf" : "");
         return weft_ib_fail(card, what);
     }
-    *region = (weft_tl_region_t){.handle = mr, .lkey = mr->lkey};
+    /* All of an operation's buffer is about to be used. If this fails, the card faults it in. */
+    if (paged && !lasting)
+        weft_ib_prefetch(mr, range->address, range->length, flags & IBV_ACCESS_LOCAL_WRITE, true);
+    *region = (weft_tl_region_t){.handle = mr, .lkey = mr->lkey, .on_demand = paged};
     weft_pack(&cursor, mr->rkey, 4);
     return 0;
 }
@@ -85,6 +123,8 @@ static void close_card(void *object)
     weft_ib_card_t *card = object;
 
     weft_watch_remove(card->env, &card->events);
+    if (card->shared.pd)
+        ibv_dealloc_pd(card->shared.pd);
     if (card->pd)
         ibv_dealloc_pd(card->pd);
     if (card->verbs)
@@ -94,15 +134,19 @@ static void close_card(void *object)
 
 static int open_card(weft_ib_card_t *card, struct ibv_device *device)
 {
+    struct ibv_device_attr_ex attr;
+
     /* Older kernels let a fork() move pages from under the card, unless libibverbs guards them. */
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init())
         weft_log(WEFT_LOG_INFO, "%s: fork() is unsafe here: set RDMAV_FORK_SAFE=1", card->name);
     card->verbs = ibv_open_device(device);
     if (!card->verbs)
         return weft_ib_fail(card, "open the device");
-    errno = ibv_query_device(card->verbs, &card->attr);
+    errno = ibv_query_device_ex(card->verbs, NULL, &attr);
     if (errno)
         return weft_ib_fail(card, "query the device");
+    card->attr = attr.orig_attr;
+    card->confidential = attr.device_cap_flags_ex & needs_shared_memory;
     card->pd = ibv_alloc_pd(card->verbs);
     if (!card->pd)
         return weft_ib_fail(card, "make a protection domain");

@@ -6,6 +6,13 @@
 
 #include <weft/transport.h>
 
+/* Which memory is registered without being pinned. */
+typedef enum weft_ib_paging {
+    WEFT_IB_PAGE_NONE,
+    WEFT_IB_PAGE_PAST_LIMIT, /* regions that the locked-memory limit refuses */
+    WEFT_IB_PAGE_ALL,
+} weft_ib_paging_t;
+
 /* One for each context, shared by its components, and so with one event descriptor. */
 typedef struct weft_ib_card {
     weft_tl_memory_t memory;
@@ -15,7 +22,18 @@ typedef struct weft_ib_card {
     struct ibv_pd *pd;
     struct ibv_device_attr attr;
     weft_watch_t events;
-    bool relaxed; /* ask for relaxed ordering; read and cleared atomically */
+    bool relaxed;      /* ask for relaxed ordering; read and cleared atomically */
+    bool confidential; /* it reaches only the memory that its machine shares with the host */
+
+    /* rc_mlx5 sets the rest while it probes, and they hold for every transport on the card. */
+    struct weft_mlx5_card *mlx5;
+    weft_ib_paging_t paging;
+    struct {
+        struct ibv_pd *pd; /* the parent domain of all that the card may touch; or NULL */
+        void *(*alloc)(struct ibv_pd *pd, size_t size, void **buffer);
+        void (*free)(void *buffer);
+        int (*descriptor)(void *buffer);
+    } shared;
 } weft_ib_card_t;
 
 /* Where a port is on its network. */
@@ -68,6 +86,34 @@ static inline int weft_ib_fail(const weft_ib_card_t *card, const char *what)
 
     return status < 0 ? status : -1;
 }
+
+/* Has the card map pages of an on-demand region. Returns 0 or an errno. */
+int weft_ib_prefetch(struct ibv_mr *mr, const void *address, size_t length, bool write, bool wait);
+
+/* ---- buffer.c ---- */
+
+/* Whole pages for the card to touch. */
+typedef struct weft_ib_buffer {
+    uint8_t *address; /* NULL if there are none */
+    size_t size;
+    void *shared; /* libibverbs' handle, if they are from ibv_alloc_buf() */
+    int fd;       /* their dma-buf, or -1 */
+} weft_ib_buffer_t;
+
+/* Stores at `call` a function that older versions of a loaded library lack, or fails. */
+int weft_ib_find_call(const char *library, const char *name, void *call);
+
+/* From now on buffers come from ibv_alloc_buf(), and no other memory is registered by address. */
+int weft_ib_share_only(weft_ib_card_t *card);
+
+/* It is zeroed. */
+int weft_ib_buffer_make(const weft_ib_card_t *card, size_t size, weft_ib_buffer_t *buffer);
+/* Does nothing to a zeroed one, or a second time. */
+void weft_ib_buffer_free(const weft_ib_card_t *card, weft_ib_buffer_t *buffer);
+
+/* Registers part of it, under its own addresses. Returns NULL with errno set. */
+struct ibv_mr *weft_ib_buffer_register(const weft_ib_card_t *card, const weft_ib_buffer_t *buffer,
+                                       void *address, size_t length, int access);
 
 /* ---- events.c ---- */
 

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 
 #include "rc/private.h"
 
@@ -22,6 +21,11 @@ typedef struct outgoing {
     uint8_t bytes[WEFT_RC_DATAGRAM];
 } outgoing_t;
 
+typedef struct buffers {
+    uint8_t out[SENDS][WEFT_RC_DATAGRAM];
+    uint8_t in[RECEIVES][GRH + WEFT_RC_DATAGRAM];
+} buffers_t;
+
 struct weft_rc_datagrams {
     weft_rc_iface_t *iface;
     struct ibv_comp_channel *channel;
@@ -32,10 +36,8 @@ struct weft_rc_datagrams {
     weft_list_t backlog, posted;
     size_t backlog_count;
     uint32_t sent, completed;
-    struct {
-        uint8_t out[SENDS][WEFT_RC_DATAGRAM];
-        uint8_t in[RECEIVES][GRH + WEFT_RC_DATAGRAM];
-    } buffers;
+    weft_ib_buffer_t memory;
+    buffers_t *buffers;
 };
 
 static void retire(weft_list_t *list)
@@ -53,7 +55,7 @@ static void post_backlog(weft_rc_datagrams_t *datagrams)
 {
     while (datagrams->backlog_count && datagrams->sent - datagrams->completed < SENDS) {
         outgoing_t *next = weft_container_of(datagrams->backlog.next, outgoing_t, node);
-        uint8_t *buffer = datagrams->buffers.out[datagrams->sent % SENDS];
+        uint8_t *buffer = datagrams->buffers->out[datagrams->sent % SENDS];
         struct ibv_sge piece = {(uintptr_t)buffer, WEFT_RC_DATAGRAM, datagrams->mr->lkey};
         struct ibv_send_wr *bad,
             wr = {
@@ -96,7 +98,7 @@ void weft_rc_datagram_send(weft_rc_peer_t *peer, const uint8_t bytes[WEFT_RC_DAT
 
 static int post_receive(weft_rc_datagrams_t *datagrams, uint64_t index)
 {
-    struct ibv_sge piece = {(uintptr_t)datagrams->buffers.in[index], GRH + WEFT_RC_DATAGRAM,
+    struct ibv_sge piece = {(uintptr_t)datagrams->buffers->in[index], GRH + WEFT_RC_DATAGRAM,
                             datagrams->mr->lkey};
     struct ibv_recv_wr *bad, wr = {.wr_id = index, .sg_list = &piece, .num_sge = 1};
 
@@ -116,7 +118,7 @@ static void take_completion(weft_rc_datagrams_t *datagrams, const struct ibv_wc 
         weft_rc_break_iface(datagrams->iface, -EIO, "the card has stopped this worker's queues");
     } else if (listening) {
         if (wc->status == IBV_WC_SUCCESS && wc->byte_len >= GRH)
-            weft_rc_take_datagram(datagrams->iface, datagrams->buffers.in[wc->wr_id] + GRH,
+            weft_rc_take_datagram(datagrams->iface, datagrams->buffers->in[wc->wr_id] + GRH,
                                   wc->byte_len - GRH);
         post_receive(datagrams, wc->wr_id);
     }
@@ -171,30 +173,46 @@ static int start_qp(weft_rc_datagrams_t *datagrams)
                  : 0;
 }
 
+/* A parent domain tells the provider where a queue's memory is to come from. */
+static struct ibv_cq *create_cq(const weft_ib_card_t *card, struct ibv_comp_channel *channel)
+{
+    struct ibv_cq_init_attr_ex attr = {.cqe = SENDS + RECEIVES,
+                                       .channel = channel,
+                                       .comp_mask = IBV_CQ_INIT_ATTR_MASK_PD,
+                                       .parent_domain = card->shared.pd};
+    struct ibv_cq_ex *cq;
+
+    if (!card->shared.pd)
+        return ibv_create_cq(card->verbs, SENDS + RECEIVES, NULL, channel, 0);
+    cq = ibv_create_cq_ex(card->verbs, &attr);
+    return cq ? ibv_cq_ex_to_cq(cq) : NULL;
+}
+
 int weft_rc_datagrams_open(weft_rc_iface_t *iface)
 {
     weft_ib_card_t *card = iface->port.card;
-    /* Pages of its own: on older kernels, registered pages are kept from a child of fork(). */
-    weft_rc_datagrams_t *datagrams =
-        mmap(NULL, sizeof(*datagrams), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    weft_rc_datagrams_t *datagrams = calloc(1, sizeof(*datagrams));
     struct ibv_qp_init_attr attr = {.cap = {SENDS, RECEIVES, 1, 1, 0}, .qp_type = IBV_QPT_UD};
     int status;
 
-    if (datagrams == MAP_FAILED)
+    if (!datagrams)
         return weft_fail(-ENOMEM, "out of memory for an interface");
     iface->datagrams = datagrams;
     datagrams->iface = iface;
     weft_list_init(&datagrams->backlog);
     weft_list_init(&datagrams->posted);
     status = weft_rc_channel_make(card, &datagrams->channel);
+    if (!status)
+        status = weft_ib_buffer_make(card, sizeof(buffers_t), &datagrams->memory);
     if (status)
         return status;
-    datagrams->cq = ibv_create_cq(card->verbs, SENDS + RECEIVES, NULL, datagrams->channel, 0);
-    attr.send_cq = attr.recv_cq = datagrams->cq;
+    datagrams->buffers = (buffers_t *)datagrams->memory.address;
+    attr.send_cq = attr.recv_cq = datagrams->cq = create_cq(card, datagrams->channel);
     if (datagrams->cq)
-        datagrams->mr = ibv_reg_mr(card->pd, &datagrams->buffers, sizeof(datagrams->buffers),
-                                   IBV_ACCESS_LOCAL_WRITE);
-    datagrams->qp = datagrams->mr ? ibv_create_qp(card->pd, &attr) : NULL;
+        datagrams->mr = weft_ib_buffer_register(card, &datagrams->memory, datagrams->buffers,
+                                                sizeof(buffers_t), IBV_ACCESS_LOCAL_WRITE);
+    if (datagrams->mr)
+        datagrams->qp = ibv_create_qp(card->shared.pd ? card->shared.pd : card->pd, &attr);
     if (!datagrams->qp)
         return weft_ib_fail(card, "make a datagram queue pair");
     iface->address.datagram_qp = datagrams->qp->qp_num;
@@ -243,7 +261,8 @@ void weft_rc_datagrams_close(weft_rc_iface_t *iface)
     weft_event_unlatch(env, &(weft_event_t){WEFT_EVENT_CQ_ERROR, card, (uintptr_t)datagrams->cq});
     if (datagrams->channel)
         ibv_destroy_comp_channel(datagrams->channel);
-    munmap(datagrams, sizeof(*datagrams));
+    weft_ib_buffer_free(iface->port.card, &datagrams->memory);
+    free(datagrams);
 }
 
 void weft_rc_datagrams_stop(weft_rc_iface_t *iface)

@@ -178,9 +178,9 @@ static void iface_event(weft_waiter_t *waiter, const weft_event_t *event)
 void weft_rc_watch_iface(weft_rc_iface_t *iface)
 {
     const weft_event_t keys[WEFT_RC_WATCHERS] = {
-        {WEFT_EVENT_CQ_ERROR, NULL, (uintptr_t)iface->rx_cq},
-        {WEFT_EVENT_CQ_ERROR, NULL, (uintptr_t)iface->tx_cq},
-        {WEFT_EVENT_SRQ_ERROR, NULL, (uintptr_t)iface->srq},
+        {WEFT_EVENT_CQ_ERROR, NULL, iface->rx_cq_name},
+        {WEFT_EVENT_CQ_ERROR, NULL, iface->tx_cq_name},
+        {WEFT_EVENT_SRQ_ERROR, NULL, iface->srq_name},
         {WEFT_EVENT_QP_ERROR, NULL, iface->address.datagram_qp},
         {WEFT_EVENT_GID_CHANGE, NULL, iface->port.number},
     };

@@ -9,10 +9,14 @@ enum {
     RNDV_MIN = 128 << 10, /* where the receiver's copy takes about as long as two round trips */
 };
 
-int weft_rc_adopt_device(weft_tl_device_t *device, bool extended_atomics)
+int weft_rc_adopt_device(weft_tl_device_t *device, bool own_rings)
 {
-    const struct ibv_device_attr *attr = &((weft_ib_port_t *)device->data)->card->attr;
+    const weft_ib_card_t *card = ((weft_ib_port_t *)device->data)->card;
+    const struct ibv_device_attr *attr = &card->attr;
 
+    if (card->confidential && !own_rings)
+        return weft_fail(-EOPNOTSUPP, "the card reaches only shared memory, where libibverbs "
+                                      "makes no shared receive queue; rc_mlx5 serves it");
     if (attr->max_srq == 0 || attr->max_ah == 0 || attr->max_qp_rd_atom == 0)
         return weft_fail(-EOPNOTSUPP, "the card lacks shared receive queues, datagrams or reads");
     device->max_inline = WEFT_RC_MAX_INLINE;
@@ -20,8 +24,8 @@ int weft_rc_adopt_device(weft_tl_device_t *device, bool extended_atomics)
     device->rndv_min = RNDV_MIN;
     device->caps |= WEFT_CAP_RMA;
     if (attr->atomic_cap != IBV_ATOMIC_NONE) {
-        device->atomics = extended_atomics ? WEFT_TL_ATOMICS_ALL : WEFT_TL_ATOMICS_BASIC;
-        device->caps |= WEFT_CAP_ATOMIC64 | (extended_atomics ? WEFT_CAP_ATOMIC_ALL : 0);
+        device->atomics = own_rings ? WEFT_TL_ATOMICS_ALL : WEFT_TL_ATOMICS_BASIC;
+        device->caps |= WEFT_CAP_ATOMIC64 | (own_rings ? WEFT_CAP_ATOMIC_ALL : 0);
     }
     return 0;
 }
@@ -42,7 +46,7 @@ static int arm(weft_tl_iface_t *tl)
     void *unused;
     int status;
 
-    while (ibv_get_cq_event(iface->channel, &cq, &unused) == 0) {
+    while (iface->channel && ibv_get_cq_event(iface->channel, &cq, &unused) == 0) {
         ibv_ack_cq_events(cq, 1);
         *(cq == iface->rx_cq ? &iface->rx_events : &iface->tx_events) += 1;
     }

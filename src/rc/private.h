@@ -44,6 +44,19 @@ void weft_rc_link_destroy(weft_rc_link_t *link);
 int weft_rc_qp_make(weft_rc_iface_t *iface, enum ibv_qp_type type, uint32_t depth,
                     struct ibv_qp **qp, uint32_t *psn);
 
+int weft_rc_choose_psn(uint32_t *psn);
+
+/* Gives a link the queue pair of this number, with its completions and events; and ends that. */
+void weft_rc_qp_enrol(weft_rc_link_t *link, uint32_t qp_num, uint32_t psn);
+void weft_rc_qp_withdraw(weft_rc_link_t *link);
+
+/* The attributes with which a queue pair enters INIT, RTR and RTS. */
+struct ibv_qp_attr weft_rc_qp_place(const weft_rc_iface_t *iface);
+struct ibv_qp_attr weft_rc_qp_target(const weft_rc_iface_t *iface, const weft_rc_address_t *peer,
+                                     const weft_rc_end_t *far);
+struct ibv_qp_attr weft_rc_qp_pace(const weft_rc_iface_t *iface, const weft_rc_address_t *peer,
+                                   uint32_t psn);
+
 /* These take a queue pair to INIT, RTR and RTS. */
 int weft_rc_qp_init(weft_rc_iface_t *iface, struct ibv_qp *qp);
 int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,

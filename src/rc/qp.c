@@ -46,30 +46,42 @@ static void forget_events(weft_rc_iface_t *iface, uint32_t qp_num)
     weft_event_unlatch(weft_rc_env(iface), &event);
 }
 
-int weft_rc_qp_init(weft_rc_iface_t *iface, struct ibv_qp *qp)
+struct ibv_qp_attr weft_rc_qp_place(const weft_rc_iface_t *iface)
 {
-    struct ibv_qp_attr attr = {
+    return (struct ibv_qp_attr){
         .qp_state = IBV_QPS_INIT,
         .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                            (iface->tl.device->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
         .pkey_index = (uint16_t)weft_setting_number(weft_rc_env(iface), "WEFT_IB_PKEY_INDEX"),
         .port_num = iface->port.number,
     };
+}
+
+int weft_rc_qp_init(weft_rc_iface_t *iface, struct ibv_qp *qp)
+{
+    struct ibv_qp_attr attr = weft_rc_qp_place(iface);
 
     return modify(iface, qp, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
                   "set up a queue pair (check WEFT_IB_PKEY_INDEX)");
 }
 
+/* At random, against packets to an earlier queue pair of the same number. */
+int weft_rc_choose_psn(uint32_t *psn)
+{
+    int status = weft_random(psn, sizeof(*psn));
+
+    *psn = status ? 0 : *psn & 0xffffff;
+    return status;
+}
+
 int weft_rc_qp_make(weft_rc_iface_t *iface, enum ibv_qp_type type, uint32_t depth,
                     struct ibv_qp **result, uint32_t *psn)
 {
-    int status =
-        weft_random(psn, sizeof(*psn)); /* against packets to an earlier QP of its number */
+    int status = weft_rc_choose_psn(psn);
     struct ibv_qp *qp;
 
     if (status)
         return status;
-    *psn &= 0xffffff;
     qp = create_qp(iface, type, depth);
     if (!qp)
         return weft_ib_fail(iface->port.card, "make a queue pair");
@@ -93,11 +105,12 @@ static uint8_t ack_timeout(const weft_rc_iface_t *iface)
     return power;
 }
 
-int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
-                   const weft_rc_end_t *far)
+struct ibv_qp_attr weft_rc_qp_target(const weft_rc_iface_t *iface, const weft_rc_address_t *peer,
+                                     const weft_rc_end_t *far)
 {
     const weft_rc_address_t *own = &iface->address;
-    struct ibv_qp_attr attr = {
+
+    return (struct ibv_qp_attr){
         .qp_state = IBV_QPS_RTR,
         .path_mtu = own->place.mtu < peer->place.mtu ? own->place.mtu : peer->place.mtu,
         .rq_psn = far->psn,
@@ -106,6 +119,12 @@ int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_addr
         .max_dest_rd_atomic = own->max_reads,
         .min_rnr_timer = RNR_DELAY,
     };
+}
+
+int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
+                   const weft_rc_end_t *far)
+{
+    struct ibv_qp_attr attr = weft_rc_qp_target(iface, peer, far);
 
     return modify(iface, qp, &attr,
                   IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
@@ -113,11 +132,12 @@ int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_addr
                   "connect a queue pair");
 }
 
-int weft_rc_qp_start(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
-                     uint32_t psn)
+struct ibv_qp_attr weft_rc_qp_pace(const weft_rc_iface_t *iface, const weft_rc_address_t *peer,
+                                   uint32_t psn)
 {
     int reads = iface->port.card->attr.max_qp_init_rd_atom;
-    struct ibv_qp_attr attr = {
+
+    return (struct ibv_qp_attr){
         .qp_state = IBV_QPS_RTS,
         .sq_psn = psn,
         .max_rd_atomic = (uint8_t)(reads < peer->max_reads ? reads : peer->max_reads),
@@ -125,6 +145,12 @@ int weft_rc_qp_start(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_ad
         .retry_cnt = RETRIES,
         .rnr_retry = RNR_FOREVER, /* many senders' windows may exceed the receiver's buffers */
     };
+}
+
+int weft_rc_qp_start(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
+                     uint32_t psn)
+{
+    struct ibv_qp_attr attr = weft_rc_qp_pace(iface, peer, psn);
 
     return modify(iface, qp, &attr,
                   IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
@@ -145,6 +171,25 @@ void weft_rc_qp_free(weft_rc_iface_t *iface, struct ibv_qp *qp)
 
 /* ---- One for each link ---- */
 
+void weft_rc_qp_enrol(weft_rc_link_t *link, uint32_t qp_num, uint32_t psn)
+{
+    weft_rc_iface_t *iface = weft_rc_iface(link->tl.iface);
+
+    weft_async_lock(weft_rc_env(iface));
+    link->near = (weft_rc_end_t){.qp_num = qp_num, .psn = psn};
+    weft_async_unlock(weft_rc_env(iface));
+    link->tl.qp_num = qp_num;
+    weft_hash_add(&iface->by_qp, &link->by_qp, qp_num);
+    weft_rc_watch_link(link);
+}
+
+void weft_rc_qp_withdraw(weft_rc_link_t *link)
+{
+    weft_waiter_cancel(&link->on_last_wqe);
+    weft_waiter_cancel(&link->on_error);
+    weft_hash_remove(&weft_rc_iface(link->tl.iface)->by_qp, &link->by_qp);
+}
+
 static int open_srq(weft_rc_iface_t *iface)
 {
     /* Providers keep one entry spare, and round up to a power of two. */
@@ -162,13 +207,8 @@ static int create(weft_rc_link_t *link)
 
     if (status)
         return status;
-    weft_async_lock(weft_rc_env(iface));
-    link->near = (weft_rc_end_t){.qp_num = link->qp->qp_num, .psn = psn};
-    weft_async_unlock(weft_rc_env(iface));
-    link->tl.qp_num = link->qp->qp_num;
     link->tl.verbs_qp = link->qp;
-    weft_hash_add(&iface->by_qp, &link->by_qp, link->tl.qp_num);
-    weft_rc_watch_link(link);
+    weft_rc_qp_enrol(link, link->qp->qp_num, psn);
     return 0;
 }
 
@@ -193,12 +233,8 @@ static void drain(weft_rc_link_t *link)
 
 static void destroy(weft_rc_link_t *link)
 {
-    weft_rc_iface_t *iface = weft_rc_iface(link->tl.iface);
-
-    weft_waiter_cancel(&link->on_last_wqe);
-    weft_waiter_cancel(&link->on_error);
-    weft_rc_qp_free(iface, link->qp);
-    weft_hash_remove(&iface->by_qp, &link->by_qp);
+    weft_rc_qp_withdraw(link);
+    weft_rc_qp_free(weft_rc_iface(link->tl.iface), link->qp);
     link->qp = NULL;
 }
 

@@ -85,11 +85,11 @@ typedef struct weft_rc_record {
 /* What carries the entries of links. Unless it says otherwise, each runs on the worker, unlocked.
  */
 typedef struct weft_rc_carrier {
-    /* Sets iface->srq. */
+    /* Sets iface->srq; or makes all the queues, if the layer has no `create_cq`. */
     int (*open)(weft_rc_iface_t *iface);
     /* Follows the end of the queues, even if `open` failed or was not reached. May be NULL. */
     void (*close)(weft_rc_iface_t *iface);
-    /* If it fails, it leaves nothing to destroy. */
+    /* May change link->depth. If it fails, it leaves nothing to destroy. */
     int (*create)(weft_rc_link_t *link);
     /* link->far is known. */
     int (*connect)(weft_rc_link_t *link);
@@ -116,6 +116,7 @@ typedef struct weft_rc_layer {
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
     int (*progress)(weft_tl_iface_t *iface);
 
+    /* These two are NULL if the queues are not those of libibverbs. */
     struct ibv_cq *(*create_cq)(weft_rc_iface_t *iface, uint32_t entries);
     /* The queues exist: posts the receive buffers. */
     int (*start)(weft_rc_iface_t *iface);
@@ -215,7 +216,7 @@ struct weft_rc_iface {
     weft_hash_t by_qp;
     uint32_t next_tag, tag_count;
 
-    size_t memory_size;
+    weft_ib_buffer_t memory;
     struct ibv_mr *mr, *flush_mr;
     struct ibv_td *td;
     struct ibv_pd *qp_pd; /* a parent domain with `td` if there is one: its doorbell is unshared */
@@ -223,6 +224,7 @@ struct weft_rc_iface {
     struct ibv_cq *rx_cq, *tx_cq;
     uint32_t rx_events, tx_events;
     struct ibv_srq *srq;
+    uint64_t rx_cq_name, tx_cq_name, srq_name; /* the resources of their events */
     weft_rc_watcher_t watchers[WEFT_RC_WATCHERS];
 
     /* Guarded by the dispatcher's lock. */
@@ -236,6 +238,12 @@ struct weft_rc_iface {
 };
 
 enum { WEFT_RC_CQ_ROOM = 2048 }; /* units, for all of an interface's sends */
+
+/* A poll gives a buffer back before the slot of its completion, hence twice the buffers. */
+static inline uint32_t weft_rc_rx_completions(const weft_rc_iface_t *iface)
+{
+    return 2 * iface->rx_count;
+}
 
 static inline weft_rc_link_t *weft_rc_link(weft_tl_link_t *link)
 {
@@ -254,8 +262,9 @@ static inline weft_env_t *weft_rc_env(const weft_rc_iface_t *iface)
 
 /* ---- For the layers ---- */
 
-/* Fills in what holds for every layer, or declines a card that lacks something. */
-int weft_rc_adopt_device(weft_tl_device_t *device, bool extended_atomics);
+/* Fills in what holds for every layer, or declines a card that lacks something. A layer that
+ * works the card's own rings has all its atomics, and can keep them in shared memory. */
+int weft_rc_adopt_device(weft_tl_device_t *device, bool own_rings);
 int weft_rc_open(const weft_rc_layer_t *layer, weft_tl_worker_t *worker,
                  const weft_tl_device_t *device, weft_tl_iface_t **iface);
 

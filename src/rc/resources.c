@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "rc/private.h"
@@ -39,24 +38,24 @@ static uint32_t affordable_buffers(const weft_rc_iface_t *iface)
 static int try_buffers(weft_rc_iface_t *iface, uint32_t automatic)
 {
     weft_ib_card_t *card = iface->port.card;
-    void *memory;
+    weft_ib_buffer_t *memory = &iface->memory;
     int status;
 
     iface->rx_count = setting_or(iface, "WEFT_RC_RX_BUFFERS", automatic);
     iface->tx_count = setting_or(iface, "WEFT_RC_TX_BUFFERS", automatic > 32 ? automatic / 4 : 8);
-    iface->memory_size = (size_t)(iface->rx_count + iface->tx_count) * WEFT_RC_SEGMENT + TAIL;
-    memory =
-        mmap(NULL, iface->memory_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        return weft_fail_errno("allocate message buffers");
-    weft_memory_place(weft_rc_env(iface), iface->tl.worker->cpu, memory, iface->memory_size);
-    iface->mr = ibv_reg_mr(card->pd, memory, iface->memory_size, IBV_ACCESS_LOCAL_WRITE);
+    status = weft_ib_buffer_make(
+        card, (size_t)(iface->rx_count + iface->tx_count) * WEFT_RC_SEGMENT + TAIL, memory);
+    if (status)
+        return status;
+    weft_memory_place(weft_rc_env(iface), iface->tl.worker->cpu, memory->address, memory->size);
+    iface->mr = weft_ib_buffer_register(card, memory, memory->address, memory->size,
+                                        IBV_ACCESS_LOCAL_WRITE);
     if (iface->mr) {
-        iface->rx_buffers = memory;
+        iface->rx_buffers = memory->address;
         return 0;
     }
     status = weft_ib_fail(card, "register its message buffers");
-    munmap(memory, iface->memory_size);
+    weft_ib_buffer_free(card, memory);
     return status;
 }
 
@@ -71,11 +70,12 @@ static int make_buffers(weft_rc_iface_t *iface)
     if (status)
         return status;
     iface->lkey = iface->mr->lkey;
-    iface->scratch = (uint64_t *)(void *)(iface->rx_buffers + iface->memory_size - TAIL);
-    iface->flush_mr = ibv_reg_mr(card->pd, iface->scratch + 16, 8, IBV_ACCESS_REMOTE_READ);
+    iface->scratch = (uint64_t *)(void *)(iface->rx_buffers + iface->memory.size - TAIL);
+    iface->flush_mr = weft_ib_buffer_register(card, &iface->memory, iface->scratch + 16, 8,
+                                              IBV_ACCESS_REMOTE_READ);
     if (!iface->flush_mr)
         return weft_ib_fail(card, "register a word");
-    iface->address.flush_address = (uintptr_t)iface->flush_mr->addr;
+    iface->address.flush_address = (uintptr_t)(iface->scratch + 16);
     iface->address.flush_rkey = iface->flush_mr->rkey;
     iface->address.window = setting_or(iface, "WEFT_RC_WINDOW", iface->rx_count / 2);
     return 0;
@@ -125,7 +125,7 @@ int weft_rc_channel_make(weft_ib_card_t *card, struct ibv_comp_channel **channel
     return 0;
 }
 
-static int make_queues(weft_rc_iface_t *iface)
+static int make_verbs_queues(weft_rc_iface_t *iface)
 {
     weft_ib_card_t *card = iface->port.card;
     int status = weft_rc_channel_make(card, &iface->channel);
@@ -133,14 +133,16 @@ static int make_queues(weft_rc_iface_t *iface)
     if (status)
         return status;
     iface->tl.fd = iface->channel->fd;
-    /* A poll gives a buffer back before the slot of its completion, hence twice the buffers. */
-    iface->rx_cq = iface->layer->create_cq(iface, 2 * iface->rx_count - 1);
+    iface->rx_cq = iface->layer->create_cq(iface, weft_rc_rx_completions(iface) - 1);
     iface->tx_cq = iface->rx_cq ? iface->layer->create_cq(iface, WEFT_RC_CQ_ROOM - 1) : NULL;
     if (!iface->tx_cq)
         return weft_ib_fail(card, "make a completion queue");
     status = iface->layer->carrier->open(iface);
     if (status)
         return status;
+    iface->rx_cq_name = (uintptr_t)iface->rx_cq;
+    iface->tx_cq_name = (uintptr_t)iface->tx_cq;
+    iface->srq_name = (uintptr_t)iface->srq;
     make_thread_domain(iface);
     return iface->layer->start(iface);
 }
@@ -151,7 +153,9 @@ int weft_rc_resources_make(weft_rc_iface_t *iface)
 
     if (!status)
         status = make_records(iface);
-    return status ? status : make_queues(iface);
+    if (status)
+        return status;
+    return iface->layer->create_cq ? make_verbs_queues(iface) : iface->layer->carrier->open(iface);
 }
 
 static void forget(weft_rc_iface_t *iface, weft_event_type_t type, uintptr_t queue)
@@ -181,10 +185,9 @@ void weft_rc_resources_free(weft_rc_iface_t *iface)
         ibv_destroy_comp_channel(iface->channel);
     if (iface->flush_mr)
         ibv_dereg_mr(iface->flush_mr);
-    if (iface->mr) {
+    if (iface->mr)
         ibv_dereg_mr(iface->mr);
-        munmap(iface->rx_buffers, iface->memory_size);
-    }
+    weft_ib_buffer_free(iface->port.card, &iface->memory);
     free(iface->by_tag);
     free(iface->records);
 }

@@ -35,6 +35,7 @@ int weft_rc_link_create(weft_rc_link_t *link)
     weft_rc_iface_t *iface = weft_rc_iface(link->tl.iface);
     int status = iface->tag_count * 2 >= iface->tag_mask ? grow_tags(iface) : 0;
 
+    link->depth = iface->tx_depth;
     if (!status)
         status = iface->layer->carrier->create(link);
     if (status)
@@ -45,7 +46,6 @@ int weft_rc_link_create(weft_rc_link_t *link)
     iface->by_tag[link->near.tag & iface->tag_mask] = link;
     iface->tag_count++;
     link->created = true;
-    link->depth = iface->tx_depth;
     return iface->layer->adopt ? iface->layer->adopt(link) : 0;
 }
 

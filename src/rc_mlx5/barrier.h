@@ -23,11 +23,15 @@
 #define RELEASE_SLOTS "fence iorw,ow"
 #define FLUSH_WRITES "fence ow,ow"
 #else
-#define WEFT_MLX5_NO_BARRIERS 1 /* the component declines every device */
+#define WEFT_MLX5_HAS_BARRIERS 0 /* the component declines every device */
 #define TO_DEVICE ""
 #define FROM_DEVICE ""
 #define RELEASE_SLOTS ""
 #define FLUSH_WRITES ""
+#endif
+
+#ifndef WEFT_MLX5_HAS_BARRIERS
+#define WEFT_MLX5_HAS_BARRIERS 1
 #endif
 
 /* Stores to memory before it reach the card before those after it. */

@@ -1,8 +1,9 @@
-/* The rc_mlx5 component: takes over the rings that libmlx5 has made. */
+/* The rc_mlx5 component: its rings come from the firmware, or else from libmlx5. */
 #include <endian.h>
 #include <errno.h>
+#include <stdio.h>
 
-#include "rc_mlx5/mlx5.h"
+#include "rc_mlx5/devx.h"
 
 static int unexpected(const weft_rc_iface_t *rc, const char *what)
 {
@@ -36,26 +37,14 @@ static int take_cq(weft_rc_iface_t *rc, struct ibv_cq *verbs, weft_mlx5_cq_t *cq
     return 0;
 }
 
-static int take_srq(weft_rc_iface_t *rc, weft_mlx5_srq_t *srq)
+static int take_srq(weft_rc_iface_t *rc)
 {
     struct mlx5dv_srq ring = {0};
     struct mlx5dv_obj object = {.srq = {rc->srq, &ring}};
 
     if (mlx5dv_init_obj(&object, MLX5DV_OBJ_SRQ) || ring.head != 0 || ring.tail != rc->rx_count - 1)
         return unexpected(rc, "a shared receive queue");
-    *srq = (weft_mlx5_srq_t){ring.buf, ring.stride, (uint16_t)ring.tail, NULL, ring.dbrec};
-    for (size_t i = 0; i < rc->rx_count; i++) {
-        struct mlx5_wqe_data_seg *pieces;
-
-        srq->last = (struct mlx5_wqe_srq_next_seg *)(void *)(srq->entries + i * srq->stride);
-        pieces = (struct mlx5_wqe_data_seg *)(srq->last + 1);
-        mlx5dv_set_data_seg(pieces, WEFT_RC_SEGMENT, rc->lkey,
-                            (uintptr_t)(rc->rx_buffers + i * WEFT_RC_SEGMENT));
-        if (srq->stride > sizeof(*srq->last) + sizeof(*pieces))
-            mlx5dv_set_data_seg(pieces + 1, 0, MLX5_INVALID_LKEY, 0);
-    }
-    udma_to_device_barrier();
-    *(volatile __be32 *)srq->record = htobe32(srq->posted);
+    weft_mlx5_srq_start(weft_mlx5_iface(&rc->tl), ring.buf, ring.stride, ring.dbrec);
     return 0;
 }
 
@@ -66,7 +55,7 @@ static int start(weft_rc_iface_t *rc)
 
     if (!status)
         status = take_cq(rc, rc->tx_cq, &iface->tx);
-    return status ? status : take_srq(rc, &iface->srq);
+    return status ? status : take_srq(rc);
 }
 
 static int adopt(weft_rc_link_t *rc)
@@ -83,13 +72,14 @@ static int adopt(weft_rc_link_t *rc)
     link->mask = ring.sq.wqe_cnt - 1;
     link->qp_field = htobe32(rc->tl.qp_num << 8);
     link->record = &ring.dbrec[MLX5_SND_DBR];
+    link->recorded = true;
     link->doorbell = ring.bf.reg;
     /* Without a thread domain other threads write that register too, and copies would mix. */
     link->blueflame = iface->td ? ring.bf.size : 0;
     return 0;
 }
 
-static const weft_rc_layer_t layer = {
+static const weft_rc_layer_t dv_layer = {
     .carrier = &weft_rc_own_qps,
     .iface_size = sizeof(weft_mlx5_iface_t),
     .link_size = sizeof(weft_mlx5_link_t),
@@ -103,28 +93,77 @@ static const weft_rc_layer_t layer = {
     .arm = weft_mlx5_arm,
 };
 
+static const weft_rc_layer_t devx_layer = {
+    .carrier = &weft_mlx5_devx_qps,
+    .iface_size = sizeof(weft_mlx5_devx_iface_t),
+    .link_size = sizeof(weft_mlx5_devx_link_t),
+    .max_units = WEFT_MLX5_MAX_BLOCKS,
+    .send = weft_mlx5_send,
+    .progress = weft_mlx5_progress,
+    .post = weft_mlx5_post,
+    .arm = weft_mlx5_devx_arm,
+};
+
+/* What the ports of one probe came to. A probe runs on the thread that opens the context. */
+static _Thread_local struct {
+    bool usable;
+    const char *disobedient; /* the refusal of a card that lacks a feature which is `on` */
+} found;
+
 static int adopt_device(weft_tl_device_t *device)
 {
-#ifdef WEFT_MLX5_NO_BARRIERS
-    (void)device;
-    return weft_fail(-EOPNOTSUPP, "it does not know this processor's barriers; rc_verbs serves");
-#else
-    if (!mlx5dv_is_supported(((weft_ib_port_t *)device->data)->card->verbs->device))
+    weft_ib_card_t *ib = ((weft_ib_port_t *)device->data)->card;
+    weft_mlx5_card_t *card;
+    int status;
+
+    if (!WEFT_MLX5_HAS_BARRIERS)
+        return weft_fail(-EOPNOTSUPP,
+                         "it does not know this processor's barriers; rc_verbs serves");
+    if (!mlx5dv_is_supported(ib->verbs->device))
         return weft_fail(-EOPNOTSUPP,
                          "the card is not a ConnectX under libmlx5; rc_verbs serves it");
-    return weft_rc_adopt_device(device, true);
-#endif
+    status = weft_mlx5_card_get(ib, &card);
+    if (status)
+        return status;
+    device->features = card->report;
+    if (card->disobeys)
+        found.disobedient = card->refusal;
+    if (card->refusal[0])
+        return weft_fail(-EOPNOTSUPP, "%s", card->refusal);
+    /* The card can read no buffer of the application's in place. */
+    if (card->features & WEFT_MLX5_CONFIDENTIAL)
+        device->caps &= ~(uint64_t)WEFT_CAP_ZCOPY;
+    status = weft_rc_adopt_device(device, true);
+    found.usable |= !status;
+    return status;
 }
 
+/* A feature that is `on` rules out each card that lacks it, and fails the context if none is left.
+ */
 static int mlx5_probe(weft_tl_probe_t *probe)
 {
-    return weft_ib_probe(probe, adopt_device);
+    const char *insistent = weft_mlx5_insistent_setting(probe->env);
+    int status;
+
+    found.usable = false;
+    found.disobedient = NULL;
+    status = weft_ib_probe(probe, adopt_device);
+    if (!insistent || found.usable)
+        return status;
+    if (found.disobedient)
+        snprintf(probe->refusal, sizeof(probe->refusal), "%s", found.disobedient);
+    else if (status || !probe->wanted_count)
+        snprintf(probe->refusal, sizeof(probe->refusal),
+                 "%s=on cannot be met: no ConnectX card has an active port (try auto)", insistent);
+    return status;
 }
 
 static int mlx5_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
                      weft_tl_iface_t **iface)
 {
-    return weft_rc_open(&layer, worker, device, iface);
+    bool devx = weft_mlx5_card_of(device)->features & WEFT_MLX5_DEVX;
+
+    return weft_rc_open(devx ? &devx_layer : &dv_layer, worker, device, iface);
 }
 
 __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_component = {
@@ -136,4 +175,5 @@ __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_compone
     .probe = mlx5_probe,
     .release = weft_ib_release,
     .open = mlx5_open,
+    .extension = &weft_mlx5_calls,
 };

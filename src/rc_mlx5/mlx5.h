@@ -1,4 +1,4 @@
-/* rc_mlx5: the queues of a ConnectX card, which libmlx5 makes and this component works itself. */
+/* rc_mlx5: the queues of a ConnectX card, which this component works itself, whoever made them. */
 #ifndef WEFT_RC_MLX5_MLX5_H
 #define WEFT_RC_MLX5_MLX5_H
 
@@ -37,6 +37,7 @@ typedef struct weft_mlx5_link {
     __be32 *record;
     uint8_t *doorbell;
     uint32_t blueflame; /* the size of each half of that register; 0 to ring it plainly */
+    bool recorded;      /* the card reads `record`; otherwise nothing does */
 } weft_mlx5_link_t;
 
 typedef struct weft_mlx5_iface {
@@ -65,10 +66,17 @@ static inline uint8_t *weft_mlx5_block(const weft_mlx5_link_t *link, uint32_t po
 
 int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
                    uint32_t flags);
+/* The same for an interface whose links do without a doorbell record where they can. */
+int weft_mlx5_send_unrecorded(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
+                              uint32_t flags);
 uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work);
 
 /* Rings the doorbell of iface->unrung. */
 void weft_mlx5_ring_late(weft_mlx5_iface_t *iface);
+
+/* Takes over a new shared receive queue, and posts every buffer but the spare. */
+void weft_mlx5_srq_start(weft_mlx5_iface_t *iface, uint8_t *entries, uint32_t stride,
+                         __be32 *record);
 
 int weft_mlx5_progress(weft_tl_iface_t *tl);
 int weft_mlx5_arm(weft_rc_iface_t *rc);

@@ -55,6 +55,28 @@ static enum ibv_wc_status status_of(const struct mlx5_cqe64 *cqe)
 
 /* ---- Receives ---- */
 
+void weft_mlx5_srq_start(weft_mlx5_iface_t *iface, uint8_t *entries, uint32_t stride,
+                         __be32 *record)
+{
+    const weft_rc_iface_t *rc = &iface->rc;
+    weft_mlx5_srq_t *srq = &iface->srq;
+
+    *srq = (weft_mlx5_srq_t){entries, stride, (uint16_t)(rc->rx_count - 1), NULL, record};
+    for (size_t i = 0; i < rc->rx_count; i++) {
+        struct mlx5_wqe_data_seg *pieces;
+
+        srq->last = (struct mlx5_wqe_srq_next_seg *)(void *)(entries + i * stride);
+        srq->last->next_wqe_index = htobe16((uint16_t)((i + 1) % rc->rx_count));
+        pieces = (struct mlx5_wqe_data_seg *)(srq->last + 1);
+        mlx5dv_set_data_seg(pieces, WEFT_RC_SEGMENT, rc->lkey,
+                            (uintptr_t)(rc->rx_buffers + i * WEFT_RC_SEGMENT));
+        if (stride > sizeof(*srq->last) + sizeof(*pieces))
+            mlx5dv_set_data_seg(pieces + 1, 0, MLX5_INVALID_LKEY, 0);
+    }
+    udma_to_device_barrier();
+    *(volatile __be32 *)record = htobe32(srq->posted);
+}
+
 static __attribute__((noinline, cold)) void take_bad_receive(weft_mlx5_iface_t *iface,
                                                              const struct mlx5_cqe64 *cqe)
 {

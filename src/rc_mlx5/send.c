@@ -79,15 +79,46 @@ static __attribute__((noinline)) void ring(weft_mlx5_link_t *link, uint32_t head
 
 /* ---- Entries ---- */
 
-static inline void write_control(const weft_mlx5_link_t *link, uint8_t *entry, uint32_t operation,
-                                 uint32_t segments, uint32_t flags, uint32_t imm)
+/* The first eight bytes of an entry at the head, which are also its doorbell. */
+static inline uint64_t start_of(const weft_mlx5_link_t *link, uint32_t operation, uint32_t segments)
+{
+    uint32_t first = htobe32((link->rc.head & 0xffff) << 8 | operation);
+
+    return htole64(le32toh(first) | (uint64_t)le32toh(link->qp_field | htobe32(segments)) << 32);
+}
+
+static inline void write_flags(uint8_t *entry, uint32_t flags, uint32_t imm)
 {
     uint32_t *words = (uint32_t *)(void *)entry;
 
-    words[0] = htobe32((link->rc.head & 0xffff) << 8 | operation);
-    words[1] = link->qp_field | htobe32(segments);
     words[2] = htobe32(flags);
     words[3] = htole32(imm);
+}
+
+/* Last, so that an entry which bears its number is whole, with or without a record to say so. */
+static inline void write_start(uint8_t *entry, uint64_t start)
+{
+    __atomic_store_n((uint64_t *)(void *)entry, start, __ATOMIC_RELEASE);
+}
+
+static inline bool is_short(const weft_mlx5_link_t *link, size_t length)
+{
+    return length - 1 < ONE_BLOCK && weft_rc_may_send_plain(&link->rc);
+}
+
+/* Writes a send of one block at the head, and returns its start. */
+static inline __attribute__((always_inline)) uint64_t
+write_short(weft_mlx5_link_t *link, uint8_t *entry, uint32_t id, const void *data, size_t length)
+{
+    uint64_t start = start_of(link, MLX5_OPCODE_SEND_IMM,
+                              (uint32_t)(length + INLINE_HEAD + 2 * SEGMENT - 1) / SEGMENT);
+
+    write_flags(entry, 0, link->rc.imm | id);
+    *(uint32_t *)(void *)(entry + SEGMENT) = htobe32((uint32_t)length | MLX5_INLINE_SEG);
+    weft_copy_short(entry + SEGMENT + INLINE_HEAD, data, length);
+    write_start(entry, start);
+    weft_rc_count_plain(&link->rc);
+    return start;
 }
 
 int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags)
@@ -97,14 +128,9 @@ int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t len
     uint32_t head = link->rc.head;
     uint8_t *entry = weft_mlx5_block(link, head);
 
-    if (__builtin_expect(length - 1 >= ONE_BLOCK || !weft_rc_may_send_plain(&link->rc), 0))
+    if (__builtin_expect(!is_short(link, length), 0))
         return weft_rc_send(tl, id, data, length, flags);
-    write_control(link, entry, MLX5_OPCODE_SEND_IMM,
-                  (uint32_t)(length + INLINE_HEAD + 2 * SEGMENT - 1) / SEGMENT, 0,
-                  link->rc.imm | id);
-    *(uint32_t *)(void *)(entry + SEGMENT) = htobe32((uint32_t)length | MLX5_INLINE_SEG);
-    weft_copy_short(entry + SEGMENT + INLINE_HEAD, data, length);
-    weft_rc_count_plain(&link->rc);
+    write_short(link, entry, id, data, length);
     if (__builtin_expect(flags || iface->unrung || !link->blueflame, 0)) {
         ring(link, head, 1, flags);
         return 0;
@@ -112,6 +138,26 @@ int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t len
     write_record(link, head + 1);
     copy_block(link->doorbell + iface->half, entry);
     end_ring(iface, link);
+    return 0;
+}
+
+int weft_mlx5_send_unrecorded(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
+                              uint32_t flags)
+{
+    weft_mlx5_link_t *link = weft_mlx5_link(weft_rc_link(tl));
+    uint32_t head = link->rc.head;
+    uint64_t start;
+
+    if (__builtin_expect(!is_short(link, length), 0))
+        return weft_rc_send(tl, id, data, length, flags);
+    start = write_short(link, weft_mlx5_block(link, head), id, data, length);
+    if (__builtin_expect(flags || weft_mlx5_iface(tl->iface)->unrung || link->recorded, 0)) {
+        ring(link, head, 1, flags);
+        return 0;
+    }
+    mmio_wc_start(); /* the entry, before the register */
+    *(volatile uint64_t *)(void *)link->doorbell = start;
+    mmio_flush_writes();
     return 0;
 }
 
@@ -196,12 +242,14 @@ uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work)
     uint32_t size = (uint32_t)(put_segments(entry + SEGMENT, work, &operation) - entry);
     uint32_t blocks = (size + WEFT_MLX5_BLOCK - 1) / WEFT_MLX5_BLOCK;
 
-    write_control(link, entry, operation, (size + SEGMENT - 1) / SEGMENT,
-                  (work->signal ? MLX5_WQE_CTRL_CQ_UPDATE : 0) |
-                      (work->fence ? MLX5_WQE_CTRL_FENCE : 0),
-                  work->imm);
+    write_flags(entry,
+                (work->signal ? MLX5_WQE_CTRL_CQ_UPDATE : 0) |
+                    (work->fence ? MLX5_WQE_CTRL_FENCE : 0),
+                work->imm);
     for (uint32_t i = 0; wraps && i < blocks; i++)
         memcpy(weft_mlx5_block(link, rc->head + i), aside + i * WEFT_MLX5_BLOCK, WEFT_MLX5_BLOCK);
+    write_start(weft_mlx5_block(link, rc->head),
+                start_of(link, operation, (size + SEGMENT - 1) / SEGMENT));
     ring(link, rc->head, blocks, work->more);
     return blocks;
 }

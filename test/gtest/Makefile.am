@@ -35,6 +35,8 @@ if HAVE_RDMA
 test_weft_test_SOURCES += \
     test/gtest/card.h \
     test/gtest/card_atomic_test.cc \
+    test/gtest/devx_qp.c \
+    test/gtest/devx_qp.h \
     test/gtest/domain_test.cc \
     test/gtest/event_test.cc \
     test/gtest/fault_test.cc \
@@ -42,7 +44,7 @@ test_weft_test_SOURCES += \
     test/gtest/xrc_inlet.c \
     test/gtest/xrc_inlet.h \
     test/gtest/xrc_test.cc
-test_weft_test_LDADD += $(VERBS_LIBS)
+test_weft_test_LDADD += $(VERBS_LIBS) $(MLX5_LIBS)
 endif
 
 test_deny_copies_SOURCES = test/gtest/deny_copies.c

@@ -1,7 +1,7 @@
 // Atomics at the transport interface, where it is the card that refuses them.
 #include "card.h"
 #include "core/rkey.h"
-#include "xrc_inlet.h"
+#include "devx_qp.h"
 
 namespace
 {
@@ -50,10 +50,8 @@ TEST_P(CardPath, TheCardReportsEachBadAtomicWithItsOwnError)
         uint64_t old = 42;
         weft_tl_remote_t remote = region.rkey->remote;
         weft_tl_rma_t rma = {&old, 8, region.address, &remote, 0x5a5a00, 0};
-        ibv_qp_attr attr{};
-        attr.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
         if (fault == Fault::qp_access) {
-            ASSERT_EQ(ibv_modify_qp(receiving_qp(back->link), &attr, IBV_QP_ACCESS_FLAGS), 0);
+            ASSERT_EQ(forbid_atomics(back->link), 0);
         }
         rma.address += fault == Fault::alignment ? 4 : 0;
         rma.flags = fault == Fault::local_key ? WEFT_TL_KEYED : 0;

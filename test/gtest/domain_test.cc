@@ -44,7 +44,8 @@ struct Device {
         auto &self = *static_cast<Device *>(arg);
         auto *pd = static_cast<ibv_pd *>(range->verbs_pd);
         EXPECT_EQ(range->context, &self.bytes);
-        EXPECT_EQ(static_cast<ibv_qp *>(range->verbs_qp)->context, pd->context);
+        auto *qp = static_cast<ibv_qp *>(range->verbs_qp); // none under DevX
+        EXPECT_TRUE(!qp || qp->context == pd->context);
         self.translations++;
         if (!self.mr)
             self.mr = ibv_reg_mr(pd, self.bytes.data(), length, IBV_ACCESS_LOCAL_WRITE);

@@ -3,6 +3,7 @@
 
 #include "card.h"
 #include "core/ep.h"
+#include "devx_qp.h"
 
 namespace
 {
@@ -94,7 +95,7 @@ struct Subscriber {
 class LastWqe : public PathTest
 {
 protected:
-    ibv_qp *qp = nullptr;
+    ibv_qp *qp = nullptr; // the bare one, if that is in turn
     uint32_t number = 0;
 
     void on_each_qp(const std::function<void()> &body)
@@ -104,7 +105,7 @@ protected:
             restart({});
             establish();
             auto own = bare ? std::make_unique<BareQp>(*a) : nullptr;
-            qp = bare ? own->qp : static_cast<ibv_qp *>(ep->link->verbs_qp);
+            qp = bare ? own->qp : nullptr;
             number = bare ? qp->qp_num : query(ep).qp_num;
             body();
         }
@@ -118,7 +119,7 @@ protected:
         LogCapture log(WEFT_LOG_DEBUG);
         ibv_qp_attr attr{};
         attr.qp_state = IBV_QPS_ERR;
-        ASSERT_EQ(ibv_modify_qp(qp, &attr, IBV_QP_STATE), 0);
+        ASSERT_EQ(qp ? ibv_modify_qp(qp, &attr, IBV_QP_STATE) : move_to_error(ep->link), 0);
         ASSERT_TRUE(sleep_until([&] { return log.has(line); })) << log.text();
         weft_async_lock(&a->context->env); // which that thread holds until it has done both
         weft_async_unlock(&a->context->env);

@@ -103,6 +103,7 @@ TEST_P(ModelPath, ABufferInARegionNeedsNoRegistration)
 
 TEST_P(ModelPath, ARegionPastTheLockedMemoryLimitNamesItAndAMessageStillGoes)
 {
+    restart({"WEFT_MLX5_ODP=off"});
     rlimit limit, small;
     getrlimit(RLIMIT_MEMLOCK, &limit);
     small = {std::min<rlim_t>(limit.rlim_cur, 8 << 20), limit.rlim_max};

@@ -1,0 +1,252 @@
+/* Settles which features rc_mlx5 uses on a card, from the settings, the card and rdma-core. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "rc_mlx5/devx.h"
+
+enum { OFF, ON, AUTO }; /* the order of a setting's words */
+
+enum {
+    RC_PAGING = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ,
+    ALL_PAGING = RC_PAGING | IBV_ODP_SUPPORT_ATOMIC,
+};
+
+/* In the order of their bits. */
+static const struct {
+    const char *setting, *effect;
+} features[WEFT_MLX5_FEATURES] = {
+    {"WEFT_MLX5_DEVX", "queues are made by firmware commands"},
+    {"WEFT_MLX5_NO_DBR", "send queues have no doorbell record"},
+    {"WEFT_MLX5_ODP", "regions past the locked-memory limit are paged on demand"},
+    {"WEFT_MLX5_CONFIDENTIAL", "the card touches only memory from ibv_alloc_buf"},
+    {"WEFT_MLX5_ASYNC", "queue pairs are queried without waiting"},
+    {"WEFT_MLX5_EXPORT", "UMEMs and flow counters can be shared between processes"},
+};
+
+static uint64_t wish(const weft_mlx5_card_t *card, uint32_t feature)
+{
+    return weft_setting_number(card->ib->env, features[__builtin_ctz(feature)].setting);
+}
+
+static int needs_devx(const weft_mlx5_card_t *card)
+{
+    if (card->features & WEFT_MLX5_DEVX)
+        return 0;
+    return weft_fail(-EOPNOTSUPP, "it needs DevX, which is off: %s", card->why[0]);
+}
+
+/* ---- Each of these puts its feature to use, or says what is missing ---- */
+
+static bool pages_for_devx(const weft_mlx5_card_t *card)
+{
+    uint8_t answer[PRM_CAPS_BYTES];
+
+    return weft_mlx5_read_caps(card->ib, PRM_PAGE_ODP, answer) &&
+           prm_get(answer + PRM_CAPS_AT, PRM_ODP_BY_MEMORY);
+}
+
+/* A kernel may let anyone read capabilities. It is a UMEM that takes a DevX context. */
+static bool takes_umems(const weft_ib_card_t *ib)
+{
+    struct mlx5dv_devx_umem *umem;
+    weft_ib_buffer_t page;
+    bool taken;
+
+    if (ib->confidential || weft_ib_buffer_make(ib, 1, &page))
+        return true; /* any trouble shows when a worker opens */
+    umem = mlx5dv_devx_umem_reg(ib->verbs, page.address, page.size, IBV_ACCESS_LOCAL_WRITE);
+    taken = umem || errno == ENOMEM;
+    if (umem)
+        mlx5dv_devx_umem_dereg(umem);
+    weft_ib_buffer_free(ib, &page);
+    return taken;
+}
+
+static int use_devx(weft_mlx5_card_t *card)
+{
+    uint8_t answer[PRM_CAPS_BYTES], *caps = answer + PRM_CAPS_AT;
+    struct mlx5dv_pd pd = {0};
+    struct mlx5dv_obj object = {.pd = {card->ib->pd, &pd}};
+
+    if (!weft_mlx5_read_caps(card->ib, PRM_PAGE_GENERAL, answer) || !takes_umems(card->ib) ||
+        mlx5dv_init_obj(&object, MLX5DV_OBJ_PD))
+        return weft_fail(-EOPNOTSUPP, "the kernel or the firmware offers no DevX");
+    if (!prm_get(caps, PRM_CAP_LOG_RMPS))
+        return weft_fail(-EOPNOTSUPP, "the firmware makes no shared receive queue (log_max_rmp)");
+    if (wish(card, WEFT_MLX5_ODP) == ON && wish(card, WEFT_MLX5_DEVX) == AUTO &&
+        prm_get(caps, PRM_CAP_PAGING) && !pages_for_devx(card))
+        return weft_fail(-EOPNOTSUPP, "WEFT_MLX5_ODP is on, and the card pages only without DevX");
+    card->pd_number = pd.pdn;
+    if (prm_get(caps, PRM_CAP_BLUEFLAME))
+        card->blueflame = (1U << prm_get(caps, PRM_CAP_LOG_BLUEFLAME)) / 2;
+    return weft_mlx5_events_open(card);
+}
+
+static int use_no_record(weft_mlx5_card_t *card)
+{
+    uint8_t answer[PRM_CAPS_BYTES], *caps = answer + PRM_CAPS_AT;
+
+    if (needs_devx(card))
+        return -EOPNOTSUPP;
+    if (weft_mlx5_read_caps(card->ib, PRM_PAGE_GENERAL, answer) &&
+        prm_get(caps, PRM_CAP_HAS_GENERAL_2) &&
+        weft_mlx5_read_caps(card->ib, PRM_PAGE_GENERAL_2, answer) &&
+        prm_get(caps, PRM_CAP2_NO_RECORD))
+        return 0;
+    return weft_fail(-EOPNOTSUPP, "the card lacks send_dbr_mode_no_dbr_ext");
+}
+
+static int use_paging(weft_mlx5_card_t *card)
+{
+    weft_ib_card_t *ib = card->ib;
+    uint32_t needed = ib->attr.atomic_cap == IBV_ATOMIC_NONE ? RC_PAGING : ALL_PAGING;
+    struct ibv_device_attr_ex attr;
+
+    if (ib->shared.pd || ib->confidential)
+        return weft_fail(-EOPNOTSUPP, "a confidential card pages no private memory");
+    if (ibv_query_device_ex(ib->verbs, NULL, &attr) ||
+        !(attr.odp_caps.general_caps & IBV_ODP_SUPPORT))
+        return weft_fail(-EOPNOTSUPP, "the card or the kernel has no on-demand paging");
+    /* A region serves every transport on its card. */
+    if ((attr.odp_caps.per_transport_caps.rc_odp_caps & needed) != needed ||
+        (strcasestr(weft_setting_text(ib->env, "WEFT_TLS"), "xrc") &&
+         (attr.xrc_odp_caps & needed) != needed))
+        return weft_fail(-EOPNOTSUPP, "the card does not page for every operation");
+    if (card->features & WEFT_MLX5_DEVX && !pages_for_devx(card))
+        return weft_fail(-EOPNOTSUPP, "the card does not page for DevX queue pairs "
+                                      "(it lacks mem_page_fault)");
+    ib->paging = wish(card, WEFT_MLX5_ODP) == ON ? WEFT_IB_PAGE_ALL : WEFT_IB_PAGE_PAST_LIMIT;
+    return 0;
+}
+
+static int use_shared_memory(weft_mlx5_card_t *card)
+{
+    if (!card->ib->confidential && wish(card, WEFT_MLX5_CONFIDENTIAL) == AUTO)
+        return weft_fail(-EOPNOTSUPP, "the card reaches all memory");
+    return needs_devx(card) ? -EOPNOTSUPP : weft_ib_share_only(card->ib);
+}
+
+static int use_queries(weft_mlx5_card_t *card)
+{
+    return needs_devx(card) ? -EOPNOTSUPP : weft_mlx5_queries_open(card);
+}
+
+static int use_exports(weft_mlx5_card_t *card)
+{
+    static const char mlx5[] = "libmlx5.so.1";
+    weft_mlx5_exports_t *calls = &card->exports;
+
+    if (needs_devx(card) ||
+        weft_ib_find_call(mlx5, "mlx5dv_devx_umem_export", &calls->export_umem) ||
+        weft_ib_find_call(mlx5, "mlx5dv_devx_umem_import", &calls->import_umem) ||
+        weft_ib_find_call(mlx5, "mlx5dv_devx_umem_unimport", &calls->unimport_umem) ||
+        weft_ib_find_call(mlx5, "mlx5dv_devx_obj_export", &calls->export_object) ||
+        weft_ib_find_call(mlx5, "mlx5dv_devx_obj_import", &calls->import_object) ||
+        weft_ib_find_call(mlx5, "mlx5dv_devx_obj_unimport", &calls->unimport_object) ||
+        weft_ib_find_call(mlx5, "_mlx5dv_get_export_sizes", &calls->sizes))
+        return -EOPNOTSUPP;
+    return 0;
+}
+
+/* ---- The verdict ---- */
+
+static void settle(weft_mlx5_card_t *card, uint32_t feature, int (*use)(weft_mlx5_card_t *card))
+{
+    int index = __builtin_ctz(feature);
+    uint64_t wanted = wish(card, feature);
+    int status = wanted == OFF
+                     ? weft_fail(-EOPNOTSUPP, "%s=off rules it out", features[index].setting)
+                     : use(card);
+
+    card->features |= status ? 0 : feature;
+    card->insisted |= wanted == ON ? feature : 0;
+    snprintf(card->why[index], WEFT_TL_WHY, "%s",
+             status                                     ? weft_last_error()
+             : feature == WEFT_MLX5_ODP && wanted == ON ? "all memory is paged on demand"
+                                                        : features[index].effect);
+    if (!status || card->disobeys)
+        return;
+    card->disobeys = wanted == ON;
+    if (card->disobeys)
+        snprintf(card->refusal, WEFT_TL_WHY, "%s=on cannot be met on %.20s: %.200s (try auto)",
+                 features[index].setting, card->ib->name, card->why[index]);
+    else if (feature == WEFT_MLX5_CONFIDENTIAL && card->ib->confidential)
+        snprintf(card->refusal, WEFT_TL_WHY, "the card reaches only shared memory, and %.250s",
+                 card->why[index]);
+}
+
+static void settle_all(weft_mlx5_card_t *card)
+{
+    size_t used = 0;
+
+    settle(card, WEFT_MLX5_DEVX, use_devx);
+    settle(card, WEFT_MLX5_NO_DBR, use_no_record);
+    settle(card, WEFT_MLX5_CONFIDENTIAL, use_shared_memory);
+    settle(card, WEFT_MLX5_ODP, use_paging);
+    settle(card, WEFT_MLX5_ASYNC, use_queries);
+    settle(card, WEFT_MLX5_EXPORT, use_exports);
+    for (int i = 0; i < WEFT_MLX5_FEATURES; i++)
+        used += (size_t)snprintf(card->report + used, sizeof(card->report) - used, "%s: %s: %s\n",
+                                 features[i].setting, card->features & 1U << i ? "on" : "off",
+                                 card->why[i]);
+}
+
+const char *weft_mlx5_insistent_setting(const weft_env_t *env)
+{
+    for (int i = 0; i < WEFT_MLX5_FEATURES; i++)
+        if (weft_setting_number(env, features[i].setting) == ON)
+            return features[i].setting;
+    return NULL;
+}
+
+int weft_mlx5_require(const weft_mlx5_card_t *card, uint32_t feature)
+{
+    int index = __builtin_ctz(feature);
+
+    if (card->features & feature)
+        return 0;
+    return weft_fail(-EOPNOTSUPP, "%s: this call needs %s, which is off: %s", card->ib->name,
+                     features[index].setting, card->why[index]);
+}
+
+static void close_card(void *object)
+{
+    weft_mlx5_card_t *card = object;
+
+    weft_mlx5_handles_close(card);
+    weft_mlx5_queries_close(card);
+    weft_mlx5_events_close(card);
+    free(card);
+}
+
+int weft_mlx5_card_get(weft_ib_card_t *ib, weft_mlx5_card_t **result)
+{
+    char key[IBV_SYSFS_NAME_MAX + 8];
+    weft_mlx5_card_t *card = *result = ib->mlx5;
+    int status;
+
+    if (card)
+        return 0;
+    card = calloc(1, sizeof(*card));
+    if (!card)
+        return weft_fail(-ENOMEM, "out of memory for a card");
+    card->ib = ib;
+    weft_list_init(&card->queries);
+    weft_list_init(&card->handles);
+    /* Shared objects end newest first, so this one does before its card. */
+    snprintf(key, sizeof(key), "mlx5:%s", ib->name);
+    status = weft_shared_add(ib->env, key, card, close_card);
+    if (status) {
+        free(card);
+        return status;
+    }
+    settle_all(card);
+    *result = ib->mlx5 = card;
+    return 0;
+}
+
+weft_mlx5_card_t *weft_mlx5_card_of(const weft_tl_device_t *device)
+{
+    return ((const weft_ib_port_t *)device->data)->card->mlx5;
+}
