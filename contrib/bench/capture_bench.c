@@ -4,7 +4,8 @@
  * Usage: capture-bench drain|live recv|weft|coalesce singles|trains SIZE CPU CPU
  *            prints the packets that one thread receives in a second
  *        capture-bench count SIZE BATCH
- *            for callgrind: takes packets in counted_batch(), and prints how many
+ *            for callgrind: takes packets in counted_batch(), and prints how many.
+ *            A SIZE of 0 makes each differ from the last, between 1 and 1,472 bytes.
  */
 #include <arpa/inet.h>
 #include <pthread.h>
@@ -79,7 +80,7 @@ static void send_packets(size_t count)
     size_t step = run.trains ? BATCH : 1;
 
     for (size_t i = 0; i < step; i++)
-        payloads[i] = (struct iovec){payload, run.size};
+        payloads[i] = (struct iovec){payload, run.size ? run.size : 1 + i * 997 % 1472};
     for (; count; count -= step) {
         step = step < count ? step : count;
         check(weft_sender_send(run.sender, 0, payloads, step) == (int)step);
@@ -175,10 +176,10 @@ __attribute__((noinline)) int counted_batch(weft_capture_t *capture, size_t max)
 /* A second capture shows when a batch has arrived, so that no counted poll is empty. */
 static void count_instructions(size_t batch)
 {
-    weft_capture_t *capture = open_capture(0, 2 << 20);
+    weft_capture_t *capture = open_capture(0, 16 << 20);
 
     need(batch >= 1 && batch <= 128, "a batch has 1 to 128 packets");
-    run.capture = open_capture(0, 2 << 20);
+    run.capture = open_capture(0, 16 << 20);
     run.trains = true;
     for (int round = 0; round < COUNTED_ROUNDS; round++) {
         double deadline = seconds_now() + 30;
@@ -201,7 +202,7 @@ int main(int argc, char **argv)
 
     need(counting || argc == 7, "usage: see the top of capture_bench.c");
     run.size = (size_t)number(argv[counting ? 2 : 4]);
-    need(run.size >= 1 && run.size <= MAX_SIZE, "a payload has 1 to 9000 bytes");
+    need((run.size || counting) && run.size <= MAX_SIZE, "a payload has 1 to 9000 bytes");
     open_socket_and_sender();
     if (counting)
         count_instructions((size_t)number(argv[3]));

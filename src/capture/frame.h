@@ -88,6 +88,33 @@ static inline bool weft_frame_parse_plain(const uint8_t *frame, uint32_t length,
     return true;
 }
 
+/* All that weft_frame_parse_plain judges a frame by, beside its length. */
+typedef struct weft_shape {
+    uint64_t ip;    /* the total length, the fragment bits and the protocol */
+    uint32_t start; /* the type, and the first two bytes of the IP header */
+    uint16_t udp_length;
+} weft_shape_t;
+
+static inline weft_shape_t weft_shape_of(const uint8_t *frame)
+{
+    const uint8_t *ip = frame + WEFT_ETHERNET_SIZE;
+    weft_shape_t shape;
+
+    memcpy(&shape.start, ip - 2, sizeof(shape.start));
+    memcpy(&shape.ip, ip + 2, sizeof(shape.ip));
+    memcpy(&shape.udp_length, ip + WEFT_IP_SIZE + 4, sizeof(shape.udp_length));
+    shape.ip &= htobe64(0xffff00003fff00ff);
+    return shape;
+}
+
+/* A frame with the length and shape of a plain one is plain too, and its payload is as long. */
+static inline bool weft_has_shape(const uint8_t *frame, weft_shape_t shape)
+{
+    weft_shape_t own = weft_shape_of(frame);
+
+    return own.start == shape.start && own.ip == shape.ip && own.udp_length == shape.udp_length;
+}
+
 /* All that the headers of a datagram say, but for its length. */
 typedef struct weft_route {
     uint8_t destination_mac[WEFT_MAC_SIZE], source_mac[WEFT_MAC_SIZE];

@@ -3,7 +3,7 @@
 
 #include "rc_mlx5/barrier.h"
 
-enum { MIN_ENTRIES = 2, HASH_KEY_SIZE = 40 };
+enum { MIN_ENTRIES = 2, ENOUGH_ENTRIES = 16, HASH_KEY_SIZE = 40 };
 
 static int check_card(const weft_ib_card_t *card)
 {
@@ -20,8 +20,8 @@ static int check_card(const weft_ib_card_t *card)
         !ibv_is_qpt_supported(caps->supported_qpts, IBV_QPT_RAW_PACKET) ||
         caps->min_single_stride_log_num_of_bytes > WEFT_LOG_STRIDE ||
         caps->max_single_stride_log_num_of_bytes < WEFT_LOG_STRIDE ||
-        caps->min_single_wqe_log_num_of_strides > WEFT_LOG_STRIDES ||
-        caps->max_single_wqe_log_num_of_strides < WEFT_LOG_STRIDES)
+        caps->min_single_wqe_log_num_of_strides > WEFT_MIN_LOG_STRIDES ||
+        caps->max_single_wqe_log_num_of_strides < WEFT_MAX_LOG_STRIDES)
         return weft_fail(-EOPNOTSUPP, "%s has no multi-packet receive queues", card->name);
     return 0;
 }
@@ -30,7 +30,7 @@ static int check_card(const weft_ib_card_t *card)
 static int make_cq(weft_striding_t *self)
 {
     const weft_ib_card_t *card = self->port.card;
-    struct ibv_cq_init_attr_ex attr = {.cqe = (self->entries << WEFT_LOG_STRIDES) - 1,
+    struct ibv_cq_init_attr_ex attr = {.cqe = (self->base.buffer_size >> WEFT_LOG_STRIDE) - 1,
                                        .channel = self->port.channel,
                                        .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
     struct mlx5dv_cq_init_attr direct = {.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
@@ -53,7 +53,8 @@ static int make_wq(weft_striding_t *self)
                                     .cq = self->cq};
     struct mlx5dv_wq_init_attr direct = {
         .comp_mask = MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ,
-        .striding_rq_attrs = {WEFT_LOG_STRIDE, WEFT_LOG_STRIDES, .two_byte_shift_en = 1}};
+        .striding_rq_attrs = {WEFT_LOG_STRIDE, __builtin_ctz(self->entry_size) - WEFT_LOG_STRIDE,
+                              .two_byte_shift_en = 1}};
     struct ibv_wq_attr ready = {.attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY};
     struct mlx5dv_obj rings = {.cq = {self->cq, &self->cq_ring}, .rwq.out = &self->ring};
 
@@ -103,16 +104,26 @@ static int post_all(weft_striding_t *self)
     return 0;
 }
 
-static int make_queues(weft_striding_t *self, const weft_receiver_setup_t *setup)
+/* Large entries cost less a packet, and small ones let a held packet tie up less. */
+static void cut_buffer(weft_striding_t *self, size_t wanted)
 {
     const struct ibv_device_attr *limits = &self->port.card->attr;
+    size_t size = weft_least(wanted, ((size_t)limits->max_cqe + 1) << WEFT_LOG_STRIDE);
+
+    self->entry_size = 1U << (WEFT_LOG_STRIDE + WEFT_MAX_LOG_STRIDES);
+    while (size / self->entry_size < ENOUGH_ENTRIES &&
+           self->entry_size > 1U << (WEFT_LOG_STRIDE + WEFT_MIN_LOG_STRIDES))
+        self->entry_size /= 2;
+    self->entries = weft_clamp(size / self->entry_size, MIN_ENTRIES, limits->max_qp_wr);
+    self->base.buffer_size = (size_t)self->entries * self->entry_size;
+}
+
+static int make_queues(weft_striding_t *self, const weft_receiver_setup_t *setup)
+{
     int status;
 
     self->max_payload = setup->max_payload;
-    self->entries = weft_clamp(
-        weft_raw_buffer_size(setup) / WEFT_ENTRY_SIZE, MIN_ENTRIES,
-        weft_least(limits->max_qp_wr, ((size_t)limits->max_cqe + 1) >> WEFT_LOG_STRIDES));
-    self->base.buffer_size = (size_t)self->entries * WEFT_ENTRY_SIZE;
+    cut_buffer(self, weft_raw_buffer_size(setup));
     status = make_cq(self);
     if (!status)
         status = make_wq(self);

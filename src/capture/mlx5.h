@@ -12,8 +12,8 @@
  */
 enum {
     WEFT_LOG_STRIDE = 8,
-    WEFT_LOG_STRIDES = 9,
-    WEFT_ENTRY_SIZE = 1 << (WEFT_LOG_STRIDE + WEFT_LOG_STRIDES),
+    WEFT_MIN_LOG_STRIDES = 9, /* of an entry */
+    WEFT_MAX_LOG_STRIDES = 12,
     WEFT_FRAME_SHIFT = 2, /* left free before each frame, which aligns its IP header */
 };
 
@@ -36,7 +36,7 @@ typedef struct weft_striding {
     uint32_t *order; /* the entry at each place of the ring */
     uint32_t posted, finished;
     uint32_t used; /* bytes of the oldest entry that is not finished */
-    uint32_t entries;
+    uint32_t entries, entry_size;
     uint32_t *holds; /* of each entry: its packets that are out */
     bool *with_card;
 

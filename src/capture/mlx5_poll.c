@@ -83,8 +83,8 @@ void weft_striding_post(weft_striding_t *self, uint32_t entry)
     self->order[place] = entry;
     self->with_card[entry] = true;
     memset(&wqe->nseg, 0, sizeof(wqe->nseg));
-    mlx5dv_set_data_seg(&wqe->dseg, WEFT_ENTRY_SIZE, self->port.region.lkey,
-                        (uintptr_t)self->port.buffer + (size_t)entry * WEFT_ENTRY_SIZE);
+    mlx5dv_set_data_seg(&wqe->dseg, self->entry_size, self->port.region.lkey,
+                        (uintptr_t)self->port.buffer + (size_t)entry * self->entry_size);
     udma_release_barrier(); /* the entry, and the application's reads of its packets */
     *(volatile __be32 *)self->ring.dbrec = htobe32(self->posted & UINT16_MAX);
 }
@@ -103,41 +103,93 @@ static void finish_entry(weft_striding_t *self, uint32_t entry)
 
 /* ---- Receiving ---- */
 
-/*
- * The common case: plain frames that follow each other in one entry and one lap of the CQ. It stops
- * at anything else, and returns how many it took. Not inline, so that it has all the registers.
- */
-__attribute__((noinline)) static size_t take_plain(weft_striding_t *self, uint32_t entry,
-                                                   const struct mlx5_cqe64 *cqe,
-                                                   weft_packet_t *packets, size_t max)
+/* A walk over completions that follow each other in one entry and one lap of the CQ. */
+typedef struct run {
+    const struct mlx5_cqe64 *cqe;
+    const uint8_t *frame, *end;
+    weft_packet_t *packet, *full;
+    uint8_t op_own; /* of a good completion in this lap */
+    uint32_t entry;
+    uint64_t bytes;
+} run_t;
+
+static inline bool has_next(const run_t *run)
 {
-    const uint32_t lap = self->cq_ring.cqe_cnt, max_payload = self->max_payload;
-    const uint8_t expected = MLX5_CQE_RESP_SEND << OPCODE_SHIFT | !!(self->polled & lap);
-    const uint8_t *start = self->port.buffer + (size_t)entry * WEFT_ENTRY_SIZE + WEFT_FRAME_SHIFT;
-    const uint8_t *frame = start + self->used, *end = start + WEFT_ENTRY_SIZE;
-    weft_packet_t *packet = packets;
-    const weft_packet_t *full = packets + weft_least(max, lap - (self->polled & (lap - 1)));
-    uint64_t bytes = 0;
+    if (run->packet == run->full || run->frame >= run->end || op_own_of(run->cqe) != run->op_own)
+        return false;
+    udma_from_device_barrier(); /* as in peek() */
+    return true;
+}
 
-    do {
-        uint32_t count;
+static inline void step(run_t *run, const weft_clock_t *clock, uint32_t used)
+{
+    run->packet->timestamp = time_of(clock, run->cqe++);
+    run->packet->internal = run->entry;
+    run->packet++;
+    run->frame += used;
+}
 
-        if (op_own_of(cqe) != expected)
-            break;
-        udma_from_device_barrier(); /* as in peek() */
-        count = be32toh(cqe->byte_cnt);
+/*
+ * Takes the frames that are like the last one, as those of an instrument are. Not inline, so that
+ * it has all the registers.
+ */
+__attribute__((noinline)) static void take_alike(run_t *shared, const weft_clock_t *clock)
+{
+    run_t run = *shared;
+    const weft_packet_t model = run.packet[-1];
+    const weft_shape_t shape = weft_shape_of(model.frame);
+    const __be32 count = run.cqe[-1].byte_cnt;
+    const uint32_t used = bytes_used(be32toh(count));
+
+    while (has_next(&run) && run.cqe->byte_cnt == count && weft_has_shape(run.frame, shape)) {
+        const uint8_t *ip = run.frame + WEFT_ETHERNET_SIZE;
+
+        run.packet->payload = run.frame + WEFT_HEADERS_SIZE;
+        run.packet->frame = run.frame;
+        run.packet->length = model.length;
+        run.packet->frame_length = model.frame_length;
+        weft_take_addresses(ip, ip + WEFT_IP_SIZE, run.packet);
+        step(&run, clock, used);
+    }
+    run.bytes += (uint64_t)(run.packet - shared->packet) * model.length;
+    *shared = run;
+}
+
+/* Takes plain frames, stops at anything else, and returns how many it took. */
+static size_t take_plain(weft_striding_t *self, uint32_t entry, const struct mlx5_cqe64 *cqe,
+                         weft_packet_t *packets, size_t max)
+{
+    const uint32_t lap = self->cq_ring.cqe_cnt;
+    const uint8_t *start = self->port.buffer + (size_t)entry * self->entry_size + WEFT_FRAME_SHIFT;
+    run_t run = {.cqe = cqe,
+                 .frame = start + self->used,
+                 .end = start + self->entry_size,
+                 .packet = packets,
+                 .full = packets + weft_least(max, lap - (self->polled & (lap - 1))),
+                 .op_own = MLX5_CQE_RESP_SEND << OPCODE_SHIFT | !!(self->polled & lap),
+                 .entry = entry};
+    uint32_t last = 0;
+
+    while (has_next(&run)) {
+        uint32_t count = be32toh(run.cqe->byte_cnt);
+
         if (is_filler(count) ||
-            !weft_frame_parse_plain(frame, frame_length(count), max_payload, packet))
+            !weft_frame_parse_plain(run.frame, frame_length(count), self->max_payload, run.packet))
             break;
-        bytes += packet->length;
-        packet->timestamp = time_of(&self->clock, cqe++);
-        packet->internal = entry;
-        frame += bytes_used(count);
-    } while (++packet < full && frame < end);
-    self->base.bytes += bytes;
-    self->used = (uint32_t)(frame - start);
-    self->polled += (size_t)(packet - packets);
-    return (size_t)(packet - packets);
+        run.bytes += run.packet->length;
+        step(&run, &self->clock, bytes_used(count));
+        if (count == last) {
+            run_t rest = run; /* so that `run` can stay in registers */
+
+            take_alike(&rest, &self->clock);
+            run = rest;
+        }
+        last = count;
+    }
+    self->base.bytes += run.bytes;
+    self->used = (uint32_t)(run.frame - start);
+    self->polled += (size_t)(run.cqe - cqe);
+    return (size_t)(run.cqe - cqe);
 }
 
 /* Takes any one good completion. Returns 1 if it is a packet. */
@@ -145,13 +197,13 @@ static size_t take_any(weft_striding_t *self, uint32_t entry, const struct mlx5_
                        weft_packet_t *packet)
 {
     const uint8_t *frame =
-        self->port.buffer + (size_t)entry * WEFT_ENTRY_SIZE + self->used + WEFT_FRAME_SHIFT;
+        self->port.buffer + (size_t)entry * self->entry_size + self->used + WEFT_FRAME_SHIFT;
     uint32_t count = be32toh(cqe->byte_cnt);
 
     self->polled++;
     if (is_filler(count)) {
         self->fillers++;
-        self->used = WEFT_ENTRY_SIZE;
+        self->used = self->entry_size;
         return 0;
     }
     self->used += bytes_used(count);
@@ -191,7 +243,7 @@ int weft_striding_receive(weft_receiver_t *receiver, weft_packet_t *packets, siz
             taken = take_any(self, entry, cqe, packets + count);
         count += taken;
         self->holds[entry] += taken;
-        if (self->used >= WEFT_ENTRY_SIZE)
+        if (self->used >= self->entry_size)
             finish_entry(self, entry);
     }
     if (self->polled != first)

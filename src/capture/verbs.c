@@ -173,19 +173,28 @@ static int release(weft_receiver_t *receiver, const weft_packet_t *packets, size
     return done == count ? 0 : weft_not_held();
 }
 
+static bool has_work(verbs_receiver_t *self)
+{
+    uint64_t completed = self->completed;
+
+    if (!self->backlog_count)
+        fill_backlog(self, 1);
+    return self->backlog_count || self->completed != completed || self->failure;
+}
+
 static int arm(weft_receiver_t *receiver)
 {
     verbs_receiver_t *self = from(receiver);
-    uint64_t completed = self->completed;
 
+    if (has_work(self))
+        return -EBUSY;
+    if (!self->posted)
+        return weft_all_held();
     weft_raw_take_events(&self->port);
     errno = ibv_req_notify_cq(ibv_cq_ex_to_cq(self->cq), 0);
     if (errno)
         return weft_ib_fail(self->port.card, "arm a completion queue");
-    fill_backlog(self, 1);
-    if (self->backlog_count || self->completed != completed || self->failure)
-        return -EBUSY;
-    return self->posted ? 0 : weft_all_held();
+    return has_work(self) ? -EBUSY : 0;
 }
 
 static uint64_t count_completed(weft_receiver_t *receiver)

@@ -11,6 +11,6 @@ test_capture_test_LDFLAGS = -no-install
 test_capture_test_LDADD = test/libtapmain.la libweft.la
 if HAVE_RDMA
 test_capture_test_SOURCES += test/capture/card_test.cc test/capture/wire.h
-test_capture_test_LDADD += $(VERBS_LIBS)
+test_capture_test_LDADD += $(VERBS_LIBS) $(MLX5_LIBS)
 endif
 endif

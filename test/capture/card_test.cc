@@ -1,6 +1,8 @@
 // What only a card meets: bad frames, faults, the choice of a back end, and the model's steering.
+#include <infiniband/mlx5dv.h>
 #include <linux/capability.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "wire.h"
 
@@ -80,6 +82,46 @@ TEST_P(CardCapture, CountsAndSkipsMalformedFrames)
         EXPECT_EQ(info().malformed, i + 1);
     }
     EXPECT_EQ(info().dropped, 0U);
+}
+
+TEST_P(CardCapture, FindsTheOddFrameInARunOfOneLength)
+{
+    std::vector<Frame> odd(7, frame());
+    std::vector<Bytes> expected;
+    Wire wire;
+    ASSERT_EQ(try_capture({group(1)}), 0);
+    odd[0].fragment = 0x2000;
+    odd[1].ip_excess = 1;
+    odd[2].udp_excess = 1;
+    odd[3].padding = -1;
+    odd[4].tags = {0x81, 0, 0, 5};
+    odd[5].options = Bytes(4, 1);
+    odd[6].padding = odd[6].ip_excess = 4;
+    for (size_t i = 0; i < odd.size(); i++) {
+        for (int k = 0; k < 4; k++) {
+            expected.push_back(pattern(40, expected.size()));
+            wire.send(Frame{group(1), expected.back()}.bytes());
+        }
+        if (i >= 4)
+            expected.push_back(odd[i].payload = pattern(36, i));
+        wire.send(odd[i].bytes());
+    }
+    info(); // all are there now, and come as one batch
+    expect_payloads(expected);
+    EXPECT_EQ(info().malformed, 4U);
+    EXPECT_EQ(info().bytes, 28U * 40 + 3 * 36);
+}
+
+TEST_P(CardCapture, WrapsABufferOfLargeEntries)
+{
+    params.buffer_size = 4 << 20;
+    open({group(1)});
+    for (uint32_t round = 0; round < 12; round++) {
+        std::vector<Bytes> payloads(50, pattern(9000, round));
+        send(payloads);
+        expect_payloads(payloads);
+    }
+    EXPECT_EQ(info().dropped + info().malformed, 0U);
 }
 
 TEST_P(CardCapture, GivesTheRoomOfMalformedFramesBack)
@@ -170,7 +212,9 @@ TEST_P(CardCapture, WakesWithAnErrorWhenTheCardDies)
 
 TEST_P(CardCapture, SaysWhenItsLastFramesMayNotHaveLeft)
 {
+    setenv("WEFT_CLOSE_TIMEOUT", "30ms", 1);
     open({group(1)});
+    unsetenv("WEFT_CLOSE_TIMEOUT");
     inject("late-completions=60000");
     send({pattern(5, 1)});
     EXPECT_EQ(weft_sender_close(sender.release()), -ETIMEDOUT);
@@ -282,30 +326,52 @@ TEST_P(Steering, HashesAsToeplitzDoes)
     Wire from, to;
     auto make_wq = [&] {
         ibv_wq_init_attr init = {nullptr, IBV_WQT_RQ, 4, 1, to.pd, to.make_cq(), 0, 0};
-        ibv_wq *wq = to.own(ibv_create_wq(to.context, &init), ibv_destroy_wq);
-        ibv_wq_attr ready = {IBV_WQ_ATTR_STATE, IBV_WQS_RDY, IBV_WQS_RESET, 0, 0};
+        ibv_wq *wq = to.start(ibv_create_wq(to.context, &init));
         ibv_sge piece = to.room();
         ibv_recv_wr request = {0, nullptr, &piece, 1}, *refused;
-        need(!ibv_modify_wq(wq, &ready) && !ibv_post_wq_recv(wq, &request, &refused), "starting");
+        need(!ibv_post_wq_recv(wq, &request, &refused), "posting a receive");
         return wq;
     };
     std::vector<ibv_wq *> queues(2048, make_wq());
     ibv_wq *expected = queues[0x51ccc178 % 2048] = make_wq();
-    ibv_rwq_ind_table_init_attr table = {11, queues.data(), 0};
-    ibv_qp_init_attr_ex init = {};
+    uint64_t fields = IBV_RX_HASH_SRC_IPV4 | IBV_RX_HASH_DST_IPV4 | IBV_RX_HASH_SRC_PORT_UDP |
+                      IBV_RX_HASH_DST_PORT_UDP;
 
-    init.qp_type = IBV_QPT_RAW_PACKET;
-    init.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH;
-    init.pd = to.pd;
-    init.rwq_ind_tbl =
-        to.own(ibv_create_rwq_ind_table(to.context, &table), ibv_destroy_rwq_ind_table);
-    init.rx_hash_conf = {IBV_RX_HASH_FUNC_TOEPLITZ, 40, key,
-                         IBV_RX_HASH_SRC_IPV4 | IBV_RX_HASH_DST_IPV4 | IBV_RX_HASH_SRC_PORT_UDP |
-                             IBV_RX_HASH_DST_PORT_UDP};
-    to.steer(to.own(ibv_create_qp_ex(to.context, &init), ibv_destroy_qp), 0);
+    to.steer(to.make_hash_qp(queues, Bytes(key, key + 40), fields), 0);
     from.send(Frame{"161.142.100.80:1766"}.bytes());
     EXPECT_TRUE(has_frame(expected->cq));
     EXPECT_EQ(ibv_destroy_wq(expected), EBUSY);
+}
+
+// Misuse fails the model's whole command, so the case runs again under one of its own.
+TEST_P(Steering, ReportsAStridingEntryThatIsTooShort)
+{
+    if (!getenv("TEST_MISUSE")) {
+        std::string command = "TEST_MISUSE=1 softmlx5 --link roce --raw-for-all /proc/" +
+                              std::to_string(getpid()) +
+                              "/exe --gtest_filter='*TooShort*' >/dev/null";
+        testing::internal::CaptureStderr();
+        int status = system(command.c_str());
+        EXPECT_NE(testing::internal::GetCapturedStderr().find("10000 bytes for 512 strides of 64"),
+                  std::string::npos);
+        EXPECT_EQ(WEXITSTATUS(status), 123);
+        return;
+    }
+    Wire from, to;
+    ibv_wq_init_attr init = {nullptr, IBV_WQT_RQ, 4, 1, to.pd, to.make_cq(), 0, 0};
+    mlx5dv_wq_init_attr striding = {MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ, {6, 9, 0}};
+    ibv_wq *wq = to.start(mlx5dv_create_wq(to.context, &init, &striding));
+    mlx5dv_rwq ring = {};
+    mlx5dv_obj object = {};
+
+    object.rwq = {wq, &ring};
+    ASSERT_EQ(mlx5dv_init_obj(&object, MLX5DV_OBJ_RWQ), 0);
+    mlx5dv_set_data_seg(&static_cast<mlx5_mprq_wqe *>(ring.buf)->dseg, to.room().length,
+                        to.room().lkey, to.room().addr);
+    *ring.dbrec = htobe32(1);
+    to.steer(to.make_hash_qp({wq}, Bytes(40), 0), 0);
+    from.send(Frame{"239.0.0.1:7"}.bytes());
+    EXPECT_FALSE(has_frame(wq->cq));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Steering, testing::Values("verbs"), parameter_name);

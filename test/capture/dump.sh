@@ -1,14 +1,22 @@
 #!/bin/bash
-# weft-dump on each back end, as a user runs it: on loopback, with tcpdump as the judge.
+# weft-dump on each back end, as a user runs it, with tcpdump as the judge.
 # shellcheck source=test/cli/tap.sh
 . "$SRCDIR/test/cli/tap.sh"
 # shellcheck source=test/capture/card.sh
 . "$SRCDIR/test/capture/card.sh"
 
-if [ "${1-}" != inside ] && [ ${#on_cards[@]} != 0 ]; then
-    "${on_cards[@]}" bash "$0" inside
+PATH=$PATH:/usr/sbin
+# The script starts again on the cards, and if it may, in a network namespace of its own.
+if [ $# = 0 ]; then
+    if unshare --net ip link add name a type veth peer name b 2>/dev/null; then
+        unshare --net "${on_cards[@]}" bash "$0" isolated
+    else
+        "${on_cards[@]}" bash "$0" shared
+    fi
     exit
 fi
+network=$1
+[ "$network" != isolated ] || ip link set lo up
 cd "$scratch" || exit
 group=239.$(($$ >> 8 & 127)).$(($$ & 255)).200:7148
 dump=(timeout --foreground 30 weft-dump -i 127.0.0.1)
@@ -123,6 +131,28 @@ ends_on_a_full_disk() {
     ends_when_full "/proc/$!/root$PWD/disk/full.pcap" 'No space left on device'
 }
 
+# On loopback all MAC addresses are zero, so this takes two interfaces.
+reaches_a_host_by_its_mac() {
+    local group=192.0.2.1:7148 dump=(timeout --foreground 30 weft-dump -i 192.0.2.1)
+    local far=(-i 192.0.2.2 --rate max --replay input.pcap "$group")
+    record -c 1 -w host.pcap
+    ip neighbour replace 192.0.2.1 dev far lladdr 02:00:00:00:00:09
+    weft-dump "${far[@]}" -c 2 --ttl 8
+    ip neighbour replace 192.0.2.1 dev far lladdr 02:00:00:00:00:01
+    weft-dump "${far[@]}" -c 1 --ttl 9
+    wait $!
+    read_file host.pcap -e -v | grep '02:00:00:00:00:02 > 02:00:00:00:00:01.* ttl 9,'
+    refuses 1 'at most 1472 (raise the MTU' "${far[@]}"
+}
+
+lay_cable() {
+    ip link add name near address 02:00:00:00:00:01 up type veth \
+        peer name far address 02:00:00:00:00:02
+    ip link set far up
+    ip address add 192.0.2.1/24 dev near
+    ip address add 192.0.2.2/24 dev far
+}
+
 # refuses STATUS WORDS OPTION...
 refuses() {
     local status=0
@@ -150,7 +180,6 @@ refuses_bad_files() {
 }
 
 check "bad commands are refused" refuses_bad_commands
-PATH=$PATH:/usr/sbin
 if ! command -v tcpdump >/dev/null || ! grep -q 'define HAVE_PCAP' "$BUILDDIR/config.h"; then
     skip "recording and replaying" "tcpdump or libpcap is missing (Debian: tcpdump libpcap-dev)"
     finish
@@ -158,11 +187,19 @@ if ! command -v tcpdump >/dev/null || ! grep -q 'define HAVE_PCAP' "$BUILDDIR/co
 fi
 make_input >input.pcap
 check "bad files are refused" refuses_bad_files
+[ "$network" != isolated ] || lay_cable
 for WEFT_CAPTURE in ${SOFTMLX5_HOST:+mlx5 verbs} socket; do
     export WEFT_CAPTURE
     start=$(date +%s.%N)
     check "$WEFT_CAPTURE: tcpdump reads a capture, and a replay brings its payloads back" comes_back
     check "$WEFT_CAPTURE: Ctrl-C leaves a valid file" ends_on_ctrl_c
+    if [ "$WEFT_CAPTURE" = socket ]; then
+        continue
+    elif [ "$network" = isolated ]; then
+        check "$WEFT_CAPTURE: a host is reached by its MAC address" reaches_a_host_by_its_mac
+    else
+        skip "$WEFT_CAPTURE: a host is reached by its MAC address" "cannot make namespaces here"
+    fi
 done
 check "the limit on a file's size leaves a valid file" ends_at_the_size_limit
 isolate=(unshare --mount)

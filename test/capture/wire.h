@@ -103,6 +103,29 @@ public:
         return made;
     }
 
+    ibv_wq *start(ibv_wq *wq)
+    {
+        ibv_wq_attr ready = {IBV_WQ_ATTR_STATE, IBV_WQS_RDY, IBV_WQS_RESET, 0, 0};
+        need(!ibv_modify_wq(own(wq, ibv_destroy_wq), &ready), "starting a work queue");
+        return wq;
+    }
+
+    ibv_qp *make_hash_qp(std::vector<ibv_wq *> queues, Bytes key, uint64_t fields)
+    {
+        ibv_rwq_ind_table_init_attr table = {uint32_t(__builtin_ctz(queues.size())), queues.data(),
+                                             0};
+        ibv_qp_init_attr_ex init = {};
+
+        init.qp_type = IBV_QPT_RAW_PACKET;
+        init.comp_mask =
+            IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH;
+        init.pd = pd;
+        init.rwq_ind_tbl =
+            own(ibv_create_rwq_ind_table(context, &table), ibv_destroy_rwq_ind_table);
+        init.rx_hash_conf = {IBV_RX_HASH_FUNC_TOEPLITZ, uint8_t(key.size()), key.data(), fields};
+        return own(ibv_create_qp_ex(context, &init), ibv_destroy_qp);
+    }
+
     ibv_sge room() const { return {reinterpret_cast<uintptr_t>(received()), 10000, mr->lkey}; }
     const uint8_t *received() const { return buffer_.data() + 10000; }
 

@@ -1,4 +1,5 @@
-/* The frame parser: it stays inside the frame, its two paths agree, and it reads what we build. */
+/* The frame parser: it stays inside the frame, its three paths agree, and it reads what we build.
+ */
 #include <stdlib.h>
 
 #include "capture/frame.h"
@@ -52,8 +53,24 @@ static void check_frame(const uint8_t *data, uint32_t size, uint32_t max_payload
     check_rebuilt(&packet);
 }
 
+static void check_shape(const uint8_t *data, uint32_t size)
+{
+    uint8_t plain[WEFT_HEADERS_SIZE];
+    weft_packet_t packet;
+
+    if (size < WEFT_HEADERS_SIZE || size > WEFT_HEADERS_SIZE + WEFT_MAX_PAYLOAD)
+        return;
+    weft_frame_build(plain, &(weft_route_t){0}, size - WEFT_HEADERS_SIZE);
+    if (!weft_has_shape(data, weft_shape_of(plain)))
+        return;
+    FUZZ_CHECK(weft_frame_parse(data, size, WEFT_MAX_PAYLOAD, &packet) == WEFT_FRAME_GOOD);
+    FUZZ_CHECK(packet.length == size - WEFT_HEADERS_SIZE);
+    FUZZ_CHECK(packet.payload == data + WEFT_HEADERS_SIZE);
+}
+
 FUZZ_TARGET(frame)
 {
+    check_shape(data, (uint32_t)size);
     check_frame(data, (uint32_t)size, WEFT_MAX_PAYLOAD);
     check_frame(data, (uint32_t)size, 8);
 }
