@@ -522,7 +522,7 @@ int weft_domain_get(weft_ep_t *ep, const weft_domain_buffer_t *to, uint64_t addr
 /* Each with what its `resource` is. */
 typedef enum weft_event_type {
     WEFT_EVENT_LAST_WQE_REACHED, /* a QP number */
-    WEFT_EVENT_QP_ERROR,         /* a QP number */
+    WEFT_EVENT_QP_ERROR,         /* the number of a QP, or of a work queue */
     WEFT_EVENT_CQ_ERROR,         /* the address of a struct ibv_cq */
     WEFT_EVENT_SRQ_LIMIT,        /* the address of a struct ibv_srq */
     WEFT_EVENT_SRQ_ERROR,        /* the address of a struct ibv_srq */

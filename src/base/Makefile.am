@@ -19,6 +19,8 @@ libweft_la_SOURCES += \
     src/base/maps.c \
     src/base/maps.h \
     src/base/mlx5_calls.h \
+    src/base/modules.c \
+    src/base/modules.h \
     src/base/queue.c \
     src/base/queue.h \
     src/base/ring.c \

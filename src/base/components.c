@@ -1,12 +1,13 @@
 /* The component table: those built in, then the modules found. */
 #include "base/components.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#include "base/modules.h"
 
 extern const weft_tl_component_t weft_self_component, weft_shm_component, weft_tcp_component;
 
@@ -46,8 +47,9 @@ static weft_component_t *entry(weft_components_t *components, const char *name, 
     return component;
 }
 
-static int add_module(weft_components_t *components, const char *folder, const char *file)
+static int add_module(void *arg, const char *folder, const char *file)
 {
+    weft_components_t *components = arg;
     size_t length = strlen(file), around = strlen(prefix) + strlen(suffix);
     weft_component_t *component;
     char name[sizeof(component->name)];
@@ -70,39 +72,6 @@ static int add_module(weft_components_t *components, const char *folder, const c
     return 0;
 }
 
-/* Searches the folder named by `length` bytes of `path`, then `below`; -ENOENT if there is none. */
-static int search(weft_components_t *components, const char *path, size_t length, const char *below)
-{
-    char folder[PATH_MAX];
-    struct dirent *file;
-    int status = 0;
-    DIR *files;
-
-    snprintf(folder, sizeof(folder), "%.*s%s", (int)length, path, below);
-    files = opendir(folder);
-    if (!files)
-        return errno == EMFILE || errno == ENOMEM ? weft_fail_errno("look for modules") : -ENOENT;
-    while (!status && (file = readdir(files)))
-        status = add_module(components, folder, file->d_name);
-    closedir(files);
-    return status;
-}
-
-/* Modules are in weft/ beside the library; in a build tree, beside the library itself. */
-static int search_beside_library(weft_components_t *components)
-{
-    Dl_info library;
-    const char *slash = dladdr(built_in, &library) ? strrchr(library.dli_fname, '/') : NULL;
-    int status;
-
-    if (!slash)
-        return 0;
-    status = search(components, library.dli_fname, (size_t)(slash - library.dli_fname), "/weft");
-    if (status == -ENOENT)
-        status = search(components, library.dli_fname, (size_t)(slash - library.dli_fname), "");
-    return status == -ENOENT ? 0 : status;
-}
-
 int weft_components_find(weft_components_t *components, const char *module_path)
 {
     for (size_t i = 0; i < sizeof(built_in) / sizeof(built_in[0]); i++)
@@ -110,34 +79,21 @@ int weft_components_find(weft_components_t *components, const char *module_path)
     for (size_t i = 0; i < sizeof(own_modules) / sizeof(own_modules[0]); i++)
         entry(components, own_modules[i].name, own_modules[i].rank)->on_request =
             own_modules[i].on_request;
-    while (*(module_path += strspn(module_path, ":"))) {
-        size_t length = strcspn(module_path, ":");
-        int status = search(components, module_path, length, "");
-
-        if (status == -ENOENT)
-            weft_log(WEFT_LOG_WARN, "WEFT_MODULE_PATH: cannot read %.*s", (int)length, module_path);
-        else if (status)
-            return status;
-        module_path += length;
-    }
-    return search_beside_library(components);
+    return weft_modules_search(module_path, add_module, components);
 }
 
 int weft_component_load(weft_component_t *component)
 {
     const weft_tl_component_t *tl;
+    char file[NAME_MAX];
+    int status;
 
     if (component->tl->probe)
         return 0;
-    if (!component->path)
-        return weft_fail(-ENOENT,
-                         "its module %s%s%s is not installed (build Weft with rdma-core's "
-                         "headers, or set WEFT_MODULE_PATH)",
-                         prefix, component->name, suffix);
-    /* libibverbs loads providers that it never unloads, so a module stays too. */
-    component->module = dlopen(component->path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    if (!component->module)
-        return weft_fail(-ENOENT, "its module does not load: %s", dlerror());
+    snprintf(file, sizeof(file), "%s%s%s", prefix, component->name, suffix);
+    status = weft_module_open(file, component->path, &component->module);
+    if (status)
+        return status;
     tl = dlsym(component->module, "weft_tl_component");
     if (!tl)
         return weft_fail(-ENOEXEC, "%s does not export weft_tl_component", component->path);

@@ -4,8 +4,8 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/auxv.h>
-#include <unistd.h>
+
+#include "base/modules.h"
 
 static const char *const names[] = {"mlx5", "verbs", "socket"}; /* the best first */
 enum { BACKENDS = sizeof(names) / sizeof(names[0]), SOCKET = BACKENDS - 1 };
@@ -85,49 +85,36 @@ static int watch_card(weft_front_t *front)
 
 /* ---- Modules ---- */
 
-static bool is_in(const char *folder, size_t length, const char *below, const char *name,
-                  char path[PATH_MAX])
-{
-    snprintf(path, PATH_MAX, "%.*s%s/weft_capture_%s.so", (int)length, folder, below, name);
-    return access(path, F_OK) == 0;
-}
+typedef struct wanted {
+    char file[32], path[PATH_MAX];
+} wanted_t;
 
-/* In the places of the transports' modules. A program with a capability trusts no variable. */
-static bool find_module(const weft_env_t *env, const char *name, char path[PATH_MAX])
+static int match(void *arg, const char *folder, const char *file)
 {
-    const char *folders = getauxval(AT_SECURE) ? "" : weft_setting_text(env, "WEFT_MODULE_PATH");
-    Dl_info library;
-    const char *slash = dladdr(names, &library) ? strrchr(library.dli_fname, '/') : NULL;
-    size_t length;
+    wanted_t *wanted = arg;
 
-    for (; *(folders += strspn(folders, ":")); folders += length) {
-        length = strcspn(folders, ":");
-        if (is_in(folders, length, "", name, path))
-            return true;
-    }
-    if (!slash)
-        return false;
-    length = (size_t)(slash - library.dli_fname);
-    return is_in(library.dli_fname, length, "/weft", name, path) ||
-           is_in(library.dli_fname, length, "", name, path);
+    if (strcmp(file, wanted->file) != 0)
+        return 0;
+    snprintf(wanted->path, sizeof(wanted->path), "%s/%s", folder, file);
+    return 1;
 }
 
 static int load(const weft_env_t *env, const char *name, const weft_backend_t **backend)
 {
-    char path[PATH_MAX];
+    wanted_t wanted;
     void *module;
+    int status;
 
-    if (!find_module(env, name, path))
-        return weft_fail(-ENOENT, "its module is not installed (build Weft with rdma-core's "
-                                  "headers, or set WEFT_MODULE_PATH)");
-    /* libibverbs loads providers that it never unloads, so a module stays too. */
-    module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    if (!module)
-        return weft_fail(-ENOENT, "its module does not load: %s", dlerror());
+    snprintf(wanted.file, sizeof(wanted.file), "weft_capture_%s.so", name);
+    status = weft_modules_search(weft_setting_text(env, "WEFT_MODULE_PATH"), match, &wanted);
+    if (status >= 0)
+        status = weft_module_open(wanted.file, status ? wanted.path : NULL, &module);
+    if (status)
+        return status;
     *backend = dlsym(module, "weft_capture_backend");
     dlclose(module);
     if (!*backend || (*backend)->abi != WEFT_BACKEND_ABI)
-        return weft_fail(-ENOEXEC, "%s is not of this version of Weft: rebuild it", path);
+        return weft_fail(-ENOEXEC, "%s is not of this version of Weft: rebuild it", wanted.path);
     return 0;
 }
 

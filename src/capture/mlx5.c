@@ -1,7 +1,7 @@
 /* Sets up a multi-packet receive queue: a CQ, a work queue, a table of one, and a hash QP. */
 #include "capture/mlx5.h"
 
-#include "rc_mlx5/barrier.h"
+#include "ib/barrier.h"
 
 enum { MIN_ENTRIES = 2, ENOUGH_ENTRIES = 16, HASH_KEY_SIZE = 40 };
 
@@ -10,9 +10,8 @@ static int check_card(const weft_ib_card_t *card)
     struct mlx5dv_context device = {.comp_mask = MLX5DV_CONTEXT_MASK_STRIDING_RQ};
     const struct mlx5dv_striding_rq_caps *caps = &device.striding_rq_caps;
 
-#ifdef WEFT_MLX5_NO_BARRIERS
-    return weft_fail(-EOPNOTSUPP, "Weft has no memory barriers for this processor");
-#endif
+    if (!WEFT_MLX5_HAS_BARRIERS)
+        return weft_fail(-EOPNOTSUPP, "Weft has no memory barriers for this processor");
     if (!mlx5dv_is_supported(card->verbs->device))
         return weft_fail(-EOPNOTSUPP, "%s is not an mlx5 card", card->name);
     if (mlx5dv_query_device(card->verbs, &device) ||

@@ -1,7 +1,7 @@
 /* Reads a multi-packet queue's completions from their ring, and posts entries that are free. */
 #include "capture/mlx5.h"
 
-#include "rc_mlx5/barrier.h"
+#include "ib/barrier.h"
 
 /* A completion's byte count holds a filler flag, the strides used, and the shifted length. */
 enum { STRIDES_SHIFT = 16, STRIDES_MASK = 0x3fff };

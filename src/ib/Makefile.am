@@ -5,6 +5,7 @@ noinst_LTLIBRARIES += libib.la
 libib_la_CFLAGS = $(MODULE_CFLAGS)
 libib_la_LIBADD = -ldl
 libib_la_SOURCES = \
+    src/ib/barrier.h \
     src/ib/buffer.c \
     src/ib/card.c \
     src/ib/events.c \

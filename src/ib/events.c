@@ -20,6 +20,14 @@ static void take_qp_event(weft_ib_card_t *card, const struct ibv_async_event *ev
     raise_event(card, last ? WEFT_EVENT_LAST_WQE_REACHED : WEFT_EVENT_QP_ERROR, number);
 }
 
+/* A work queue is the receiving half of a QP, and its number is from the same range. */
+static void take_wq_event(weft_ib_card_t *card, const struct ibv_async_event *event)
+{
+    weft_log(WEFT_LOG_INFO, "%s: work queue 0x%x has failed", card->name,
+             event->element.wq->wq_num);
+    raise_event(card, WEFT_EVENT_QP_ERROR, event->element.wq->wq_num);
+}
+
 static void take_port_event(weft_ib_card_t *card, const struct ibv_async_event *event,
                             weft_event_type_t type)
 {
@@ -46,6 +54,9 @@ static void take_event(weft_ib_card_t *card, const struct ibv_async_event *event
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
         take_qp_event(card, event);
+        break;
+    case IBV_EVENT_WQ_FATAL:
+        take_wq_event(card, event);
         break;
     case IBV_EVENT_PORT_ERR:
         take_port_event(card, event, WEFT_EVENT_PORT_DOWN);

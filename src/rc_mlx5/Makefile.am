@@ -4,7 +4,6 @@ weft_tl_rc_mlx5_la_CFLAGS = $(MODULE_CFLAGS)
 weft_tl_rc_mlx5_la_LDFLAGS = $(MODULE_LDFLAGS)
 weft_tl_rc_mlx5_la_LIBADD = librc.la libib.la libweft.la $(VERBS_LIBS) $(MLX5_LIBS)
 weft_tl_rc_mlx5_la_SOURCES = \
-    src/rc_mlx5/barrier.h \
     src/rc_mlx5/card.h \
     src/rc_mlx5/devx.h \
     src/rc_mlx5/devx_qp.c \

@@ -4,8 +4,8 @@
 
 #include <infiniband/mlx5dv.h>
 
+#include "ib/barrier.h"
 #include "rc/rc.h"
-#include "rc_mlx5/barrier.h"
 
 enum {
     WEFT_MLX5_BLOCK = MLX5_SEND_WQE_BB, /* the unit of a send queue */

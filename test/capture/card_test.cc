@@ -1,4 +1,5 @@
 // What only a card meets: bad frames, faults, the choice of a back end, and the model's steering.
+#include <fstream>
 #include <infiniband/mlx5dv.h>
 #include <linux/capability.h>
 #include <sys/syscall.h>
@@ -195,6 +196,38 @@ TEST_P(CardCapture, WakesWithAnErrorWhenItsQueueFails)
     ASSERT_EQ(weft_capture_arm(capture.get()), 0);
     inject("cq-error");
     expect_lasting_failure(-EIO, "open again");
+}
+
+// With no receive posted there is nothing to flush, so only the card's event tells.
+TEST_P(CardCapture, LearnsThatItsQueueHasFailedWhileAllIsHeld)
+{
+    weft_packet_t packet;
+    params.buffer_size = 256 << 10;
+    Wire wire;
+    open({group(1)});
+    while (weft_capture_arm(capture.get()) != -ENOBUFS) {
+        send({pattern(8148, 0)});
+        receive(1);
+    }
+    inject("qp-fatal=" + std::to_string(wire.qp->qp_num + 1)); // the model numbers them in turn
+    EXPECT_TRUE(
+        eventually([&] { return weft_capture_receive(capture.get(), &packet, 1) == -EIO; }));
+    EXPECT_TRUE(error_says("a queue of the card has failed")) << weft_last_error();
+}
+
+TEST_P(CardCapture, TakesItsModuleFromTheModulePathFirst)
+{
+    std::string folder = testing::TempDir() + "weft-modules-XXXXXX";
+    ASSERT_TRUE(mkdtemp(folder.data()));
+    std::string file = folder + "/weft_capture_" + backend + ".so";
+    std::ofstream(file) << "no module";
+    setenv("WEFT_MODULE_PATH", folder.c_str(), 1);
+    EXPECT_EQ(try_capture({group(1)}), -ENOENT);
+    EXPECT_TRUE(error_says("does not load: " + file)) << weft_last_error();
+    unlink(file.c_str());
+    EXPECT_EQ(try_capture({group(1)}), 0);
+    unsetenv("WEFT_MODULE_PATH");
+    rmdir(folder.c_str());
 }
 
 TEST_P(CardCapture, WakesWithAnErrorWhenTheCardDies)

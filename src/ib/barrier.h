@@ -1,6 +1,6 @@
 /* The barriers between a processor and a card, by their purpose, with rdma-core's names. */
-#ifndef WEFT_RC_MLX5_BARRIER_H
-#define WEFT_RC_MLX5_BARRIER_H
+#ifndef WEFT_IB_BARRIER_H
+#define WEFT_IB_BARRIER_H
 
 #if defined(__x86_64__)
 #define TO_DEVICE ""
@@ -23,7 +23,7 @@
 #define RELEASE_SLOTS "fence iorw,ow"
 #define FLUSH_WRITES "fence ow,ow"
 #else
-#define WEFT_MLX5_HAS_BARRIERS 0 /* the component declines every device */
+#define WEFT_MLX5_HAS_BARRIERS 0 /* their users decline every device */
 #define TO_DEVICE ""
 #define FROM_DEVICE ""
 #define RELEASE_SLOTS ""
