@@ -90,6 +90,14 @@ int weft_mlx5_import(weft_mlx5_t *card, const void *bytes, size_t length,
  */
 void weft_mlx5_release(weft_mlx5_object_t *object);
 
+/* ---- Confidential memory ---- */
+
+enum {
+    /* A flag of weft_mem_alloc(). Where a card is confidential, the region is in memory that it
+     * reaches, and that the machine's host can read and write. Elsewhere it has no effect. */
+    WEFT_MLX5_MEM_UNPROTECTED = 1 << 8,
+};
+
 /* ---- On-demand paging ---- */
 
 enum {

@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <weft/mlx5.h>
+
 #include "base/maps.h"
 #include "base/segment.h"
 #include "core/rkey.h"
@@ -121,20 +123,23 @@ static int pin_everywhere(weft_mem_t *mem, const weft_mem_params_t *params)
 {
     const weft_devices_t *devices = &mem->context->devices;
     weft_tl_range_t range = {(void *)mem->span.start, params->length,
-                             params->access | WEFT_TL_LOCAL_WRITE | WEFT_TL_REGION, mem->fd,
-                             params->dmabuf_offset};
+                             params->access | WEFT_TL_LOCAL_WRITE | WEFT_TL_REGION, mem->fd, 0};
     int status = 0;
 
     if (params->flags & WEFT_MEM_DMABUF) {
         range.access |= WEFT_TL_DMABUF;
         range.fd = (int)params->dmabuf_fd;
+        range.offset = params->dmabuf_offset;
+    } else if (mem->lender) {
+        range.access |= WEFT_TL_UNPROTECTED;
     } else if (mem->fd >= 0) {
         range.access |= WEFT_TL_SHAREABLE;
     }
     for (size_t i = 0; i < devices->count && !status && mem->pin_count < WEFT_MAX_MEMORIES; i++) {
         const weft_tl_device_t *device = devices->all[i];
 
-        if (weft_device_usable(device) && device->memory &&
+        /* Other processes can neither map a lender's pages nor copy from them. */
+        if (weft_device_usable(device) && device->memory && (!mem->lender || device->verbs_pd) &&
             !weft_region_pin_for(mem, device->memory))
             status = pin_on(mem, device, range);
     }
@@ -144,11 +149,37 @@ static int pin_everywhere(weft_mem_t *mem, const weft_mem_params_t *params)
     return status;
 }
 
+/* Takes the pages from the first card that can reach no others. Without one, it does nothing. */
+static int borrow(weft_mem_t *mem, size_t length)
+{
+    const weft_devices_t *devices = &mem->context->devices;
+    weft_tl_range_t range = {.length = length};
+
+    for (size_t i = 0; i < devices->count; i++) {
+        weft_tl_memory_t *memory = devices->all[i]->memory;
+        int status;
+
+        if (!weft_device_usable(devices->all[i]) || !memory || !memory->alloc)
+            continue;
+        status = memory->alloc(memory, &range, &mem->loan);
+        if (status)
+            return status;
+        mem->lender = memory;
+        mem->fd = range.fd;
+        mem->span = (weft_span_t){(uintptr_t)range.address, (uintptr_t)range.address + length};
+        break;
+    }
+    return 0;
+}
+
 static int allocate(weft_mem_t *mem, size_t length)
 {
     size_t grain = length < HUGE_PAGE ? (size_t)sysconf(_SC_PAGESIZE) : HUGE_PAGE;
+    int status = mem->flags & WEFT_MLX5_MEM_UNPROTECTED ? borrow(mem, length) : 0;
     void *address = NULL;
 
+    if (status || mem->lender)
+        return status;
     mem->allocated = (length + grain - 1) / grain * grain;
     /* Huge pages are reserved as they are mapped, so a lack of them shows here. */
     for (int huge = grain == HUGE_PAGE; huge >= 0 && !address; huge--) {
@@ -172,7 +203,9 @@ static void free_region(weft_mem_t *mem)
         weft_pin_free(mem->pins[--mem->pin_count]);
     if (mem->allocated && mem->span.start)
         munmap((void *)mem->span.start, mem->allocated);
-    if (mem->fd >= 0)
+    if (mem->lender)
+        mem->lender->free(mem->lender, mem->loan);
+    else if (mem->fd >= 0)
         close(mem->fd);
     free(mem);
 }
@@ -182,7 +215,8 @@ static int check(const weft_mem_params_t *params, bool allocating)
     bool dmabuf = params->flags & WEFT_MEM_DMABUF;
 
     if (params->access & ~(uint32_t)RIGHTS ||
-        params->flags & ~(uint32_t)(WEFT_MEM_DMABUF | WEFT_MEM_CPU_ATOMICS))
+        params->flags &
+            ~(uint32_t)(WEFT_MEM_DMABUF | WEFT_MEM_CPU_ATOMICS | WEFT_MLX5_MEM_UNPROTECTED))
         return weft_fail(-EINVAL,
                          "a region's access is of WEFT_ACCESS_*, and its flags of WEFT_MEM_*");
     if (params->length == 0 || params->length > SIZE_MAX / 2 ||
@@ -192,6 +226,8 @@ static int check(const weft_mem_params_t *params, bool allocating)
         return weft_fail(-EINVAL, "weft_mem_alloc takes neither an address nor a dma-buf");
     if (!allocating && !params->address && !dmabuf)
         return weft_fail(-EINVAL, "weft_mem_register needs an address (weft_mem_alloc needs none)");
+    if (!allocating && params->flags & WEFT_MLX5_MEM_UNPROTECTED)
+        return weft_fail(-EINVAL, "only weft_mem_alloc can give unprotected memory");
     if (dmabuf && params->flags & WEFT_MEM_CPU_ATOMICS)
         return weft_fail(-EINVAL, "a processor cannot do the atomics of a dma-buf");
     return 0;

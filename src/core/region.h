@@ -17,6 +17,8 @@ struct weft_mem {
 
     int fd; /* of memory that Weft allocated, or -1 */
     size_t allocated;
+    weft_tl_memory_t *lender; /* the card that allocated it instead, or NULL */
+    void *loan;
     bool indexed;
     weft_list_t node;
     weft_hash_node_t by_id;

@@ -1,6 +1,7 @@
 /* Memory for a card to touch: ordinary pages, or shared ones on a confidential machine. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -19,6 +20,31 @@ int weft_ib_find_call(const char *library, const char *name, void *call)
     return found ? 0 : weft_fail(-EOPNOTSUPP, "%s lacks %s, which rdma-core 65 has", library, name);
 }
 
+static int lend(weft_tl_memory_t *memory, weft_tl_range_t *range, void **handle)
+{
+    weft_ib_buffer_t *buffer = malloc(sizeof(*buffer));
+    int status;
+
+    if (!buffer)
+        return weft_fail(-ENOMEM, "out of memory for a region");
+    status = weft_ib_buffer_make(weft_container_of(memory, weft_ib_card_t, memory), range->length,
+                                 buffer);
+    if (status) {
+        free(buffer);
+        return status;
+    }
+    range->address = buffer->address;
+    range->fd = buffer->fd;
+    *handle = buffer;
+    return 0;
+}
+
+static void take_back(weft_tl_memory_t *memory, void *handle)
+{
+    weft_ib_buffer_free(weft_container_of(memory, weft_ib_card_t, memory), handle);
+    free(handle);
+}
+
 int weft_ib_share_only(weft_ib_card_t *card)
 {
     static const char verbs[] = "libibverbs.so.1";
@@ -29,8 +55,11 @@ int weft_ib_share_only(weft_ib_card_t *card)
         weft_ib_find_call(verbs, "ibv_export_buf_dmabuf_fd", &card->shared.descriptor))
         return -EOPNOTSUPP;
     card->shared.pd = ibv_alloc_parent_domain(card->verbs, &parent);
-    if (card->shared.pd)
+    if (card->shared.pd) {
+        card->memory.alloc = lend;
+        card->memory.free = take_back;
         return 0;
+    }
     return weft_fail(-EOPNOTSUPP,
                      "there is no parent domain for shared memory: %s (it takes "
                      "/dev/dma_heap/system_cc_shared, and an rdma-core built with dma-heaps)",

@@ -37,12 +37,18 @@ static unsigned verbs_access(const weft_ib_card_t *card, uint32_t access)
     return flags;
 }
 
+static bool is_dmabuf(const weft_tl_range_t *range)
+{
+    return range->access & WEFT_TL_DMABUF ||
+           (range->access & WEFT_TL_UNPROTECTED && range->fd >= 0);
+}
+
 static struct ibv_mr *try_register(weft_ib_card_t *card, const weft_tl_range_t *range,
                                    unsigned flags)
 {
     uintptr_t address = (uintptr_t)range->address;
 
-    if (range->access & WEFT_TL_DMABUF)
+    if (is_dmabuf(range))
         return ibv_reg_dmabuf_mr(card->pd, range->offset, range->length, address, range->fd,
                                  (int)flags);
     return ibv_reg_mr_iova2(card->pd, range->address, range->length, address, flags);
@@ -85,14 +91,15 @@ static int register_range(weft_tl_memory_t *memory, const weft_tl_range_t *range
                           weft_tl_region_t *region)
 {
     weft_ib_card_t *card = weft_container_of(memory, weft_ib_card_t, memory);
-    bool dmabuf = range->access & WEFT_TL_DMABUF, lasting = range->access & WEFT_TL_REGION;
+    bool dmabuf = is_dmabuf(range), lasting = range->access & WEFT_TL_REGION;
     bool paged = !dmabuf && card->paging == WEFT_IB_PAGE_ALL;
     unsigned flags = verbs_access(card, range->access);
     uint8_t *cursor = region->key;
     struct ibv_mr *mr;
     char what[64];
 
-    if (!dmabuf && (card->shared.pd || card->confidential))
+    if (!dmabuf &&
+        (card->confidential || (card->shared.pd && !(range->access & WEFT_TL_UNPROTECTED))))
         return weft_fail(-EOPNOTSUPP, "%s touches no private memory", card->name);
     mr = register_relaxed(card, range, paged ? flags | IBV_ACCESS_ON_DEMAND : flags);
     if (!mr && errno == ENOMEM && !dmabuf && lasting && card->paging == WEFT_IB_PAGE_PAST_LIMIT) {
@@ -151,7 +158,8 @@ static int open_card(weft_ib_card_t *card, struct ibv_device *device)
     if (!card->pd)
         return weft_ib_fail(card, "make a protection domain");
     card->relaxed = weft_setting_number(card->env, "WEFT_IB_RELAXED_ORDERING");
-    card->memory = (weft_tl_memory_t){0, card->attr.max_mr_size, register_range, deregister};
+    card->memory = (weft_tl_memory_t){
+        .max_length = card->attr.max_mr_size, .reg = register_range, .dereg = deregister};
     if (weft_random(&card->memory.id, sizeof(card->memory.id)))
         return -EIO;
     return weft_ib_events_start(card);

@@ -130,9 +130,6 @@ static int adopt_device(weft_tl_device_t *device)
         found.disobedient = card->refusal;
     if (card->refusal[0])
         return weft_fail(-EOPNOTSUPP, "%s", card->refusal);
-    /* The card can read no buffer of the application's in place. */
-    if (card->features & WEFT_MLX5_CONFIDENTIAL)
-        device->caps &= ~(uint64_t)WEFT_CAP_ZCOPY;
     status = weft_rc_adopt_device(device, true);
     found.usable |= !status;
     return status;

@@ -124,7 +124,7 @@ static void drop(weft_tl_memory_t *memory, weft_tl_region_t *region)
 
 int weft_shm_keys_init(weft_shm_keys_t *keys, const weft_env_t *env)
 {
-    keys->memory = (weft_tl_memory_t){0, UINT64_MAX, add, drop};
+    keys->memory = (weft_tl_memory_t){.max_length = UINT64_MAX, .reg = add, .dereg = drop};
     keys->patience = weft_setting_number(env, "WEFT_CLOSE_TIMEOUT");
     pthread_mutex_init(&keys->lock, NULL);
     return weft_random(&keys->memory.id, sizeof(keys->memory.id));

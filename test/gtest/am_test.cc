@@ -251,7 +251,7 @@ TEST_P(CardPath, ALongBufferIsSentWithoutACopy)
 {
     Bytes data = pattern(40000, 1);
     ASSERT_OK(send_and_wait(ep, 0, data));
-    EXPECT_EQ(query(ep).zcopy_bytes, data.size());
+    EXPECT_EQ(query(ep).zcopy_bytes, confidential() ? 0 : data.size());
 
     restart({"WEFT_ZCOPY_MIN=off"});
     ASSERT_OK(send_and_wait(ep, 0, data));
@@ -259,7 +259,7 @@ TEST_P(CardPath, ALongBufferIsSentWithoutACopy)
 
     restart({"WEFT_ZCOPY_MIN=1"});
     ASSERT_OK(send_and_wait(ep, 0, pattern(5, 2)));
-    EXPECT_EQ(query(ep).zcopy_bytes, 5U);
+    EXPECT_EQ(query(ep).zcopy_bytes, confidential() ? 0U : 5U);
     ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
     EXPECT_EQ(b->inbox[0].data, pattern(5, 2));
 }

@@ -43,7 +43,7 @@ TEST_P(CardPath, TheCardReportsEachBadAtomicWithItsOwnError)
     for (auto [fault, status, words] : cases) {
         restart({});
         weft_ep_t *back = establish();
-        Region region(*b, ep, 32, Origin::registered,
+        Region region(*b, ep, 32, reachable(),
                       fault == Fault::region_access ? uint32_t{WEFT_ACCESS_READ} : all_access);
         Bytes word(8);
         ASSERT_OK(get(ep, word, region.address, region.rkey)); // which attaches the key
@@ -67,7 +67,7 @@ TEST_P(CardPath, TheCardReportsEachBadAtomicWithItsOwnError)
 TEST_P(ModelPath, AtomicsThatTheCardHasAreDoneByItWithoutTheOwner)
 {
     establish();
-    Region region(*b, ep, 8);
+    Region region(*b, ep, 8, reachable());
     bool all = GetParam().from.caps & GetParam().to.caps & WEFT_CAP_ATOMIC_ALL;
     long before = model::stat("atomics"), count = 0;
     b->paused = true;

@@ -11,13 +11,19 @@ namespace
 struct Device {
     static constexpr size_t length = 200000;
     uint64_t base;
-    Bytes bytes = pattern(length, 77);
+    int file = memfd_create("device", MFD_CLOEXEC); // to the model, a dma-buf
+    uint8_t *bytes;
     weft_domain_t *domain = nullptr;
     ibv_mr *mr = nullptr;
     int translations = 0, copies = 0, failure = 0;
 
     Device(Node &node, bool translates, bool can_copy)
     {
+        if (ftruncate(file, length))
+            throw std::runtime_error("no memory for a device");
+        bytes = static_cast<uint8_t *>(
+            mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0));
+        memcpy(bytes, pattern(length, 77).data(), length);
         base = uintptr_t(mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
         auto params = sized<weft_domain_params_t>();
         params.name = "accelerator";
@@ -35,6 +41,8 @@ struct Device {
         if (mr)
             ibv_dereg_mr(mr);
         munmap(reinterpret_cast<void *>(base), length);
+        munmap(bytes, length);
+        close(file);
     }
 
     // It gives at most three short pieces at a time.
@@ -43,12 +51,14 @@ struct Device {
     {
         auto &self = *static_cast<Device *>(arg);
         auto *pd = static_cast<ibv_pd *>(range->verbs_pd);
-        EXPECT_EQ(range->context, &self.bytes);
+        EXPECT_EQ(range->context, self.bytes);
         auto *qp = static_cast<ibv_qp *>(range->verbs_qp); // none under DevX
         EXPECT_TRUE(!qp || qp->context == pd->context);
         self.translations++;
         if (!self.mr)
-            self.mr = ibv_reg_mr(pd, self.bytes.data(), length, IBV_ACCESS_LOCAL_WRITE);
+            self.mr = confidential() ? ibv_reg_dmabuf_mr(pd, 0, length, uintptr_t(self.bytes),
+                                                         self.file, IBV_ACCESS_LOCAL_WRITE)
+                                     : ibv_reg_mr(pd, self.bytes, length, IBV_ACCESS_LOCAL_WRITE);
         int count = 0;
         for (size_t at = 0; at < range->length && count < 3; at += 1500)
             pieces[count++] = {uintptr_t(&self.bytes[range->address - self.base + at]),
@@ -61,7 +71,7 @@ struct Device {
     {
         auto &self = *static_cast<Device *>(arg);
         self.copies++;
-        memcpy(to, &static_cast<Bytes *>(context)->at(address - self.base), count);
+        memcpy(to, static_cast<uint8_t *>(context) + (address - self.base), count);
         return self.failure == -EOPNOTSUPP ? 0 : self.failure;
     }
 
@@ -69,13 +79,13 @@ struct Device {
     {
         auto &self = *static_cast<Device *>(arg);
         self.copies++;
-        memcpy(&static_cast<Bytes *>(context)->at(address - self.base), from, count);
+        memcpy(static_cast<uint8_t *>(context) + (address - self.base), from, count);
         return self.failure == -EOPNOTSUPP ? 0 : self.failure;
     }
 
     int move(bool out, weft_ep_t *ep, const Region &region)
     {
-        const weft_domain_buffer_t buffer = {domain, &bytes, base, region.length};
+        const weft_domain_buffer_t buffer = {domain, bytes, base, region.length};
         Op op;
         op.started((out ? weft_domain_put : weft_domain_get)(ep, &buffer, region.address,
                                                              region.rkey, 0, &op));
@@ -84,12 +94,12 @@ struct Device {
 
     void write_and_read_back(weft_ep_t *ep, const Region &region)
     {
-        Bytes original(bytes.begin(), bytes.begin() + region.length);
+        Bytes original(bytes, bytes + region.length);
         ASSERT_OK(move(true, ep, region));
         EXPECT_TRUE(region.bytes() == original);
-        std::fill_n(bytes.begin(), region.length, 0);
+        std::fill_n(bytes, region.length, 0);
         ASSERT_OK(move(false, ep, region));
-        EXPECT_TRUE(bytes == pattern(length, 77));
+        EXPECT_TRUE(Bytes(bytes, bytes + length) == pattern(length, 77));
     }
 };
 
@@ -103,7 +113,7 @@ TEST_P(AnyPath, AForeignBlockIsWrittenAndReadBack)
         for (size_t length : {size_t{4096}, Device::length})
             device.write_and_read_back(ep, Region(*b, ep, length, origin));
     EXPECT_EQ(device.translations > 0, keys);
-    EXPECT_EQ(device.copies > 0, !keys);
+    EXPECT_EQ(device.copies > 0, !keys || confidential()) << "a private region takes messages";
 }
 
 TEST_P(AnyPath, ADomainThatDeclinesToTranslateIsCopied)
@@ -135,7 +145,7 @@ TEST_P(AnyPath, AFailedCallbackFailsOnlyItsOperation)
         EXPECT_TRUE(region.untouched());
     }
     device.failure = 0;
-    memcpy(device.bytes.data(), pattern(Device::length, 77).data(), Device::length);
+    memcpy(device.bytes, pattern(Device::length, 77).data(), Device::length);
     device.write_and_read_back(ep, region);
     EXPECT_TRUE(a->failures.empty());
 }
@@ -152,5 +162,5 @@ TEST_P(AnyPath, ADeviceListsTheDomainsThatItSupports)
     EXPECT_EQ(domains.back(), copied.domain);
     EXPECT_EQ(weft_domain_type(copied.domain), WEFT_DOMAIN_FOREIGN);
     EXPECT_STREQ(weft_domain_name(copied.domain), "accelerator");
-    EXPECT_EQ(keyed.move(true, ep, Region(*b, ep, 4096)), keys ? 0 : -EOPNOTSUPP);
+    EXPECT_EQ(keyed.move(true, ep, Region(*b, ep, 4096, reachable())), keys ? 0 : -EOPNOTSUPP);
 }

@@ -101,6 +101,8 @@ protected:
     void on_each_qp(const std::function<void()> &body)
     {
         for (bool bare : {false, true}) {
+            if (bare && confidential())
+                break; // libmlx5 keeps a shared receive queue in private memory
             SCOPED_TRACE(bare ? "a bare queue pair" : "a connected pair");
             restart({});
             establish();
@@ -212,6 +214,8 @@ TEST_P(LastWqe, OnceForgottenIsNotReportedAgain)
 
 TEST_P(CardPath, ASharedReceiveQueueThatRunsLowIsReported)
 {
+    if (confidential())
+        GTEST_SKIP() << "ibv_create_srq cannot put a queue where a confidential card reaches it";
     BareQp bare(*a);
     Subscriber low(*a, WEFT_EVENT_SRQ_LIMIT, reinterpret_cast<uintptr_t>(bare.srq));
     ibv_recv_wr receive{}, *bad_receive;
@@ -257,10 +261,14 @@ TEST_P(ModelPath, PortEventsRepeatInOrderAndReplaceEachOther)
 TEST_P(ModelPath, QueueErrorsReachTheirSubscribers)
 {
     LogCapture log;
-    BareQp bare(*a);
-    Subscriber qp_error(*a, WEFT_EVENT_QP_ERROR, bare.qp->qp_num);
-    Subscriber cq_error(*a, WEFT_EVENT_CQ_ERROR, reinterpret_cast<uintptr_t>(bare.cq));
-    model::inject("qp-fatal=" + std::to_string(bare.qp->qp_num));
+    auto bare = confidential() ? nullptr : std::make_unique<BareQp>(*a);
+    weft_ep_t *spare = a->connect(*b);
+    ASSERT_OK(send_and_wait(spare, 0, pattern(8, 1)));
+    uint32_t number = bare ? bare->qp->qp_num : query(spare).qp_num;
+    Subscriber qp_error(*a, WEFT_EVENT_QP_ERROR, number);
+    Subscriber cq_error(*a, WEFT_EVENT_CQ_ERROR,
+                        bare ? reinterpret_cast<uintptr_t>(bare->cq) : WEFT_ANY_RESOURCE);
+    model::inject("qp-fatal=" + std::to_string(number));
     EXPECT_TRUE(qp_error.got(1));
     establish();
     model::inject("cq-error");

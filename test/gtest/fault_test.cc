@@ -5,6 +5,13 @@ INSTANTIATE_TEST_SUITE_P(, ModelPath, testing::ValuesIn(point_to_point_paths(WEF
                          path_name);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(ModelPath);
 
+// A send that is copied is done before the card has tried it, so the failure is the flush's.
+static int send_and_flush(weft_ep_t *ep, const Bytes &data)
+{
+    int status = send_and_wait(ep, 0, data);
+    return status || !confidential() ? status : flush(ep);
+}
+
 // Were they missing from the table, no case would run on them, and none would fail.
 TEST(Model, PutsBothRcTransportsInTheSuite)
 {
@@ -55,7 +62,7 @@ TEST_P(ModelPath, ExhaustedRetriesFailOnlyTheirEndpoint)
     ASSERT_OK(send_and_wait(other, 0, pattern(8, 1)));
     model::inject("retry-exceeded=" + std::to_string(query(ep).qp_num));
     Bytes data = pattern(20000, 1);
-    EXPECT_EQ(send_and_wait(ep, 0, data), -ETIMEDOUT);
+    EXPECT_EQ(send_and_flush(ep, data), -ETIMEDOUT);
     EXPECT_HAS(weft_last_error(), "retries are exhausted");
     EXPECT_OK(send_and_wait(other, 0, data));
     EXPECT_OK(flush(other));
@@ -67,7 +74,7 @@ TEST_P(ModelPath, APortThatStaysDownIsNamed)
     LogCapture log;
     establish();
     model::inject("port-down");
-    EXPECT_EQ(send_and_wait(ep, 0, pattern(20000, 1)), -ENETDOWN);
+    EXPECT_EQ(send_and_flush(ep, pattern(20000, 1)), -ENETDOWN);
     EXPECT_HAS(weft_last_error(), "is down");
     EXPECT_EQ(send_and_wait(a->connect(*b), 0, pattern(8, 1)), -ENETDOWN);
     ASSERT_TRUE(run_until([&] { return !b->failures.empty(); })) << "a side that only receives";

@@ -51,6 +51,27 @@ const std::vector<Transport> &transports()
     return all;
 }
 
+static bool find_confidential()
+{
+    auto info = sized<weft_transport_info_t>();
+    weft_context_t *context;
+    bool found = false;
+    if (open_context({}, &context))
+        return false;
+    for (size_t i = 0; weft_transport_query(context, i, &info) == 0; i++)
+        found |= info.usable && strstr(info.features, "WEFT_MLX5_CONFIDENTIAL: on");
+    weft_close(context);
+    return found;
+}
+
+// Before any case runs, since one may have told the card to fail.
+static const bool is_confidential = find_confidential();
+
+bool confidential()
+{
+    return is_confidential;
+}
+
 static bool talks_to(const Transport &from, const Transport &to)
 {
     if (&from == &to)

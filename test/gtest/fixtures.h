@@ -21,6 +21,9 @@ struct Path {
 
 const std::vector<Transport> &transports();
 
+// Whether rc_mlx5 lets its card touch only unprotected memory, and so no buffer of a test's own.
+bool confidential();
+
 // Between two workers: each transport with itself, and with each other one that it talks to.
 std::vector<Path> point_to_point_paths(uint64_t caps = 0);
 std::vector<Path> all_paths();

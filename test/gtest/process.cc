@@ -59,6 +59,17 @@ bool control_model(std::vector<std::string> words, std::string *output)
 
 } // namespace
 
+std::string output_of(std::vector<std::string> words)
+{
+    pid_t pid;
+    words[0] = beside_this_program(words[0]);
+    std::string output = start(words, &pid);
+    int status = -1;
+    if (waitpid(pid, &status, 0) != pid || status != 0)
+        throw std::runtime_error(words[0] + " has failed: " + output);
+    return output;
+}
+
 Peer::Peer(const Settings &settings)
 {
     Settings words = settings;

@@ -23,6 +23,9 @@ public:
     void resume() const;
 };
 
+// Runs a program that lies beside this one, and returns what it prints. Throws if it fails.
+std::string output_of(std::vector<std::string> words);
+
 // The region that a peer registers on request.
 struct PeerRegion {
     static constexpr size_t length = 100000;

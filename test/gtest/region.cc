@@ -3,6 +3,8 @@
 
 #include <stdexcept>
 
+#include <weft/mlx5.h>
+
 Region::Region(Node &owner, weft_ep_t *ep, size_t size, Origin origin, uint32_t access,
                uint32_t flags)
     : length(size)
@@ -10,7 +12,7 @@ Region::Region(Node &owner, weft_ep_t *ep, size_t size, Origin origin, uint32_t 
     auto params = sized<weft_mem_params_t>();
     params.length = length;
     params.access = access;
-    params.flags = flags;
+    params.flags = flags | (origin == Origin::allocated ? WEFT_MLX5_MEM_UNPROTECTED : 0);
     if (origin == Origin::registered) {
         own_.resize(length);
         params.address = own_.data();

@@ -8,6 +8,12 @@ constexpr uint32_t all_access = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE | WEFT_ACCE
 enum class Origin { registered, allocated };
 constexpr Origin origins[] = {Origin::registered, Origin::allocated};
 
+// That of a region which a card reaches by itself.
+inline Origin reachable()
+{
+    return confidential() ? Origin::allocated : Origin::registered;
+}
+
 // For WEFT_TLS: those that are used only when named, too.
 std::string all_transport_names();
 

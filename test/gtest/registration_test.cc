@@ -17,6 +17,12 @@ uint8_t *map_raw(void *where, int flags = 0)
                                                MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0));
 }
 
+// The registrations that a private buffer takes at first. A confidential card gets a copy instead.
+long one()
+{
+    return !confidential();
+}
+
 // Sends new contents from a buffer, and returns the registrations that this took.
 long send_anew(Node &to, weft_ep_t *ep, uint8_t *buffer)
 {
@@ -39,22 +45,22 @@ TEST_P(ModelPath, ABufferThatIsUnmappedAndMappedAgainSendsItsNewContents)
     establish();
     uint8_t *buffer = map_raw(nullptr);
     LogCapture log(WEFT_LOG_INFO);
-    EXPECT_EQ(send_anew(*b, ep, buffer), 1);
+    EXPECT_EQ(send_anew(*b, ep, buffer), one());
     if (log.has("registrations are not cached"))
         GTEST_SKIP() << log.text();
     EXPECT_EQ(send_anew(*b, ep, buffer), 0);
 
     ASSERT_EQ(syscall(SYS_munmap, buffer, size), 0);
     ASSERT_EQ(map_raw(buffer, MAP_FIXED_NOREPLACE), buffer);
-    EXPECT_EQ(send_anew(*b, ep, buffer), 1);
+    EXPECT_EQ(send_anew(*b, ep, buffer), one());
     EXPECT_EQ(send_anew(*b, ep, buffer), 0);
 
     ASSERT_EQ(map_raw(buffer, MAP_FIXED), buffer);
-    EXPECT_EQ(send_anew(*b, ep, buffer), 1);
+    EXPECT_EQ(send_anew(*b, ep, buffer), one());
     ASSERT_EQ(syscall(SYS_madvise, buffer + size / 2, 4096, MADV_DONTNEED), 0);
-    EXPECT_EQ(send_anew(*b, ep, buffer), 1);
+    EXPECT_EQ(send_anew(*b, ep, buffer), one());
     ASSERT_OK(weft_mem_invalidate(a->context, buffer + 1, 1));
-    EXPECT_EQ(send_anew(*b, ep, buffer), 1);
+    EXPECT_EQ(send_anew(*b, ep, buffer), one());
     syscall(SYS_munmap, buffer, size);
 }
 
@@ -71,19 +77,19 @@ TEST_P(ModelPath, TheCacheKeepsToItsCap)
     restart({"WEFT_REG_CACHE=off"});
     establish();
     for (int i = 0; i < 2; i++)
-        EXPECT_EQ(send_anew(*b, ep, buffers[0].data()), 1);
+        EXPECT_EQ(send_anew(*b, ep, buffers[0].data()), one());
 }
 
 // No card here has so small a limit, so the test lowers the one that Weft read from it.
 TEST_P(ModelPath, ARangeAboveTheCardsLargestIsRegisteredInPieces)
 {
     establish();
-    Region remote(*b, ep, size);
+    Region remote(*b, ep, size, reachable());
     ep->device->memory->max_length = 20000;
     Bytes data = pattern(size, 1), back(size);
-    EXPECT_EQ(send_anew(*b, ep, back.data()), 4);
+    EXPECT_EQ(send_anew(*b, ep, back.data()), 4 * one());
     ASSERT_OK(put(ep, data, remote.address, remote.rkey));
-    EXPECT_EQ(query(ep).zcopy_bytes, 2 * size);
+    EXPECT_EQ(query(ep).zcopy_bytes, 2 * size * one());
     ASSERT_OK(get(ep, back, remote.address, remote.rkey));
     EXPECT_TRUE(back == data);
 
@@ -113,8 +119,10 @@ TEST_P(ModelPath, ARegionPastTheLockedMemoryLimitNamesItAndAMessageStillGoes)
     params.address = data.data();
     params.length = data.size();
     weft_mem_t *mem;
-    EXPECT_EQ(weft_mem_register(a->context, &params, &mem), -ENOMEM);
-    EXPECT_HAS(weft_last_error(), "cannot register 12 MiB: the locked-memory limit is");
+    EXPECT_EQ(weft_mem_register(a->context, &params, &mem), -ENOMEM * one());
+    if (one()) {
+        EXPECT_HAS(weft_last_error(), "cannot register 12 MiB: the locked-memory limit is");
+    }
     EXPECT_OK(send_and_wait(ep, 0, data));
     EXPECT_TRUE(run_until([&] { return !b->inbox.empty(); }) && b->inbox[0].data == data);
     setrlimit(RLIMIT_MEMLOCK, &limit);
@@ -123,7 +131,7 @@ TEST_P(ModelPath, ARegionPastTheLockedMemoryLimitNamesItAndAMessageStillGoes)
 TEST_P(ModelPath, RegionsAskForRelaxedOrderingAndAFenceThenReads)
 {
     long before = model::stat("relaxed_registrations");
-    Region region(*b, ep, 64, Origin::registered, WEFT_ACCESS_WRITE);
+    Region region(*b, ep, 64, reachable(), WEFT_ACCESS_WRITE);
     EXPECT_EQ(model::stat("relaxed_registrations") - before, 1);
     establish();
     long fences = model::stat("fences"), reads = model::stat("rdma_reads");
@@ -165,7 +173,7 @@ TEST_P(ModelPath, ADmaBufIsReachedByTheCardAlone)
     ASSERT_EQ(weft_domain_query(b->context, index, domains, 2), 2);
     ASSERT_EQ(weft_domain_type(domains[1]), WEFT_DOMAIN_RDMA);
     weft_ep_t *back = b->connect(*a);
-    Region copy(*a, back, size);
+    Region copy(*a, back, size, reachable());
     const weft_domain_buffer_t source = {domains[1], mem, 0x1000, size};
     Op op;
     EXPECT_OK(wait(op.started(weft_domain_put(back, &source, copy.address, copy.rkey, 0, &op))));

@@ -10,6 +10,7 @@ TESTS += $(SOFTMLX5_GTESTS)
 # Sanitized with the rest, which shows that the preload gets on with the sanitizers.
 check_PROGRAMS += test/softmlx5/card_test
 test_softmlx5_card_test_SOURCES = \
+    test/softmlx5/devx.cc \
     test/softmlx5/faults.cc \
     test/softmlx5/fixture.cc \
     test/softmlx5/fixture.h \

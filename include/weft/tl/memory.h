@@ -15,10 +15,11 @@ enum {
     WEFT_TL_MAX_KEYED = 1 << 30, /* the longest put or get of registered memory */
 
     /* More flags of weft_tl_range_t's `access`. */
-    WEFT_TL_LOCAL_WRITE = 1 << 8, /* a get may land in it */
-    WEFT_TL_DMABUF = 1 << 9,      /* it is `fd` from `offset` on, and `address` only names it */
-    WEFT_TL_SHAREABLE = 1 << 10,  /* it is all of the memfd `fd`, which stays open */
-    WEFT_TL_REGION = 1 << 11,     /* it is a region, and not the buffer of one operation */
+    WEFT_TL_LOCAL_WRITE = 1 << 8,  /* a get may land in it */
+    WEFT_TL_DMABUF = 1 << 9,       /* it is `fd` from `offset` on, and `address` only names it */
+    WEFT_TL_SHAREABLE = 1 << 10,   /* it is all of the memfd `fd`, which stays open */
+    WEFT_TL_REGION = 1 << 11,      /* it is a region, and not the buffer of one operation */
+    WEFT_TL_UNPROTECTED = 1 << 12, /* it is from `alloc`, and is `fd` from `offset` on, if not -1 */
 
     /* Another flag of weft_tl_rma_t: `local` is registered, and `lkey` is its key. */
     WEFT_TL_KEYED = 1 << 8,
@@ -48,6 +49,10 @@ struct weft_tl_memory {
     int (*reg)(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_region_t *region);
     /* Once it returns, no peer reaches the range. */
     void (*dereg)(weft_tl_memory_t *memory, weft_tl_region_t *region);
+    /* NULL unless it reaches only memory of its own kind. `alloc` zeroes range->length bytes of
+     * that, and sets range->address and range->fd, which last until `free` of the handle. */
+    int (*alloc)(weft_tl_memory_t *memory, weft_tl_range_t *range, void **handle);
+    void (*free)(weft_tl_memory_t *memory, void *handle);
 };
 
 /* A peer's region. */

@@ -1,0 +1,39 @@
+#!/bin/bash
+# Runs the parameterized suite on rc_mlx5 in each of its modes, and the RDMA tests on rdma-core 65.
+# The mode without doorbell records is the default, in which test/gtest/suite.sh runs it.
+# shellcheck source=test/cli/tap.sh
+. "$SRCDIR/test/cli/tap.sh"
+# shellcheck source=test/gtest/versions.sh
+. "$SRCDIR/test/gtest/versions.sh"
+
+names=()
+
+# suite TRANSPORT SETTING [OPTION]...
+suite() {
+    env WEFT_TLS="$1" "$2" timeout 300 softmlx5 "${@:3}" "$BUILDDIR/test/weft-test" \
+        --gtest_filter="*/$1_*"
+}
+
+# start NAME COMMAND...: the cases mostly wait for the model, so two runs go at once.
+start() {
+    [ "$(jobs -rp | wc -l)" -lt 2 ] || wait -n
+    names+=("$1")
+    record "$@" &
+}
+
+start mlx5dv suite rc_mlx5 WEFT_MLX5_DEVX=off
+start DevX suite rc_mlx5 WEFT_MLX5_DEVX=on --no-dbr-qps 0
+start "on-demand paging" suite rc_mlx5 WEFT_MLX5_ODP=on
+if has_newer "confidential, and all on rdma-core 65" ibv_alloc_buf; then
+    start confidential newer suite rc_mlx5 WEFT_MLX5_CONFIDENTIAL=on --confidential
+    start "rc_mlx5 on 65" newer suite rc_mlx5 WEFT_MLX5_NO_DBR=on
+    start "xrc on 65" newer suite xrc WEFT_MLX5_DEVX=auto
+    start "rc_verbs on 65" newer suite rc_verbs WEFT_MLX5_DEVX=auto
+    start "the model on 65" newer bash "$SRCDIR/test/softmlx5/card.sh"
+    start "capture on 65" newer bash "$SRCDIR/test/capture/suite.sh"
+fi
+wait
+for name in "${names[@]}"; do
+    relay "$name"
+done
+finish
