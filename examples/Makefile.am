@@ -8,3 +8,7 @@ noinst_PROGRAMS += examples/domain
 examples_domain_SOURCES = examples/domain.c
 examples_domain_LDADD = libweft.la $(VERBS_LIBS)
 endif
+
+noinst_PROGRAMS += examples/capture
+examples_capture_SOURCES = examples/capture.c
+examples_capture_LDADD = libweft.la

@@ -173,19 +173,22 @@ __attribute__((noinline)) int counted_batch(weft_capture_t *capture, size_t max)
     return weft_capture_release(capture, packets, (size_t)count) ? -1 : count;
 }
 
-/* A second capture shows when a batch has arrived, so that no counted poll is empty. */
+/* On a card, a second capture shows when a batch has arrived, so that no counted poll is empty. */
 static void count_instructions(size_t batch)
 {
+    weft_capture_info_t info = {.size = sizeof(info)};
     weft_capture_t *capture = open_capture(0, 16 << 20);
 
     need(batch >= 1 && batch <= 128, "a batch has 1 to 128 packets");
-    run.capture = open_capture(0, 16 << 20);
+    check(weft_capture_query(capture, &info) == 0);
+    if (strcmp(info.backend, "socket") != 0)
+        run.capture = open_capture(0, 16 << 20);
     run.trains = true;
     for (int round = 0; round < COUNTED_ROUNDS; round++) {
         double deadline = seconds_now() + 30;
 
         send_packets(batch);
-        for (size_t seen = 0; seen < batch; seen += (size_t)take()) {
+        for (size_t seen = 0; run.capture && seen < batch; seen += (size_t)take()) {
             need(seconds_now() < deadline, "waiting for packets");
             usleep(200);
         }
@@ -204,10 +207,12 @@ int main(int argc, char **argv)
     run.size = (size_t)number(argv[counting ? 2 : 4]);
     need((run.size || counting) && run.size <= MAX_SIZE, "a payload has 1 to 9000 bytes");
     open_socket_and_sender();
-    if (counting)
+    if (counting) {
+        close(run.socket);
         count_instructions((size_t)number(argv[3]));
-    else
+    } else {
         measure_rate(argv + 1);
+    }
     weft_capture_close(run.capture);
     return weft_sender_close(run.sender) != 0;
 }

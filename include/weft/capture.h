@@ -41,7 +41,7 @@ typedef struct weft_capture_params {
     uint32_t flags;
 } weft_capture_params_t;
 
-/* Addresses and ports are in network byte order. */
+/* Addresses and ports are in network byte order. It comes in arrays, so it will never grow. */
 typedef struct weft_packet {
     const uint8_t *payload;
     const uint8_t *frame; /* from the Ethernet header on, without the CRC */
@@ -68,22 +68,29 @@ typedef struct weft_capture_info {
     uint64_t malformed; /* skipped: truncated, fragmented, too long, or with false lengths */
 } weft_capture_info_t;
 
-/* Joins the groups. Packets are kept from the moment that it returns. */
+/* Opens a capture. It joins the groups, and packets are kept from the moment that it returns. */
 int weft_capture_open(const weft_capture_params_t *params, weft_capture_t **capture);
 
-/* Also takes back the packets that are still held. */
+/* Closes a capture. It leaves the groups, and takes back the packets that are still held. */
 void weft_capture_close(weft_capture_t *capture);
 
 /*
- * Describes up to `max` packets, and returns how many; it never waits. Their bytes stay in place
- * until they are released. Once the card has failed, it returns that error for good.
+ * Takes a batch of packets. It describes up to `max`, returns how many, and never waits. Those for
+ * one endpoint come in the order of their arrival. Their bytes stay in place until they are
+ * released. Once the card has failed, it returns that error for good.
  */
 int weft_capture_receive(weft_capture_t *capture, weft_packet_t *packets, size_t max);
 
-/* Gives packets back, each once, in any order and grouping. The structs may be copies. */
+/*
+ * Gives packets back. Any order and grouping will do, and the structs may be copies. Release each
+ * once: a second time is not always noticed, and can free the room of a packet that is still held.
+ */
 int weft_capture_release(weft_capture_t *capture, const weft_packet_t *packets, size_t count);
 
-/* A descriptor for poll or epoll, which turns readable when an armed capture has work. */
+/*
+ * Returns a descriptor to sleep on. For poll or epoll, it turns readable when an armed capture has
+ * work. It belongs to the capture: do not read or close it.
+ */
 int weft_capture_fd(weft_capture_t *capture);
 
 /*
@@ -92,7 +99,10 @@ int weft_capture_fd(weft_capture_t *capture);
  */
 int weft_capture_arm(weft_capture_t *capture);
 
-/* It asks the card or the kernel for the drops, so it is not for every batch. */
+/*
+ * Reports a capture's back end and counters. It asks the card or the kernel for the drops, so it is
+ * not for every batch.
+ */
 int weft_capture_query(weft_capture_t *capture, weft_capture_info_t *info);
 
 /* ---- Sending ---- */
@@ -115,20 +125,25 @@ typedef struct weft_sender_info {
     uint64_t packets, bytes;
 } weft_sender_info_t;
 
+/* Opens a paced sender. It chooses its back end as a capture does. */
 int weft_sender_open(const weft_sender_params_t *params, weft_sender_t **sender);
 
-/* Waits, for up to WEFT_CLOSE_TIMEOUT, until all has left. An error means that some may not have.
+/*
+ * Closes a sender. It waits, for up to WEFT_CLOSE_TIMEOUT, until all has left. An error means that
+ * some may not have; the sender is gone even then.
  */
 int weft_sender_close(weft_sender_t *sender);
 
 /*
- * Sends each of `count` payloads as one datagram to the endpoint of that index, and sleeps as the
- * rate demands. Returns how many it took, which may then be overwritten. That is fewer than `count`
- * only after a signal or an error, and if it is none, the result is -EINTR or the error.
+ * Sends a batch of datagrams. Each of `count` payloads goes to the endpoint of that index, and the
+ * call sleeps as the rate demands. Returns how many it took, which may then be overwritten. That is
+ * fewer than `count` only after a signal or an error, and if it is none, the result is -EINTR or
+ * the error.
  */
 int weft_sender_send(weft_sender_t *sender, size_t endpoint, const struct iovec *payloads,
                      size_t count);
 
+/* Reports a sender's back end and counters. */
 int weft_sender_query(weft_sender_t *sender, weft_sender_info_t *info);
 
 #ifdef __cplusplus

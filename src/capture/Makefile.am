@@ -17,6 +17,8 @@ libweft_la_SOURCES += \
     src/capture/sender.c \
     src/capture/site.c \
     src/capture/socket.c \
+    src/capture/socket.h \
+    src/capture/socket_poll.c \
     src/capture/socket_send.c
 
 if HAVE_RDMA

@@ -7,7 +7,7 @@
 
 enum {
     BURSTS_A_SECOND = 10000,
-    /* A sender that woke late makes up for this many nanoseconds. A longer pause earns nothing. */
+    /* A sender that woke late makes up for at most this many nanoseconds. */
     CATCH_UP = 1000000,
     GROUP_TTL = 1,
     HOST_TTL = 64,
@@ -17,7 +17,7 @@ struct weft_sender {
     weft_transmitter_t *transmitter;
     double byte_time; /* in nanoseconds; 0 for no limit */
     size_t burst;
-    uint64_t due;    /* the next burst's time; 0 before the first */
+    uint64_t due;    /* the next burst's time; 0 before the first, and after a pause */
     double fraction; /* of a nanosecond, which `due` has no room for */
     uint64_t packets, bytes;
     weft_transmitter_setup_t setup;
@@ -113,6 +113,13 @@ static int wait_until_due(weft_sender_t *sender)
     return 0;
 }
 
+/* A caller that had nothing to send is not late, and its next packets must not leave in a heap. */
+static void forget_pause(weft_sender_t *sender)
+{
+    if (sender->byte_time > 0 && sender->due + CATCH_UP < weft_now())
+        sender->due = 0;
+}
+
 /* An empty datagram is paced as if it had one byte. */
 static size_t cost(const struct iovec *payload)
 {
@@ -182,6 +189,7 @@ int weft_sender_send(weft_sender_t *sender, size_t endpoint, const struct iovec 
     int status = check_batch(sender, endpoint, payloads, count);
     size_t done = 0;
 
+    forget_pause(sender);
     while (status >= 0 && done < count) {
         status = send_burst(sender, endpoint, payloads + done, count - done);
         done += status > 0 ? (size_t)status : 0;

@@ -61,6 +61,56 @@ TEST_P(AnyCapture, DescribesAPacket)
     EXPECT_EQ(Bytes(packet.frame + 12, packet.frame + 18), (Bytes{8, 0, 0x45, 0, 0, 128}));
 }
 
+TEST_P(AnyCapture, DescribesEachPacketWhenSourcesAndLengthsChange)
+{
+    ASSERT_EQ(try_capture({group(1)}), 0);
+    // The last differs only in its address, which only a socket can choose freely here.
+    const uint16_t one = free_port(), other = free_port();
+    const std::vector<std::tuple<std::string, uint16_t, size_t>> cases = {
+        {"127.0.0.1", one, 0},
+        {"127.0.0.1", one, 30},
+        {"127.0.0.1", other, 30},
+        {"127.0.0.1", other, 30},
+        {backend == "socket" ? "127.0.0.8" : "127.0.0.1", other, 30}};
+    for (const auto &[address, source_port, size] : cases) {
+        interface = address;
+        sender_params.source_port = source_port;
+        ASSERT_EQ(try_sender({group(1)}), 0);
+        send({pattern(size, 1)});
+        weft_packet_t packet = receive(1)[0];
+        EXPECT_EQ(name_of(packet.source, packet.source_port),
+                  address + ":" + std::to_string(source_port));
+        EXPECT_EQ(name_of(packet.destination, packet.destination_port), group(1));
+        if (trains())
+            continue;
+        EXPECT_EQ(memcmp(packet.frame + 26, &packet.source, 4), 0);
+        EXPECT_EQ(packet.frame[34] << 8 | packet.frame[35], source_port);
+        EXPECT_EQ(packet.frame[39], size + 8);
+    }
+}
+
+// With few slots free, a socket has to close the gaps in its row of messages.
+TEST_P(AnyCapture, KeepsOrderAndBytesWhileItsRoomComesAndGoes)
+{
+    std::mt19937 random(11);
+    std::vector<std::pair<weft_packet_t, uint32_t>> held;
+    const size_t room = backend == "mlx5" ? 200 : 28;
+    params.buffer_size = 256 << 10;
+    open({group(1)});
+    for (uint32_t next = 0; next < 400;) {
+        size_t count = std::min<size_t>(1 + random() % 9, room - held.size());
+        send_singly(numbered(count, 40, next));
+        for (const weft_packet_t &packet : receive(count, 1 + random() % 9))
+            held.emplace_back(packet, next++);
+        for (const auto &[packet, seed] : held)
+            ASSERT_TRUE(payload_of(packet) == pattern(40, seed)) << seed;
+        std::shuffle(held.begin(), held.end(), random);
+        for (size_t some = random() % 9; some && !held.empty(); some--, held.pop_back())
+            release({held.back().first});
+    }
+    EXPECT_EQ(info().dropped, 0U);
+}
+
 TEST_P(AnyCapture, StampsPacketsWhenTheyArriveAndNotWhenTheyAreRead)
 {
     open({group(1)});
@@ -336,6 +386,18 @@ TEST_P(AnyCapture, NeverSendsAheadOfItsRate)
     ASSERT_EQ(weft_sender_query(sender.get(), &sent), 0);
     EXPECT_EQ(sent.packets, 40U);
     EXPECT_EQ(sent.bytes, 40000U);
+}
+
+TEST_P(AnyCapture, EarnsNoBurstByAPause)
+{
+    const auto payloads = numbered(20, 1000);
+    sender_params.rate = 80000000; // 100 microseconds for each
+    open({group(1)});
+    send(numbered(1, 1000));
+    usleep(3000);
+    auto start = std::chrono::steady_clock::now();
+    send(payloads);
+    EXPECT_GE(std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count(), 1900000);
 }
 
 TEST_P(AnyCapture, StopsPacingForASignal)

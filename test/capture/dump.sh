@@ -179,7 +179,25 @@ refuses_bad_files() {
     grep '2 packets sent' log
 }
 
+runs_the_example() {
+    [ "$(WEFT_CAPTURE=$1 timeout 30 "$BUILDDIR/examples/capture" 127.0.0.1 "$group" | xargs)" = \
+        "one two three" ]
+}
+
+says_why_it_uses_sockets() {
+    local dump=(timeout --foreground 30 weft-dump -i 127.0.0.9) WEFT_CAPTURE=socket
+    export -n WEFT_CAPTURE
+    record -w why.pcap
+    kill -INT $!
+    wait $!
+    grep -E 'back end .*(127.0.0.9 is on lo, which is not on an RDMA device|is not installed)' log
+}
+
 check "bad commands are refused" refuses_bad_commands
+check "it says why it uses sockets" says_why_it_uses_sockets
+for name in ${SOFTMLX5_HOST:+mlx5 verbs} socket; do
+    check "$name: examples/capture runs" runs_the_example "$name"
+done
 if ! command -v tcpdump >/dev/null || ! grep -q 'define HAVE_PCAP' "$BUILDDIR/config.h"; then
     skip "recording and replaying" "tcpdump or libpcap is missing (Debian: tcpdump libpcap-dev)"
     finish

@@ -120,7 +120,8 @@ static int record_to_file(recorder_t *recorder)
         dump_file_close(&recorder->file);
         return dump_fail("cannot write %s: %s", path, strerror(error));
     }
-    fprintf(stderr, "weft-dump: listening on %s with the %s back end\n", info.device, info.backend);
+    fprintf(stderr, "weft-dump: listening on %s with the %s back end (%s)\n", info.device,
+            info.backend, info.why);
     status = run(recorder);
     error = dump_file_close(&recorder->file);
     if (recorder->file_error || error)
