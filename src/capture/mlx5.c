@@ -130,7 +130,10 @@ static int make_queues(weft_striding_t *self, const weft_receiver_setup_t *setup
         status = make_qp(self);
     if (!status)
         status = weft_raw_make_buffer(&self->port, self->base.buffer_size);
-    return status ? status : post_all(self);
+    if (status)
+        return status;
+    weft_raw_check_size(setup, &self->base);
+    return post_all(self);
 }
 
 static void close_receiver(weft_receiver_t *receiver)

@@ -75,6 +75,14 @@ size_t weft_raw_buffer_size(const weft_receiver_setup_t *setup)
                                              : weft_least(WEFT_DEFAULT_BUFFER, limit.rlim_cur / 4);
 }
 
+void weft_raw_check_size(const weft_receiver_setup_t *setup, const weft_receiver_t *receiver)
+{
+    if (receiver->buffer_size < setup->buffer_size / 3 * 2)
+        weft_log(WEFT_LOG_WARN,
+                 "%s can queue only %zu bytes, not %zu (share the endpoints among more captures)",
+                 receiver->device, receiver->buffer_size, setup->buffer_size);
+}
+
 int weft_raw_make_buffer(weft_raw_port_t *port, size_t size)
 {
     weft_tl_range_t range = {

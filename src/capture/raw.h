@@ -36,6 +36,8 @@ void weft_raw_close(weft_raw_port_t *port);
 
 /* The size that was asked for, or a default that fits the locked-memory limit. */
 size_t weft_raw_buffer_size(const weft_receiver_setup_t *setup);
+/* Warns if the card's limits have left much less than was asked for. */
+void weft_raw_check_size(const weft_receiver_setup_t *setup, const weft_receiver_t *receiver);
 int weft_raw_make_buffer(weft_raw_port_t *port, size_t size);
 
 /* Adds the completion channel to a capture's descriptor. */

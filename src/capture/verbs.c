@@ -269,7 +269,10 @@ static int make_queues(verbs_receiver_t *self, const weft_receiver_setup_t *setu
         status = weft_raw_make_qp(&self->port, ibv_cq_ex_to_cq(self->cq), capacity, &self->qp);
     if (!status)
         status = weft_raw_make_buffer(&self->port, self->base.buffer_size);
-    return status ? status : post_all(self);
+    if (status)
+        return status;
+    weft_raw_check_size(setup, &self->base);
+    return post_all(self);
 }
 
 static void close_receiver(weft_receiver_t *receiver)

@@ -193,8 +193,15 @@ says_why_it_uses_sockets() {
     grep -E 'back end .*(127.0.0.9 is on lo, which is not on an RDMA device|is not installed)' log
 }
 
+warns_of_a_smaller_buffer() {
+    local dump=(softmlx5 --link roce --raw-for-all --unlimited-memlock "${dump[@]}")
+    WEFT_CAPTURE=verbs fails "${dump[@]}" -B 64M --max-payload 1 -w no/file "$group" 2>log
+    grep 'mlx5_0:1 can queue only 4194304 bytes, not 67108864' log
+}
+
 check "bad commands are refused" refuses_bad_commands
 check "it says why it uses sockets" says_why_it_uses_sockets
+[ -z "${SOFTMLX5_HOST-}" ] || check "it warns of a smaller buffer" warns_of_a_smaller_buffer
 for name in ${SOFTMLX5_HOST:+mlx5 verbs} socket; do
     check "$name: examples/capture runs" runs_the_example "$name"
 done
