@@ -191,6 +191,7 @@ static struct ibv_cq *create_cq(const weft_ib_card_t *card, struct ibv_comp_chan
 int weft_rc_datagrams_open(weft_rc_iface_t *iface)
 {
     weft_ib_card_t *card = iface->port.card;
+    struct ibv_pd *pd = card->shared.pd ? card->shared.pd : card->pd;
     weft_rc_datagrams_t *datagrams = calloc(1, sizeof(*datagrams));
     struct ibv_qp_init_attr attr = {.cap = {SENDS, RECEIVES, 1, 1, 0}, .qp_type = IBV_QPT_UD};
     int status;
@@ -211,8 +212,7 @@ int weft_rc_datagrams_open(weft_rc_iface_t *iface)
     if (datagrams->cq)
         datagrams->mr = weft_ib_buffer_register(card, &datagrams->memory, datagrams->buffers,
                                                 sizeof(buffers_t), IBV_ACCESS_LOCAL_WRITE);
-    if (datagrams->mr)
-        datagrams->qp = ibv_create_qp(card->shared.pd ? card->shared.pd : card->pd, &attr);
+    datagrams->qp = datagrams->mr ? ibv_create_qp(pd, &attr) : NULL;
     if (!datagrams->qp)
         return weft_ib_fail(card, "make a datagram queue pair");
     iface->address.datagram_qp = datagrams->qp->qp_num;

@@ -8,6 +8,12 @@
 
 #include "card.h"
 
+// libmlx5 draws the UDP port of each RoCE address handle from one seed, with no lock.
+extern "C" const char *__tsan_default_suppressions()
+{
+    return "race:rand_r\n";
+}
+
 namespace
 {
 
