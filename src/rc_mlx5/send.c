@@ -79,12 +79,22 @@ static __attribute__((noinline)) void ring(weft_mlx5_link_t *link, uint32_t head
 
 /* ---- Entries ---- */
 
-/* The first eight bytes of an entry at the head, which are also its doorbell. */
+/* The first two words of an entry at the head are its start, and also its doorbell. */
+
+static inline __be32 first_word(const weft_mlx5_link_t *link, uint32_t operation)
+{
+    return htobe32((link->rc.head & 0xffff) << 8 | operation);
+}
+
+static inline __be32 second_word(const weft_mlx5_link_t *link, uint32_t segments)
+{
+    return link->qp_field | htobe32(segments);
+}
+
 static inline uint64_t start_of(const weft_mlx5_link_t *link, uint32_t operation, uint32_t segments)
 {
-    uint32_t first = htobe32((link->rc.head & 0xffff) << 8 | operation);
-
-    return htole64(le32toh(first) | (uint64_t)le32toh(link->qp_field | htobe32(segments)) << 32);
+    return htole64(le32toh(first_word(link, operation)) |
+                   (uint64_t)le32toh(second_word(link, segments)) << 32);
 }
 
 static inline void write_flags(uint8_t *entry, uint32_t flags, uint32_t imm)
@@ -95,7 +105,7 @@ static inline void write_flags(uint8_t *entry, uint32_t flags, uint32_t imm)
     words[3] = htole32(imm);
 }
 
-/* Last, so that an entry which bears its number is whole, with or without a record to say so. */
+/* Last, so that an entry which bears its number is whole, where no record says so. */
 static inline void write_start(uint8_t *entry, uint64_t start)
 {
     __atomic_store_n((uint64_t *)(void *)entry, start, __ATOMIC_RELEASE);
@@ -106,19 +116,19 @@ static inline bool is_short(const weft_mlx5_link_t *link, size_t length)
     return length - 1 < ONE_BLOCK && weft_rc_may_send_plain(&link->rc);
 }
 
-/* Writes a send of one block at the head, and returns its start. */
-static inline __attribute__((always_inline)) uint64_t
-write_short(weft_mlx5_link_t *link, uint8_t *entry, uint32_t id, const void *data, size_t length)
+static inline uint32_t short_segments(size_t length)
 {
-    uint64_t start = start_of(link, MLX5_OPCODE_SEND_IMM,
-                              (uint32_t)(length + INLINE_HEAD + 2 * SEGMENT - 1) / SEGMENT);
+    return (uint32_t)(length + INLINE_HEAD + 2 * SEGMENT - 1) / SEGMENT;
+}
 
+/* Writes all but the start of a send of one block. */
+static inline __attribute__((always_inline)) void write_short(const weft_mlx5_link_t *link,
+                                                              uint8_t *entry, uint32_t id,
+                                                              const void *data, size_t length)
+{
     write_flags(entry, 0, link->rc.imm | id);
     *(uint32_t *)(void *)(entry + SEGMENT) = htobe32((uint32_t)length | MLX5_INLINE_SEG);
     weft_copy_short(entry + SEGMENT + INLINE_HEAD, data, length);
-    write_start(entry, start);
-    weft_rc_count_plain(&link->rc);
-    return start;
 }
 
 int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags)
@@ -130,7 +140,10 @@ int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t len
 
     if (__builtin_expect(!is_short(link, length), 0))
         return weft_rc_send(tl, id, data, length, flags);
+    ((__be32 *)(void *)entry)[0] = first_word(link, MLX5_OPCODE_SEND_IMM);
+    ((__be32 *)(void *)entry)[1] = second_word(link, short_segments(length));
     write_short(link, entry, id, data, length);
+    weft_rc_count_plain(&link->rc);
     if (__builtin_expect(flags || iface->unrung || !link->blueflame, 0)) {
         ring(link, head, 1, flags);
         return 0;
@@ -146,11 +159,15 @@ int weft_mlx5_send_unrecorded(weft_tl_link_t *tl, uint32_t id, const void *data,
 {
     weft_mlx5_link_t *link = weft_mlx5_link(weft_rc_link(tl));
     uint32_t head = link->rc.head;
+    uint8_t *entry = weft_mlx5_block(link, head);
     uint64_t start;
 
     if (__builtin_expect(!is_short(link, length), 0))
         return weft_rc_send(tl, id, data, length, flags);
-    start = write_short(link, weft_mlx5_block(link, head), id, data, length);
+    write_short(link, entry, id, data, length);
+    start = start_of(link, MLX5_OPCODE_SEND_IMM, short_segments(length));
+    write_start(entry, start);
+    weft_rc_count_plain(&link->rc);
     if (__builtin_expect(flags || weft_mlx5_iface(tl->iface)->unrung || link->recorded, 0)) {
         ring(link, head, 1, flags);
         return 0;

@@ -142,9 +142,9 @@ TEST_F(Devx, EachKindOfQueueHasItsOwnRegister)
 TEST_F(Paging, AHoleInAnOnDemandRegionIsAnErrorAndNoMisuse)
 {
     join();
-    void *hole = mmap(nullptr, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *hole = mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     ibv_mr *mr = a.own(ibv_reg_mr(a.pd, hole, 4096, IBV_ACCESS_ON_DEMAND), ibv_dereg_mr);
+    ASSERT_EQ(munmap(hole, 4096), 0);
     EXPECT_EQ(outcome(request(IBV_WR_RDMA_WRITE, &b), {{uintptr_t(hole), 8, mr->lkey}}),
               IBV_WC_LOC_PROT_ERR);
-    munmap(hole, 4096);
 }
