@@ -98,7 +98,8 @@ static int execute(struct sm_command *command, struct sm_call *call, enum kind k
             return sm_refuse(command, PRM_BAD_INPUT_LENGTH, "it is too short");
         return known->handler(command);
     }
-    return sm_explain(call->card, EOPNOTSUPP, "firmware command %#x is not modelled", (unsigned)opcode);
+    return sm_explain(call->card, EOPNOTSUPP, "firmware command %#x is not modelled",
+                      (unsigned)opcode);
 }
 
 /* The attribute after `in` takes the answer. */
