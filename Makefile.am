@@ -14,7 +14,7 @@ pkglib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 TESTS =
-EXTRA_DIST = autogen.sh
+EXTRA_DIST = README.md autogen.sh contrib/check contrib/common.sh contrib/debian contrib/quickstart
 
 include src/Makefile.am
 include src/base/Makefile.am
@@ -24,6 +24,7 @@ include src/shm/Makefile.am
 include src/tcp/Makefile.am
 include src/tools/Makefile.am
 include examples/Makefile.am
+include docs/Makefile.am
 if HAVE_RDMA
 include src/ib/Makefile.am
 include src/rc/Makefile.am

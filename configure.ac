@@ -52,6 +52,8 @@ PKG_CHECK_MODULES([GTEST], [gtest], [gtest_note=yes],
     [gtest_note="no: GoogleTest is missing (Debian: libgtest-dev)"])
 AM_CONDITIONAL([HAVE_GTEST], [test "$gtest_note" = yes])
 
+AM_CONDITIONAL([RUNS_HERE], [test "$cross_compiling" != yes && test -z "$enable_sanitize"])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
 WARNINGS="-Wall -Wextra"
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])

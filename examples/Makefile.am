@@ -3,7 +3,21 @@ noinst_PROGRAMS += examples/hello
 examples_hello_SOURCES = examples/hello.c
 examples_hello_LDADD = libweft.la
 
+noinst_PROGRAMS += examples/tags
+examples_tags_SOURCES = examples/tags.c
+examples_tags_LDADD = libweft.la
+
+# It is built against an installed Weft. This build is only for the linters and the sanitizers.
+check_LTLIBRARIES += examples/component/weft_tl_example.la
+examples_component_weft_tl_example_la_SOURCES = examples/component/example.c
+examples_component_weft_tl_example_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+examples_component_weft_tl_example_la_LIBADD = libweft.la
+
 if HAVE_RDMA
+noinst_PROGRAMS += examples/events
+examples_events_SOURCES = examples/events.c
+examples_events_LDADD = libweft.la $(VERBS_LIBS)
+
 noinst_PROGRAMS += examples/domain
 examples_domain_SOURCES = examples/domain.c
 examples_domain_LDADD = libweft.la $(VERBS_LIBS)

@@ -1,11 +1,14 @@
 # The programs of contrib/bench/compare. `make check` builds them, and `make bench` only them.
-bench_programs = contrib/bench/floor contrib/bench/idle
+bench_programs = contrib/bench/floor contrib/bench/idle contrib/bench/scale
 check_PROGRAMS += $(bench_programs)
 
 contrib_bench_floor_SOURCES = contrib/bench/bench.h contrib/bench/floor.c
 contrib_bench_idle_SOURCES = contrib/bench/idle.c
 contrib_bench_idle_LDFLAGS = -no-install
 contrib_bench_idle_LDADD = libweft.la
+contrib_bench_scale_SOURCES = contrib/bench/scale.c
+contrib_bench_scale_LDFLAGS = -no-install
+contrib_bench_scale_LDADD = libweft.la
 
 bench_programs += contrib/bench/capture-bench
 contrib_bench_capture_bench_SOURCES = contrib/bench/capture_bench.c

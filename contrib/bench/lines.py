@@ -1,8 +1,9 @@
 """The lines of the comparison: who runs in each, and what Weft aims for."""
 
+import itertools
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from programs import WINDOW, Job, Machine, Ucx
@@ -24,6 +25,7 @@ class Line:
     floor_target: float | None = None
     size: int | None = None  # in the sweep
     repeatable: bool = False  # a count, for which one round is enough
+    volatile: bool = False  # it jumps when virtual CPUs move, so it gets three times the rounds
 
     @property
     def higher_is_better(self) -> bool:
@@ -35,78 +37,102 @@ def size_name(size: int) -> str:
     return f"{size >> 10 * power} {['B', 'KiB', 'MiB'][power]}"
 
 
-def scaled(measure: Callable[[], float], factor: float) -> Callable[[], float]:
-    return lambda: measure() * factor
+class Series:
+    """One contender's run of several jobs. Each job's line takes one figure from each run."""
+
+    def __init__(self, run: Callable[[], list[float]]) -> None:
+        self.run = run
+        self.runs: list[list[float]] = []
+
+    def of_job(self, index: int, factor: float) -> Callable[[], float]:
+        rounds = itertools.count()
+
+        def figure() -> float:
+            turn = next(rounds)
+            if turn == len(self.runs):
+                self.runs.append(self.run())
+            return self.runs[turn][index] * factor
+
+        return figure
 
 
-def tagged_ucx(machine: Machine, job: Job, versions: list[Ucx]) -> Field:
-    """From 1 KiB on, UCX also runs with each of its two protocols forced, and the best counts."""
-    settings = {"UCX_TLS": "sm" if job.transport == "shm" else "tcp", "UCX_NET_DEVICES": "lo"}
+def tagged(machine: Machine, jobs: list[Job], versions: list[Ucx]) -> dict[str, Series]:
+    """With long messages, UCX also runs with each of its two protocols forced."""
+    settings = {"UCX_TLS": "sm" if jobs[0].transport == "shm" else "tcp", "UCX_NET_DEVICES": "lo"}
     settings["UCX_ALLOC_PRIO"] = "heap"  # the same kind of memory as Weft's
     choices = {"": settings}
-    if job.size >= 1 << 10:
+    if jobs[-1].size > 4 << 10:
         choices[", eager"] = settings | {"UCX_RNDV_THRESH": "inf"}
-        choices[", rendezvous"] = settings | {"UCX_RNDV_THRESH": "0"}
-    options = [] if job.latency else ["-O", str(WINDOW)]
-    return {
-        f"UCX {ucx.version}{name}": partial(machine.ucx, job, ucx, options, choice)
+        choices[", rendezvous"] = settings | {"UCX_RNDV_THRESH": "4096"}
+    options = [] if jobs[0].latency else ["-O", str(WINDOW)]
+    return {"Weft": Series(partial(machine.weft, jobs))} | {
+        f"UCX {ucx.version}{name}": Series(partial(machine.ucx, jobs, ucx, options, choice))
         for ucx in versions
         for name, choice in choices.items()
     }
 
 
+def line_of(series: dict[str, Series], index: int, job: Job, name: str, target: float) -> Line:
+    unit, factor = ("GB/s", job.size / 1e9) if "bandwidth" in name else ("M/s", 1e-6)
+    unit, factor = ("us", 1.0) if job.latency else (unit, factor)
+    peers = {contender: each.of_job(index, factor) for contender, each in series.items()}
+    name = f"{job.transport} {name}, {size_name(job.size)}"
+    return Line(name, unit, peers.pop("Weft"), peers, target)
+
+
 def latency(machine: Machine, versions: list[Ucx], transport: str) -> Line:
     local = transport == "shm"
-    job = Job(transport, "tag_lat", 8, 300_000 if local else 20_000)
-    peers = tagged_ucx(machine, job, versions)
+    job = Job(transport, "tag_lat", 8, 200_000 if local else 10_000)
+    line = line_of(tagged(machine, [job], versions), 0, job, "latency", 0.9 if local else 1.0)
     if shutil.which("fi_pingpong"):
-        peers["libfabric"] = partial(machine.libfabric, job)
+        line.peers["libfabric"] = partial(machine.libfabric, job)
     kinds = {"one cache line": "line", "fresh cache lines": "lines"} if local else {"bare TCP": "tcp"}
     floors: Field = {name: partial(machine.floor, kind, 8) for name, kind in kinds.items()}
-    target, floor_target = (0.9, 1.25) if local else (1.0, 1.1)
-    weft = partial(machine.weft, job)
-    return Line(f"{transport} latency, 8 B", "us", weft, peers, target, floors, floor_target)
+    return replace(line, floors=floors, floor_target=1.25 if local else 1.1, volatile=local)
 
 
 def rate(machine: Machine, versions: list[Ucx], transport: str) -> Line:
-    count, target = (3_000_000, 3.0) if transport == "shm" else (100_000, 5.0)
+    count, target = (3_000_000, 3.0) if transport == "shm" else (50_000, 5.0)
     job = Job(transport, "tag_bw", 8, count)
-    peers = {name: scaled(run, 1e-6) for name, run in tagged_ucx(machine, job, versions).items()}
-    weft = scaled(partial(machine.weft, job), 1e-6)
-    return Line(f"{transport} rate, 8 B", "M/s", weft, peers, target)
+    return line_of(tagged(machine, [job], versions), 0, job, "rate", target)
+
+
+def stream(transport: str, size: int, volume: int) -> Job:
+    return Job(transport, "tag_bw", size, max(volume // (size + 800), 8))
 
 
 def bandwidth(machine: Machine, versions: list[Ucx], transport: str, size: int) -> Line:
-    headline = size in HEADLINE_SIZES
-    job = Job(transport, "tag_bw", size, max((2000 if headline else 400) * 10**6 // (size + 800), 8))
-    peers = tagged_ucx(machine, job, versions)
-    return Line(
-        f"{transport} bandwidth, {size_name(size)}",
-        "GB/s",
-        scaled(partial(machine.weft, job), size / 1e9),
-        {name: scaled(run, size / 1e9) for name, run in peers.items()},
-        1.2 if transport == "tcp" else 1.5 if headline else 1.0,
-        {"memcpy": lambda: size / machine.floor("memcpy", size) / 1e3} if headline else {},
-        size=size if transport == "shm" else None,
-    )
+    volume, target = (2 * 10**9, 1.5) if transport == "shm" else (6 * 10**8, 1.2)
+    job = stream(transport, size, volume)
+    line = line_of(tagged(machine, [job], versions), 0, job, "bandwidth", target)
+    return replace(line, floors={"memcpy": lambda: size / machine.floor("memcpy", size) / 1e3})
+
+
+def sweep(machine: Machine, versions: list[Ucx]) -> list[Line]:
+    jobs = [stream("shm", size, 4 * 10**8) for size in SWEEP]
+    series = tagged(machine, jobs, versions)
+    return [
+        replace(line_of(series, index, job, "bandwidth sweep", 1.0), size=job.size)
+        for index, job in enumerate(jobs)
+    ]
 
 
 def active_messages(machine: Machine, versions: list[Ucx]) -> list[Line]:
     """Against UCX's lowest layer, which is its fastest."""
     lines = []
-    for name, unit, job, factor, target in (
-        ("latency", "us", Job("shm", "am_lat", 8, 300_000), 1.0, 1.0),
-        ("rate", "M/s", Job("shm", "am_bw", 8, 5_000_000), 1e-6, 2.0),
+    for name, job, target in (
+        ("latency", Job("shm", "am_lat", 8, 200_000), 1.0),
+        ("rate", Job("shm", "am_bw", 8, 4_000_000), 2.0),
     ):
-        peers = {
-            f"UCX {ucx.version} {memory}": scaled(
-                partial(machine.ucx, job, ucx, ["-x", memory, "-d", "memory"], {}), factor
+        series = {"Weft": Series(partial(machine.weft, [job]))} | {
+            f"UCX {ucx.version} {memory}": Series(
+                partial(machine.ucx, [job], ucx, ["-x", memory, "-d", "memory"], {})
             )
             for ucx in versions
             for memory in ("posix", "sysv")
         }
-        weft = scaled(partial(machine.weft, job), factor)
-        lines.append(Line(f"shm active-message {name}, 8 B", unit, weft, peers, target))
+        line = line_of(series, 0, job, f"active-message {name}", target)
+        lines.append(replace(line, volatile=job.latency))
     return lines
 
 
@@ -139,7 +165,8 @@ def footprint(machine: Machine, versions: list[Ucx]) -> list[Line]:
             f"UCX {ucx.version}": partial(machine.start, "ucx", column, ucx.libraries)
             for ucx in versions
         }
-        lines.append(Line(name, unit, partial(machine.start, "weft", column, {}), peers, target))
+        weft = partial(machine.start, "weft", column, {})
+        lines.append(Line(name, unit, weft, peers, target, volatile=name == "start"))
     for transport in ("shm", "tcp"):
         crowded = partial(machine.idle, transport, 256)
         alone: Field = {"Weft with 1 peer": partial(machine.idle, transport, 1)}
@@ -152,10 +179,11 @@ def all_lines(machine: Machine, versions: list[Ucx]) -> list[Line]:
         latency(machine, versions, "shm"),
         rate(machine, versions, "shm"),
         *active_messages(machine, versions),
-        *(bandwidth(machine, versions, "shm", size) for size in SWEEP),
+        *(bandwidth(machine, versions, "shm", size) for size in HEADLINE_SIZES),
         latency(machine, versions, "tcp"),
         rate(machine, versions, "tcp"),
         bandwidth(machine, versions, "tcp", 1 << 20),
         *instructions(machine, versions),
         *footprint(machine, versions),
+        *sweep(machine, versions),
     ]

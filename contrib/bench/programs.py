@@ -95,28 +95,36 @@ class Machine:
     def program(self, name: str) -> str:
         return str(self.build / "contrib/bench" / name)
 
-    def weft(self, job: Job) -> float:
+    def weft(self, jobs: list[Job]) -> list[float]:
+        return [self.weft_job(job) for job in jobs]
+
+    def weft_job(self, job: Job) -> float:
         command = [str(self.build / "weft-perf"), job.test, "--json", "--cpus", ",".join(self.cpus)]
         command += ["-s", str(job.size), "-n", str(job.count)]
         settings = {"WEFT_TLS": job.transport, "WEFT_NET_DEVICES": "lo"}
         result = json.loads(run(command, settings))
         return float(result["latency_us" if job.latency else "messages_per_s"])
 
-    def ucx(self, job: Job, ucx: Ucx, options: list[str], settings: dict[str, str]) -> float:
+    def ucx(self, jobs: list[Job], ucx: Ucx, options: list[str], given: dict[str, str]) -> list[float]:
+        """Runs the jobs in one pair of processes, since starting them takes longer than a job."""
         port = free_port()
-        command = [str(ucx.prefix / "bin/ucx_perftest"), "-t", job.test, "-f", "-p", str(port)]
-        command += ["-s", str(job.size), "-n", str(job.count), "-w", str(job.count // 4 + 1)]
-        command += options
-        client = command + ["-c", self.cpus[0], "127.0.0.1"]
-        output = run_pair(command + ["-c", self.cpus[1]], client, port, settings)
-        # Iterations; median, average and overall time; two bandwidths; two rates. Some versions
-        # put a word before them. A rate is a whole number, so a low one is taken from the time.
-        for text in reversed(output.splitlines()):
-            words = [word for word in text.split() if word[0].isdigit() or word in ("inf", "nan")]
-            if len(words) == 8 and words[0] == str(job.count):
-                rate = float(words[7]) if float(words[7]) > 1e4 else 1e6 / float(words[3])
-                return float(words[1]) if job.latency else rate
-        raise Failure(f"no result in the output of {' '.join(client)}:\n{output}")
+        # It never writes to its buffer, and would send the kernel's one page of zeros over and over.
+        settings = given | {"MALLOC_PERTURB_": "90"}
+        with tempfile.NamedTemporaryFile("w") as batch:
+            for job in jobs:
+                print(f"job -t {job.test} -s {job.size} -n {job.count}", end=" ", file=batch)
+                print(f"-w {job.count // 4 + 1}", *options, file=batch, flush=True)
+            command = [str(ucx.prefix / "bin/ucx_perftest"), "-f", "-p", str(port), "-b", batch.name]
+            client = command + ["-c", self.cpus[0], "127.0.0.1"]
+            output = run_pair(command + ["-c", self.cpus[1]], client, port, settings)
+        # Iterations; median, average and overall time; two bandwidths; two rates.
+        rows = [re.findall(r"(?<!\S)(?:[\d.]+|inf|-?nan)(?!\S)", row) for row in output.splitlines()]
+        rows = [row for row in rows if len(row) == 8]
+        if [row[0] for row in rows] != [str(job.count) for job in jobs]:
+            raise Failure(f"results are missing in the output of {' '.join(client)}:\n{output}")
+        # A rate is a whole number, so a low one is taken from the time.
+        rates = [float(row[7]) if float(row[7]) > 1e4 else 1e6 / float(row[3]) for row in rows]
+        return [float(row[1]) if job.latency else rate for job, row, rate in zip(jobs, rows, rates)]
 
     def libfabric(self, job: Job) -> float:
         port = free_port()
@@ -141,9 +149,11 @@ class Machine:
 
     def instructions(self, library: str, side: str, settings: dict[str, str]) -> float:
         """Those of the application's thread, for each message, less those of its empty polls."""
+        # UCX 1.13's hook would overwrite the model's own mmap().
+        settings = settings | {"UCX_MEM_MMAP_HOOK_MODE": "none", "UCX_NET_DEVICES": "mlx5_0:1"}
         with tempfile.TemporaryDirectory() as folder:
-            command = [str(self.build / "softmlx5"), "valgrind", "-q", "--tool=callgrind"]
-            command += ["--collect-atstart=no", "--separate-threads=yes"]
+            command = [str(self.build / "softmlx5"), "--unlimited-memlock", "valgrind", "-q"]
+            command += ["--tool=callgrind", "--collect-atstart=no", "--separate-threads=yes"]
             command += [f"--callgrind-out-file={folder}/out", self.program(f"costs-{library}"), side]
             messages = int(run(command, settings).splitlines()[-1].split()[0])
             stream, empty = (

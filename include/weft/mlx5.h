@@ -45,6 +45,7 @@ int weft_mlx5_share(weft_mlx5_t *card);
 /* The device context behind such a descriptor, which stays the caller's. */
 int weft_mlx5_join(weft_context_t *context, int fd, weft_mlx5_t **card);
 
+/* Describes a card, and the features that it has. */
 int weft_mlx5_query(weft_mlx5_t *card, weft_mlx5_info_t *info);
 
 /* Releases the objects that were made or imported through it. Accepts NULL. */
@@ -73,9 +74,13 @@ typedef struct weft_mlx5_object_info {
 /* Allocates zeroed memory that the card can reach, and registers it as a UMEM. */
 int weft_mlx5_umem_create(weft_mlx5_t *card, size_t length, weft_mlx5_object_t **umem);
 
+/* Makes a flow counter. */
 int weft_mlx5_counter_create(weft_mlx5_t *card, weft_mlx5_object_t **counter);
+
+/* Reads a flow counter, whether it was made here or imported. */
 int weft_mlx5_counter_read(weft_mlx5_object_t *counter, uint64_t *packets, uint64_t *bytes);
 
+/* Describes an object. */
 int weft_mlx5_object_query(weft_mlx5_object_t *object, weft_mlx5_object_info_t *info);
 
 /* Bytes that name the object within its device context. They last as long as the object. */

@@ -209,6 +209,9 @@ struct weft_tl_link {
     weft_tl_iface_t *iface;
     uint64_t sent; /* the transport counts each segment that it takes */
     uint64_t received;
+    /* The core sets it in a handler when the application has no receive left, so that a next
+     * message would be copied twice. A transport may clear it, and leave those to the next poll. */
+    bool sated;
     uint32_t max_segment; /* final once the link has taken a segment */
     uint32_t qp_num;
     void *verbs_qp;       /* struct ibv_qp *, or NULL */

@@ -254,6 +254,7 @@ typedef struct weft_ep_info {
     const char *qp_state;
 } weft_ep_info_t;
 
+/* Describes an endpoint: its transport and why, its state and its counters. */
 int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *info);
 
 /* ---- Active messages: those of one endpoint arrive whole, once, in the order sent ---- */
@@ -271,7 +272,7 @@ int weft_am_inject(weft_ep_t *ep, uint32_t id, const void *data, size_t length, 
 int weft_am_send(weft_ep_t *ep, uint32_t id, const void *data, size_t length, uint32_t flags,
                  weft_op_t *op);
 
-/* The same, for one message gathered from `count` pieces. */
+/* Like weft_am_send(), for one message gathered from `count` pieces. */
 int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t count, uint32_t flags,
                   weft_op_t *op);
 
@@ -297,6 +298,7 @@ int weft_tag_inject(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data
 int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, size_t length,
                   uint32_t flags, weft_op_t *op);
 
+/* Like weft_tag_send(), for one message gathered from `count` pieces. */
 int weft_tag_sendv(weft_ep_t *ep, uint64_t tag, uint64_t user, const struct iovec *iov,
                    size_t count, uint32_t flags, weft_op_t *op);
 
@@ -322,6 +324,7 @@ typedef struct weft_tag_info {
 int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *data, size_t length,
                   weft_tag_info_t *info, weft_op_t *op);
 
+/* Like weft_tag_recv(), for one message scattered over `count` pieces. */
 int weft_tag_recvv(weft_worker_t *worker, const weft_tag_filter_t *filter, const struct iovec *iov,
                    size_t count, weft_tag_info_t *info, weft_op_t *op);
 
@@ -379,9 +382,10 @@ int weft_mem_register(weft_context_t *context, const weft_mem_params_t *params, 
 /* Allocates and registers zeroed memory near the calling thread. Peers on this host map it. */
 int weft_mem_alloc(weft_context_t *context, const weft_mem_params_t *params, weft_mem_t **mem);
 
+/* The first byte of a region. */
 void *weft_mem_address(const weft_mem_t *mem);
 
-/* Once it returns, no peer reaches the region. No open local operation may be using it. */
+/* Releases a region, which no peer reaches afterwards. No open local operation may be using it. */
 void weft_mem_release(weft_mem_t *mem);
 
 /* Drops cached registrations of a range whose pages change in a way that is not an unmap. */
@@ -393,7 +397,7 @@ int weft_rkey_pack(weft_mem_t *mem, const void **key, size_t *length);
 /* Makes a key usable on one endpoint to the region's owner, by that endpoint's thread. */
 int weft_rkey_unpack(weft_ep_t *ep, const void *key, size_t length, weft_rkey_t **rkey);
 
-/* After the operations that use it have completed; before or after the endpoint is closed. */
+/* Frees a key, after the operations that use it; before or after the endpoint is closed. */
 void weft_rkey_release(weft_rkey_t *rkey);
 
 /*
@@ -409,10 +413,14 @@ void weft_rkey_release(weft_rkey_t *rkey);
 int weft_put_inject(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
                     weft_rkey_t *rkey, uint32_t flags);
 
-/* Done means that the buffer is free. The data has arrived once a later flush has completed. */
+/*
+ * Writes to a peer's region. Done means that the buffer is free. The data has arrived once a later
+ * flush has completed.
+ */
 int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
              uint32_t flags, weft_op_t *op);
 
+/* Reads from a peer's region. Done means that the data is in the buffer. */
 int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
              uint32_t flags, weft_op_t *op);
 
@@ -433,15 +441,15 @@ typedef struct weft_atomic {
     uint64_t compare;
 } weft_atomic_t;
 
-/* Like a put, it has taken effect once a later flush has completed. `atomic` is copied. */
+/* Updates a peer's word. It has done so once a later flush has completed. `atomic` is copied. */
 int weft_atomic(weft_ep_t *ep, const weft_atomic_t *atomic, uint64_t address, weft_rkey_t *rkey,
                 uint32_t flags, weft_op_t *op);
 
-/* Done means that it has taken effect, and that `old`, of its width, holds the word as it was. */
+/* Updates and reads a peer's word. When it is done, `old`, of its width, has the word as it was. */
 int weft_atomic_fetch(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
                       weft_rkey_t *rkey, uint32_t flags, weft_op_t *op);
 
-/* Later operations and messages take effect after earlier puts, gets and atomics. Never pends. */
+/* Puts later operations and messages after earlier puts, gets and atomics. It never pends. */
 int weft_ep_fence(weft_ep_t *ep);
 
 /* ---- Memory domains: local buffers that the processor may not be able to touch ---- */
@@ -495,11 +503,11 @@ typedef struct weft_domain_params {
     int (*push)(void *arg, void *context, uint64_t address, const void *from, size_t length);
 } weft_domain_params_t;
 
-/* It needs `translate`, or `pull` and `push`, or all three. */
+/* Adds a foreign domain. It needs `translate`, or `pull` and `push`, or all three. */
 int weft_domain_register(weft_context_t *context, const weft_domain_params_t *params,
                          weft_domain_t **domain);
 
-/* After the operations that use it have completed. */
+/* Frees a domain, after the operations that use it have completed. */
 void weft_domain_unregister(weft_domain_t *domain);
 
 /*
@@ -508,12 +516,18 @@ void weft_domain_unregister(weft_domain_t *domain);
  */
 int weft_domain_query(weft_context_t *context, size_t transport, weft_domain_t **domains,
                       size_t capacity);
+
+/* The kind of a domain. */
 weft_domain_type_t weft_domain_type(const weft_domain_t *domain);
+
+/* The name of a domain, which lasts as long as it does. */
 const char *weft_domain_name(const weft_domain_t *domain);
 
-/* weft_put() and weft_get() with the local buffer in a domain. The struct is copied. */
+/* Like weft_put(), with the local buffer in a domain. The struct is copied. */
 int weft_domain_put(weft_ep_t *ep, const weft_domain_buffer_t *from, uint64_t address,
                     weft_rkey_t *rkey, uint32_t flags, weft_op_t *op);
+
+/* Like weft_get(), with the local buffer in a domain. The struct is copied. */
 int weft_domain_get(weft_ep_t *ep, const weft_domain_buffer_t *to, uint64_t address,
                     weft_rkey_t *rkey, uint32_t flags, weft_op_t *op);
 

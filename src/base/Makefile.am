@@ -6,6 +6,8 @@ libweft_la_SOURCES += \
     src/base/components.h \
     src/base/config_file.c \
     src/base/config_file.h \
+    src/base/copy.c \
+    src/base/copy.h \
     src/base/devices.c \
     src/base/devices.h \
     src/base/env.c \

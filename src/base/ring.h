@@ -1,20 +1,27 @@
 /*
  * A ring of variable-length records with one writer and one reader, who may be processes.
  *
- * A record is an 8-byte header and its data, rounded up to 8 bytes, and never wraps. The reader
- * polls the place of the next header, where 0 means empty, so a message costs no shared index.
- * The writer zeroes the following header before it stores this one: old data never looks new.
- * The reader publishes its position once a quarter of the ring, and a record is at most a quarter
- * long, so an empty ring always has room.
+ * A record is an 8-byte header, perhaps a gap, and its data, rounded up to 8 bytes. It never wraps.
+ * The reader polls the place of the next header, where 0 means empty, so a message costs no shared
+ * index. The writer zeroes the following header before it stores this one: old data never looks
+ * new. The reader publishes its position once a quarter of the ring, and a record is at most a
+ * quarter long, so an empty ring always has room.
  */
 #ifndef WEFT_BASE_RING_H
 #define WEFT_BASE_RING_H
 
 #include <weft/transport.h>
 
-enum { WEFT_RING_HEADER = 8 };
+#include "base/copy.h"
 
-/* A header has the length in bits 0 to 31, the id in bits 32 to 39, and bit 63 set. */
+enum {
+    WEFT_RING_HEADER = 8,
+    WEFT_RING_LINE = 64,
+    WEFT_RING_MAX_GAP = WEFT_RING_LINE - 8,
+    WEFT_RING_AHEAD = 512, /* a writer asks so far ahead for the lines that the reader last had */
+};
+
+/* A header has the length in bits 0 to 31, the id in 32 to 39, the gap in 40 to 45, and 63 set. */
 #define WEFT_RING_RECORD (UINT64_C(1) << 63)
 #define WEFT_RING_WRAP UINT64_MAX /* the next record is at the start */
 
@@ -38,7 +45,7 @@ typedef struct weft_ring_reader {
 
 static inline size_t weft_ring_max_length(size_t size)
 {
-    return size / 4 - 2 * WEFT_RING_HEADER;
+    return size / 4 - 2 * WEFT_RING_HEADER - WEFT_RING_MAX_GAP;
 }
 
 static inline size_t weft_ring_span(size_t length)
@@ -63,39 +70,39 @@ static inline weft_ring_reader_t weft_ring_reader(const uint8_t *start, size_t s
 
 static inline bool weft_ring_fits(const weft_ring_writer_t *writer, size_t length)
 {
-    return weft_ring_span(length) <= writer->room;
+    return weft_ring_span(length + WEFT_RING_MAX_GAP) <= writer->room;
 }
 
 /* Looks at the reader's position, and wraps if need be. Says whether the record now fits. */
 bool weft_ring_make_room(weft_ring_writer_t *writer, size_t length);
 
-/* Publishes the record whose data the caller has put after the header at writer->at. */
-static inline void weft_ring_commit(weft_ring_writer_t *writer, uint32_t id, size_t length)
+/* Publishes the record whose data the caller has put after the header at writer->at, and a gap. */
+static inline void weft_ring_commit(weft_ring_writer_t *writer, uint32_t id, size_t gap,
+                                    size_t length)
 {
     uint8_t *at = writer->at;
-    size_t span = weft_ring_span(length);
+    size_t span = gap + weft_ring_span(length);
 
     writer->at = at + span;
     writer->room -= span;
     __atomic_store_n((uint64_t *)(void *)(at + span), 0, __ATOMIC_RELAXED);
     /* Pairs with the acquire in weft_ring_peek(): the data and the zero come first. */
-    __atomic_store_n((uint64_t *)(void *)at, WEFT_RING_RECORD | (uint64_t)id << 32 | length,
+    __atomic_store_n((uint64_t *)(void *)at,
+                     WEFT_RING_RECORD | (uint64_t)gap << 40 | (uint64_t)id << 32 | length,
                      __ATOMIC_RELEASE);
 }
 
-static inline void weft_ring_write(weft_ring_writer_t *writer, uint32_t id, const void *data,
-                                   size_t length)
+/* Up to WEFT_SHORT_COPY bytes. */
+static inline void weft_ring_write_short(weft_ring_writer_t *writer, uint32_t id, const void *data,
+                                         size_t length)
 {
-    weft_copy(writer->at + WEFT_RING_HEADER, data, length);
-    weft_ring_commit(writer, id, length);
+    weft_copy_short(writer->at + WEFT_RING_HEADER, data, length);
+    weft_ring_commit(writer, id, 0, length);
+    weft_prefetch_to_write((uintptr_t)writer->at + WEFT_RING_AHEAD);
 }
 
-static inline void weft_ring_writev(weft_ring_writer_t *writer, uint32_t id,
-                                    const struct iovec *iov, size_t count, size_t length)
-{
-    weft_gather(writer->at + WEFT_RING_HEADER, iov, count);
-    weft_ring_commit(writer, id, length);
-}
+void weft_ring_write(weft_ring_writer_t *writer, uint32_t id, const struct iovec *iov, size_t count,
+                     size_t length);
 
 /* ---- Reading ---- */
 
@@ -113,7 +120,8 @@ static inline bool weft_ring_deliver(weft_ring_reader_t *reader, uint64_t header
                                      weft_tl_link_t *link)
 {
     const uint8_t *at = reader->at;
-    size_t length = (uint32_t)header, span = weft_ring_span(length);
+    size_t length = (uint32_t)header, gap = header >> 40 & WEFT_RING_MAX_GAP;
+    size_t span = gap + weft_ring_span(length);
 
     if (__builtin_expect(span >= (size_t)(reader->start + reader->size - at), 0)) {
         if (header != WEFT_RING_WRAP)
@@ -123,7 +131,7 @@ static inline bool weft_ring_deliver(weft_ring_reader_t *reader, uint64_t header
         return true;
     }
     reader->at = at + span;
-    weft_tl_deliver(link, (uint8_t)(header >> 32), at + WEFT_RING_HEADER, length);
+    weft_tl_deliver(link, (uint8_t)(header >> 32), at + WEFT_RING_HEADER + gap, length);
     return true;
 }
 

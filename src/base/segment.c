@@ -33,7 +33,8 @@ void *weft_segment_map(int fd, size_t size)
         return weft_fail(NULL, "the peer's segment is too short, or not sealed");
     address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (address == MAP_FAILED) {
-        weft_set_errno_error("map a shared segment");
+        if (weft_set_errno_error("map a shared segment") == -ENOMEM)
+            weft_set_error("%s (raise vm.max_map_count or ulimit -v)", weft_last_error());
         return NULL;
     }
     return address;

@@ -16,6 +16,7 @@ libweft_la_SOURCES += \
     src/core/ep.c \
     src/core/ep.h \
     src/core/fence.c \
+    src/core/fetch_choice.h \
     src/core/flush.c \
     src/core/foreign.c \
     src/core/handlers.c \

@@ -30,6 +30,24 @@ static void release_guest(weft_ep_t *ep)
     pair(guest);
 }
 
+/* The state is part of the key, so that a search does not pass a peer's other endpoints. */
+void weft_connect_enlist(weft_ep_t *ep)
+{
+    weft_hash_remove(&ep->worker->pairable, &ep->by_peer);
+    weft_hash_add(&ep->worker->pairable, &ep->by_peer, ep->peer_id + ep->state);
+}
+
+weft_ep_t *weft_connect_find(weft_worker_t *worker, uint64_t peer_id, weft_ep_state_t state,
+                             const weft_ep_t *after)
+{
+    const weft_hash_node_t *node = after ? &after->by_peer : NULL;
+
+    while ((node = weft_hash_find(&worker->pairable, peer_id + state, node)))
+        if (weft_container_of(node, weft_ep_t, by_peer)->state == state)
+            return weft_container_of(node, weft_ep_t, by_peer);
+    return NULL;
+}
+
 void weft_connect_withdraw(weft_ep_t *ep)
 {
     weft_ep_t *other = ep->crossing;
@@ -50,7 +68,9 @@ static void open_ep(weft_ep_t *ep, uint32_t owes)
     ep->link->handlers = handlers;
     if (ep->echo)
         ep->echo->handlers = handlers;
-    if (!ep->implicit)
+    if (ep->implicit)
+        weft_connect_enlist(ep);
+    else
         weft_hash_remove(&ep->worker->pairable, &ep->by_peer);
     if (ep->detours)
         weft_log(WEFT_LOG_WARN, "%s is reached over %s, as better paths failed: %s", ep->peer,
@@ -89,6 +109,7 @@ void weft_connect(weft_ep_t *ep)
     link->owner = NULL;
     weft_ep_take_link(ep, link);
     ep->state = WEFT_EP_CONNECTING;
+    weft_connect_enlist(ep);
     ep->attempt = ++ep->worker->attempts;
     ep->owes = WEFT_OWES_HELLO;
     weft_connect_pump(ep);
@@ -102,6 +123,7 @@ static bool hang_up(weft_ep_t *ep)
     weft_ep_drop_links(ep, false);
     ep->ledger = (weft_ledger_t){0};
     ep->state = WEFT_EP_IDLE;
+    weft_connect_enlist(ep);
     if (guest)
         release_guest(ep);
     return ep->state != WEFT_EP_IDLE;
@@ -197,16 +219,13 @@ static void hold(weft_ep_t *ep, weft_ep_t *guest)
 /* The oldest endpoint for the guest's peer that is in `state`, and free to take the guest. */
 static weft_ep_t *find_host(const weft_ep_t *guest, weft_ep_state_t state)
 {
-    weft_hash_node_t *node = NULL;
     bool loop = guest->peer_id == guest->worker->tl.id;
+    weft_ep_t *ep = NULL;
 
-    while ((node = weft_hash_find(&guest->worker->pairable, guest->peer_id, node))) {
-        weft_ep_t *ep = weft_container_of(node, weft_ep_t, by_peer);
-
-        if (ep->state == state && !ep->crossing && (!loop || ep->attempt == guest->attempt))
-            return ep;
-    }
-    return NULL;
+    while ((ep = weft_connect_find(guest->worker, guest->peer_id, state, ep)))
+        if (!ep->crossing && (!loop || ep->attempt == guest->attempt))
+            break;
+    return ep;
 }
 
 static void pair(weft_ep_t *guest)
@@ -227,7 +246,6 @@ static void pair(weft_ep_t *guest)
         hold(calling, guest);
     } else {
         guest->implicit = true;
-        weft_hash_add(&worker->pairable, &guest->by_peer, guest->peer_id);
         open_ep(guest, WEFT_OWES_ACCEPT);
     }
 }

@@ -96,20 +96,10 @@ int weft_ep_set_peer(weft_ep_t *ep, const void *bytes, const weft_address_t *add
     return 0;
 }
 
-static weft_ep_t *find_implicit(weft_worker_t *worker, uint64_t peer_id)
-{
-    weft_hash_node_t *node = NULL;
-
-    while ((node = weft_hash_find(&worker->pairable, peer_id, node)))
-        if (weft_container_of(node, weft_ep_t, by_peer)->implicit)
-            return weft_container_of(node, weft_ep_t, by_peer);
-    return NULL;
-}
-
 static int create(weft_worker_t *worker, const void *bytes, const weft_address_t *address,
                   weft_ep_t **result)
 {
-    weft_ep_t *ep = find_implicit(worker, address->id);
+    weft_ep_t *ep = weft_connect_find(worker, address->id, WEFT_EP_OPEN, NULL);
     int status;
 
     if (ep) {
@@ -128,7 +118,7 @@ static int create(weft_worker_t *worker, const void *bytes, const weft_address_t
         free_ep(ep);
         return status;
     }
-    weft_hash_add(&worker->pairable, &ep->by_peer, ep->peer_id);
+    weft_connect_enlist(ep);
     *result = ep;
     return 0;
 }

@@ -155,6 +155,13 @@ void weft_connect_failed(weft_ep_t *ep, int status, const char *why);
 /* Sends the control segments of the handshake that it owes: 0 or -EAGAIN. */
 int weft_connect_pump(weft_ep_t *ep);
 
+/* Lets an endpoint that is not open, or is implicit, be found in its present state. */
+void weft_connect_enlist(weft_ep_t *ep);
+
+/* The oldest of those for a peer, or the next one after `after`. */
+weft_ep_t *weft_connect_find(weft_worker_t *worker, uint64_t peer_id, weft_ep_state_t state,
+                             const weft_ep_t *after);
+
 /* Takes an endpoint that is ending or closing out of all pairing. */
 void weft_connect_withdraw(weft_ep_t *ep);
 

@@ -40,7 +40,7 @@ static int find_loop(weft_worker_t *worker, const weft_tl_device_t *device, weft
             weft_ep_abort(ep);
             return status;
         }
-        weft_hash_add(&worker->pairable, &ep->by_peer, ep->peer_id);
+        weft_connect_enlist(ep);
     }
     *result = worker->loop = ep;
     return 0;

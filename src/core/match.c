@@ -120,7 +120,7 @@ static weft_posted_t *oldest_passed(weft_posted_queue_t *queue, const weft_ep_t 
     return oldest;
 }
 
-weft_posted_t *weft_posted_search(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag)
+weft_posted_t *weft_posted_take(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag)
 {
     weft_posted_t *posted = queue->passed ? oldest_passed(queue, from, tag) : NULL;
     weft_list_t *node;

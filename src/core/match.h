@@ -62,23 +62,16 @@ static inline void weft_posted_add(weft_posted_queue_t *queue, weft_posted_t *po
 }
 
 void weft_posted_remove(weft_posted_queue_t *queue, weft_posted_t *posted);
-weft_posted_t *weft_posted_search(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag);
 
 /* Removes and returns the oldest receive that takes the message, or NULL. */
-static inline weft_posted_t *weft_posted_take(weft_posted_queue_t *queue, const weft_ep_t *from,
-                                              uint64_t tag)
+weft_posted_t *weft_posted_take(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag);
+
+/* The oldest receive, if it is first on `fresh`; else NULL. */
+static inline weft_posted_t *weft_posted_oldest(const weft_posted_queue_t *queue)
 {
-    weft_list_t *first = queue->fresh.next;
-
-    if (__builtin_expect(!queue->passed && first != &queue->fresh, 1)) {
-        weft_posted_t *oldest = weft_container_of(first, weft_posted_t, node);
-
-        if (__builtin_expect(weft_filter_takes(&oldest->filter, from, tag), 1)) {
-            weft_list_pop(&queue->fresh);
-            return oldest;
-        }
-    }
-    return weft_posted_search(queue, from, tag);
+    if (queue->passed || weft_list_empty(&queue->fresh))
+        return NULL;
+    return weft_container_of(queue->fresh.next, weft_posted_t, node);
 }
 
 /* Moves the receives that name `from`, or all of them if it is NULL, to a list. */

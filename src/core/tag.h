@@ -13,6 +13,7 @@
 
 #include <weft/transport.h>
 
+#include "core/fetch_choice.h"
 #include "core/match.h"
 
 enum {
@@ -68,6 +69,9 @@ typedef struct weft_ep_tags {
     size_t messages;                    /* those of the worker that name it as their source */
     void (*resume)(weft_op_t *op, int); /* of an orderly close that waits for all of these */
     bool ended;
+    bool polled_for_credit; /* since it last got some */
+    weft_task_t retry;      /* ends that poll */
+    weft_fetch_choice_t choice;
 } weft_ep_tags_t;
 
 static inline uint64_t weft_load64(const void *data, size_t index)

@@ -6,10 +6,18 @@
 #include "core/pull.h"
 #include "core/tag_recv.h"
 
+static inline void note_if_sated(weft_ep_t *ep, const weft_posted_queue_t *queue)
+{
+    if (weft_list_empty(&queue->fresh) && !queue->passed)
+        ep->link->sated = true;
+}
+
 static inline weft_tag_recv_t *find_recv(weft_ep_t *ep, uint64_t tag)
 {
     weft_posted_t *posted = weft_posted_take(&ep->worker->tags.posted, ep, tag);
 
+    if (posted)
+        note_if_sated(ep, &ep->worker->tags.posted);
     return posted ? weft_container_of(posted, weft_tag_recv_t, posted) : NULL;
 }
 
@@ -72,8 +80,17 @@ static inline bool allowed(weft_ep_t *ep, uint64_t length)
     return false;
 }
 
-static inline __attribute__((always_inline)) void whole(weft_ep_t *ep, const uint8_t *segment,
-                                                        size_t head, size_t size)
+static inline void note_whole(weft_ep_t *ep, weft_tag_recv_t *recv, uint64_t tag, uint64_t user,
+                              size_t length)
+{
+    recv->kind = NULL;
+    if (recv->info)
+        *recv->info = (weft_tag_info_t){ep, tag, user, length};
+    ep->tags.left -= (int64_t)length + WEFT_TAG_OVERHEAD;
+}
+
+static __attribute__((noinline)) void any_whole(weft_ep_t *ep, const uint8_t *segment, size_t head,
+                                                size_t size)
 {
     size_t length = size - head; /* if it wraps, it is beyond any credit */
     uint64_t tag, user;
@@ -84,18 +101,42 @@ static inline __attribute__((always_inline)) void whole(weft_ep_t *ep, const uin
     tag = weft_load64(segment, 0);
     user = head > 8 ? weft_load64(segment, 1) : 0;
     recv = find_recv(ep, tag);
-    if (__builtin_expect(!recv || length > recv->buffer.iov_len, 0)) {
+    if (!recv || length > recv->buffer.iov_len) {
         begin(ep, &(weft_tag_head_t){tag, user, length, 0}, recv, segment + head, length);
         return;
     }
-    recv->kind = NULL;
-    if (recv->info)
-        *recv->info = (weft_tag_info_t){ep, tag, user, length};
+    note_whole(ep, recv, tag, user, length);
     weft_copy(recv->buffer.iov_base, segment + head, length);
-    ep->tags.left -= (int64_t)length + WEFT_TAG_OVERHEAD;
-    if (__builtin_expect(ep->tags.left < 0, 0))
+    if (ep->tags.left < 0)
         weft_tag_grant(ep);
     weft_tag_recv_done(recv, 0);
+}
+
+/* A short message for the oldest receive, with no grant due, makes no call but the callback. */
+static inline __attribute__((always_inline)) void whole(weft_ep_t *ep, const uint8_t *segment,
+                                                        size_t head, size_t size)
+{
+    weft_posted_queue_t *queue = &ep->worker->tags.posted;
+    weft_posted_t *oldest = weft_posted_oldest(queue);
+    size_t length = size - head;
+
+    if (__builtin_expect(length <= WEFT_SHORT_COPY && oldest && !ep->tags.to_come &&
+                             ep->tags.left >= WEFT_SHORT_COPY + WEFT_TAG_OVERHEAD,
+                         1)) {
+        weft_tag_recv_t *recv = weft_container_of(oldest, weft_tag_recv_t, posted);
+        uint64_t tag = weft_load64(segment, 0);
+
+        if (__builtin_expect(
+                weft_filter_takes(&oldest->filter, ep, tag) && length <= recv->buffer.iov_len, 1)) {
+            weft_list_pop(&queue->fresh);
+            note_if_sated(ep, queue);
+            note_whole(ep, recv, tag, head > 8 ? weft_load64(segment, 1) : 0, length);
+            weft_copy_short(recv->buffer.iov_base, segment + head, length);
+            weft_tag_recv_done(recv, 0);
+            return;
+        }
+    }
+    any_whole(ep, segment, head, size);
 }
 
 void weft_on_tag(void *arg, weft_ep_t *ep, const void *data, size_t length)
@@ -146,6 +187,12 @@ void weft_on_tag_next(void *arg, weft_ep_t *ep, const void *data, size_t length)
 
 /* ---- Offers ---- */
 
+/* Only where a processor does the reading, and WEFT_RNDV_MIN has not asked for it. */
+static bool chooses(const weft_ep_t *ep)
+{
+    return !(ep->device->caps & WEFT_CAP_HOSTS) && ep->worker->rndv_min == WEFT_AUTO;
+}
+
 static int fetched(weft_tag_recv_t *recv, weft_ep_t *ep)
 {
     weft_tag_control(ep, WEFT_ID_TAG_DONE, recv->ticket, 0);
@@ -156,6 +203,8 @@ static int ask(weft_tag_recv_t *recv, weft_ep_t *ep, uint64_t declined)
 {
     if (ep->state == WEFT_EP_ENDED)
         return weft_ep_error(ep);
+    if (weft_list_empty(&ep->tags.streams))
+        ep->tags.choice.streamed = weft_now();
     weft_list_append(&ep->tags.streams, &recv->posted.node);
     weft_tag_control(ep, WEFT_ID_TAG_ASK, recv->ticket, recv->cursor.left | declined);
     return WEFT_PENDING;
@@ -165,6 +214,7 @@ typedef struct pull {
     weft_op_t op;
     weft_tag_recv_t *recv;
     weft_ep_t *ep;
+    uint64_t began;
 } pull_t;
 
 static int end_pull(pull_t *pull, int status)
@@ -172,6 +222,12 @@ static int end_pull(pull_t *pull, int status)
     weft_tag_recv_t *recv = pull->recv;
     weft_ep_t *ep = pull->ep;
 
+    if (pull->began && !status) {
+        uint64_t time = weft_now() - pull->began;
+
+        weft_fetch_note(&ep->tags.choice, false, recv->cursor.left, time);
+        ep->tags.choice.streamed += time; /* no stream could move meanwhile */
+    }
     free(pull);
     ep->tags.pulls--;
     if (status)
@@ -198,13 +254,15 @@ int weft_tag_fetch(weft_tag_recv_t *recv, weft_ep_t *ep, const void *how, size_t
 
     if (!recv->cursor.left)
         return fetched(recv, ep);
-    if (length == WEFT_OFFER && recv->cursor.left <= recv->buffer.iov_len)
+    if (length == WEFT_OFFER && recv->cursor.left <= recv->buffer.iov_len &&
+        !(chooses(ep) && weft_fetch_streams(&ep->tags.choice, recv->length)))
         pull = malloc(sizeof(*pull));
     if (!pull)
         return ask(recv, ep, 0);
     pull->op.done = pulled;
     pull->recv = recv;
     pull->ep = ep;
+    pull->began = chooses(ep) ? weft_now() : 0;
     ep->tags.pulls++;
     status = weft_pull(ep, how, 0, recv->buffer.iov_base, recv->cursor.left, &pull->op);
     return status == WEFT_PENDING ? status : end_pull(pull, status);
@@ -244,6 +302,7 @@ void weft_on_tag_data(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
     weft_list_t *streams = &ep->tags.streams;
     weft_tag_recv_t *recv = weft_list_empty(streams) ? NULL : weft_tag_recv_of(streams->next);
+    uint64_t now;
 
     (void)arg;
     if (!recv || length > recv->cursor.left) {
@@ -253,6 +312,10 @@ void weft_on_tag_data(void *arg, weft_ep_t *ep, const void *data, size_t length)
     weft_tag_recv_fill(recv, data, length);
     if (recv->cursor.left)
         return;
+    now = weft_now();
+    if (now > ep->tags.choice.streamed && recv->length <= recv->room)
+        weft_fetch_note(&ep->tags.choice, true, recv->length, now - ep->tags.choice.streamed);
+    ep->tags.choice.streamed = now;
     weft_list_pop(streams);
     weft_tag_recv_done(recv, fetched(recv, ep));
     weft_tags_ep_settle(ep);

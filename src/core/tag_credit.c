@@ -95,6 +95,7 @@ void weft_on_tag_credit(void *arg, weft_ep_t *ep, const void *data, size_t lengt
     uint64_t more = length < 8 ? UINT64_MAX : weft_load64(data, 0);
 
     (void)arg;
+    ep->tags.polled_for_credit = false;
     if (more > (uint64_t)(INT64_MAX - ep->tags.credit))
         weft_ep_violation(ep, "credit that is malformed");
     else

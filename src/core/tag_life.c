@@ -69,12 +69,18 @@ void weft_tags_free(weft_worker_t *worker)
 
 /* ---- Endpoints ---- */
 
+static void retry_sends(weft_task_t *task)
+{
+    weft_ep_pump(weft_container_of(task, weft_ep_t, tags.retry));
+}
+
 void weft_tags_ep_init(weft_ep_t *ep)
 {
     weft_ep_tags_t *tags = &ep->tags;
 
     tags->credit = tags->window = WEFT_TAG_FIRST_CREDIT;
     tags->left = tags->window / 2;
+    weft_task_init(&tags->retry, &ep->worker->queue, retry_sends);
     weft_list_init(&tags->starved_node);
     weft_list_init(&tags->tickets);
     weft_list_init(&tags->streams);
@@ -128,6 +134,7 @@ void weft_tags_ep_fail(weft_ep_t *ep)
     if (tags->ended)
         return;
     tags->ended = true;
+    weft_task_cancel(&tags->retry);
     weft_list_remove(&tags->starved_node);
     ep->worker->tags.lent -= (uint64_t)(tags->window - WEFT_TAG_FIRST_CREDIT);
     weft_tag_feed_starved(ep->worker);

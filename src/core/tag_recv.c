@@ -156,12 +156,21 @@ static inline int hopeless(const weft_worker_t *worker, const weft_ep_t *from)
     return from && from->state == WEFT_EP_ENDED ? weft_ep_error(from) : 0;
 }
 
-static inline int post(weft_worker_t *worker, const weft_tag_filter_t *filter,
-                       weft_tag_recv_t *recv)
+static inline int enqueue(weft_worker_t *worker, const weft_tag_filter_t *filter,
+                          weft_tag_recv_t *recv)
+{
+    recv->kind = &waiting;
+    recv->worker = worker;
+    recv->posted.filter = *filter;
+    weft_posted_add(&worker->tags.posted, &recv->posted);
+    return WEFT_PENDING;
+}
+
+static __attribute__((noinline)) int post(weft_worker_t *worker, const weft_tag_filter_t *filter,
+                                          weft_tag_recv_t *recv)
 {
     weft_worker_tags_t *tags = &worker->tags;
-    weft_arrival_t *arrival =
-        tags->arrivals.count ? weft_arrivals_find(&tags->arrivals, filter) : NULL;
+    weft_arrival_t *arrival = weft_arrivals_find(&tags->arrivals, filter);
     int status;
 
     if (arrival) {
@@ -169,18 +178,13 @@ static inline int post(weft_worker_t *worker, const weft_tag_filter_t *filter,
         return take(recv, weft_container_of(arrival, weft_msg_t, arrival));
     }
     status = hopeless(worker, filter->from);
-    if (status)
-        return status;
-    recv->kind = &waiting;
-    recv->worker = worker;
-    recv->posted.filter = *filter;
-    weft_posted_add(&tags->posted, &recv->posted);
-    return WEFT_PENDING;
+    return status ? status : enqueue(worker, filter, recv);
 }
 
 int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *data, size_t length,
                   weft_tag_info_t *info, weft_op_t *op)
 {
+    const weft_ep_t *from = filter->from;
     weft_tag_recv_t *recv;
 
     if (__builtin_expect(!op || !op->done, 0))
@@ -189,7 +193,11 @@ int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *
     recv->buffer = (struct iovec){data, length};
     recv->cursor = (weft_cursor_t){&recv->buffer, 0, length};
     recv->info = info;
-    return post(worker, filter, recv);
+    if (__builtin_expect(worker->tags.arrivals.count || worker->ending ||
+                             (from && (from->worker != worker || from->state == WEFT_EP_ENDED)),
+                         0))
+        return post(worker, filter, recv);
+    return enqueue(worker, filter, recv);
 }
 
 static weft_tag_recv_t *prepare(const struct iovec *iov, size_t count, weft_tag_info_t *info,

@@ -5,11 +5,7 @@
 #include "core/protocol.h"
 #include "core/pull.h"
 
-enum {
-    /* In shared memory, the receiver copies one fragment while the sender copies the next. */
-    LOCAL_FRAGMENT = 16 << 10,
-    MAX_EAGER = 256 << 10, /* beyond this, the round trip of an offer costs next to nothing */
-};
+enum { MAX_EAGER = 256 << 10 }; /* beyond this, the round trip of an offer costs next to nothing */
 
 typedef struct ticket ticket_t;
 
@@ -102,9 +98,6 @@ static int send_fragment(weft_request_t *request, uint32_t id, void *header, siz
     size_t length = link->max_segment - head, first = head != 0, count;
     uint32_t flags;
 
-    if (length > LOCAL_FRAGMENT &&
-        (request->ep->device->caps & (WEFT_CAP_RMA | WEFT_CAP_HOSTS)) == WEFT_CAP_RMA)
-        length = LOCAL_FRAGMENT;
     iov[0] = (struct iovec){header, head};
     count = weft_cursor_peek(&request->cursor, iov + first, WEFT_TL_MAX_IOV - first, &length);
     flags = length == request->cursor.left ? request->flags & WEFT_MORE : 0;
@@ -252,6 +245,12 @@ static int start(send_t *send)
     bool eager = is_short && affords(ep, length), awaits = !eager || request->flags & WEFT_SYNC;
     uint64_t head[4] = {htole64(send->tag), htole64(send->user), htole64(length), 0};
 
+    /* A sender that has not polled for a while probably has credit waiting. */
+    if (eager < is_short && !ep->tags.polled_for_credit) {
+        ep->tags.polled_for_credit = true;
+        weft_task_post(&ep->tags.retry);
+        return -EAGAIN;
+    }
     if (awaits && make_ticket(send))
         return -ENOMEM;
     if (awaits)
@@ -307,12 +306,41 @@ static __attribute__((noinline)) int submit(weft_ep_t *ep, uint64_t tag, uint64_
     return weft_request_submit(&send->request);
 }
 
-int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, size_t length,
-                  uint32_t flags, weft_op_t *op)
+static __attribute__((noinline)) int send_any(weft_ep_t *ep, uint64_t tag, uint64_t user,
+                                              const void *data, size_t length, uint32_t flags,
+                                              weft_op_t *op)
 {
     if (goes_whole(ep, length, flags) && send_whole(ep, tag, user, data, length, flags) == 0)
         return 0;
     return submit(ep, tag, user, NULL, (struct iovec){(void *)data, length}, flags, op);
+}
+
+/* What a refusal would need is kept beside the segment, which costs less than saving registers. */
+int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, size_t length,
+                  uint32_t flags, weft_op_t *op)
+{
+    struct {
+        uint64_t segment[1 + WEFT_SHORT_COPY / 8];
+        weft_ep_t *ep;
+        const void *data;
+        size_t length;
+    } call;
+    int64_t credit = ep->tags.credit - (int64_t)length - WEFT_TAG_OVERHEAD;
+
+    if (__builtin_expect(
+            (user | flags) || length > WEFT_SHORT_COPY || !ep->inject_limit || credit < 0, 0))
+        return send_any(ep, tag, user, data, length, flags, op);
+    ep->tags.credit = credit;
+    call.segment[0] = htole64(tag);
+    call.ep = ep;
+    call.data = data;
+    call.length = length;
+    weft_copy_short((uint8_t *)(call.segment + 1), data, length);
+    if (__builtin_expect(ep->send(ep->link, WEFT_ID_TAG, call.segment, 8 + length, 0) == 0, 1))
+        return 0;
+    call.ep->tags.credit += (int64_t)call.length + WEFT_TAG_OVERHEAD;
+    return submit(call.ep, le64toh(call.segment[0]), 0, NULL,
+                  (struct iovec){(void *)call.data, call.length}, 0, op);
 }
 
 int weft_tag_sendv(weft_ep_t *ep, uint64_t tag, uint64_t user, const struct iovec *iov,

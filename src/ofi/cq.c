@@ -3,7 +3,7 @@
 
 #include "ofi/ofi.h"
 
-enum { FIRST_SIZE = 256 };
+enum { FIRST_SIZE = 256, MORE_POLLS = 32 };
 
 bool ofi_cq_grow(ofi_cq_t *cq)
 {
@@ -73,6 +73,9 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 
     ofi_lock(cq->domain);
     idle = ofi_progress(cq->domain);
+    /* A caller that gets nothing may give up its processor, so work that is at hand comes first. */
+    for (int i = 0; i < MORE_POLLS && !idle && !cq->domain->idle && cq->head == cq->tail; i++)
+        idle = ofi_progress(cq->domain);
     result = take(cq, entries, count);
     ofi_unlock(cq->domain);
     if (__builtin_expect(idle, 0) && result == -FI_EAGAIN)

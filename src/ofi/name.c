@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -192,6 +193,9 @@ static int listen_at(place_t *place, socklen_t length)
         return -errno;
     if (place->any.sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    /* The kernel keeps a caller until it asks, so that a crowd of real ones drops none. */
+    if (place->any.sa_family != AF_UNIX)
+        setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){PATIENCE / 1000}, sizeof(int));
     if (!bind(fd, &place->any, length) && !listen(fd, SOMAXCONN) &&
         !getsockname(fd, &place->any, &length))
         return fd;

@@ -10,18 +10,40 @@ enum {
     RNR_DELAY = 12, /* 0.64 ms */
 };
 
+/* With the calls of ibv_wr_post(3) if the layer wants them, and the driver has them. */
+static struct ibv_qp *create_extended(const weft_rc_iface_t *iface, struct ibv_qp_init_attr_ex attr)
+{
+    struct ibv_qp_init_attr_ex extended = attr;
+    struct ibv_qp *qp;
+
+    if (iface->layer->posts_in_steps) {
+        extended.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        extended.send_ops_flags =
+            IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
+        if (iface->tl.device->atomics)
+            extended.send_ops_flags |=
+                IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+        qp = ibv_create_qp_ex(attr.pd->context, &extended);
+        if (qp || (errno != EOPNOTSUPP && errno != ENOSYS && errno != EINVAL))
+            return qp;
+    }
+    return ibv_create_qp_ex(attr.pd->context, &attr);
+}
+
 static struct ibv_qp *create_qp(weft_rc_iface_t *iface, enum ibv_qp_type type, uint32_t depth)
 {
     /* No call tells how much inline data a card takes, so this asks for less until it agrees. */
     for (uint32_t max_inline = iface->max_inline;; max_inline = max_inline > 64 ? 64 : 0) {
-        struct ibv_qp_init_attr attr = {
+        struct ibv_qp_init_attr_ex attr = {
             .send_cq = iface->tx_cq,
             .recv_cq = type == IBV_QPT_RC ? iface->rx_cq : NULL,
             .srq = type == IBV_QPT_RC ? iface->srq : NULL,
             .cap = {.max_send_wr = depth, .max_send_sge = 1, .max_inline_data = max_inline},
             .qp_type = type,
+            .comp_mask = IBV_QP_INIT_ATTR_PD,
+            .pd = iface->qp_pd,
         };
-        struct ibv_qp *qp = ibv_create_qp(iface->qp_pd, &attr);
+        struct ibv_qp *qp = create_extended(iface, attr);
 
         if (qp)
             iface->max_inline = max_inline;

@@ -113,6 +113,7 @@ typedef struct weft_rc_layer {
     const weft_rc_carrier_t *carrier;
     size_t iface_size, link_size; /* of its structs, which start with the shared ones */
     uint32_t max_units;           /* the most of a send queue's depth that one entry takes */
+    bool posts_in_steps;          /* it would like ibv_qp_to_qp_ex() to work */
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
     int (*progress)(weft_tl_iface_t *iface);
 

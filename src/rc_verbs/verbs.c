@@ -3,6 +3,11 @@
 
 #include <errno.h>
 
+typedef struct verbs_link {
+    weft_rc_link_t rc;
+    struct ibv_qp_ex *steps; /* NULL if the driver has only ibv_post_send() */
+} verbs_link_t;
+
 static __attribute__((noinline, cold)) void refused(weft_rc_link_t *link, int error)
 {
     errno = error;
@@ -24,22 +29,49 @@ static inline void post_wr(weft_rc_link_t *link, struct ibv_send_wr *wr)
         refused(link, error);
 }
 
+static __attribute__((noinline)) void post_short(weft_rc_link_t *link, uint32_t imm,
+                                                 const void *data, size_t length)
+{
+    struct ibv_sge piece = {(uintptr_t)data, (uint32_t)length, 0};
+    struct ibv_send_wr wr; /* a send reads only these few of its 128 bytes */
+
+    wr.sg_list = &piece;
+    wr.num_sge = 1;
+    wr.opcode = IBV_WR_SEND_WITH_IMM;
+    wr.send_flags = IBV_SEND_INLINE;
+    wr.imm_data = imm;
+    post_wr(link, &wr);
+}
+
 static int verbs_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
                       uint32_t flags)
 {
     weft_rc_link_t *link = weft_rc_link(tl);
-    struct ibv_sge piece = {(uintptr_t)data, (uint32_t)length, 0};
-    struct ibv_send_wr wr; /* a send reads only these few of its 128 bytes */
+    struct ibv_qp_ex *qp = weft_container_of(link, verbs_link_t, rc)->steps;
+    uint32_t imm = htole32(link->imm | id);
+    int error;
 
-    if (length > weft_rc_iface(tl->iface)->max_inline || !weft_rc_may_send_plain(link))
+    if (length - 1 >= weft_rc_iface(tl->iface)->max_inline || !weft_rc_may_send_plain(link))
         return weft_rc_send(tl, id, data, length, flags);
-    wr.sg_list = &piece;
-    wr.num_sge = length != 0;
-    wr.opcode = IBV_WR_SEND_WITH_IMM;
-    wr.send_flags = IBV_SEND_INLINE;
-    wr.imm_data = htole32(link->imm | id);
-    post_wr(link, &wr);
+    if (__builtin_expect(qp != NULL, 1)) {
+        ibv_wr_start(qp);
+        qp->wr_id = link->head + 1;
+        qp->wr_flags = 0;
+        ibv_wr_send_imm(qp, imm);
+        ibv_wr_set_inline_data(qp, (void *)data, length);
+        error = ibv_wr_complete(qp);
+        if (__builtin_expect(error, 0))
+            refused(link, error);
+    } else {
+        post_short(link, imm, data, length);
+    }
     weft_rc_count_plain(link);
+    return 0;
+}
+
+static int adopt(weft_rc_link_t *link)
+{
+    weft_container_of(link, verbs_link_t, rc)->steps = ibv_qp_to_qp_ex(link->qp);
     return 0;
 }
 
@@ -75,12 +107,14 @@ static int verbs_progress(weft_tl_iface_t *tl)
 static const weft_rc_layer_t layer = {
     .carrier = &weft_rc_own_qps,
     .iface_size = sizeof(weft_verbs_iface_t),
-    .link_size = sizeof(weft_rc_link_t),
+    .link_size = sizeof(verbs_link_t),
     .max_units = 1,
+    .posts_in_steps = true,
     .send = verbs_send,
     .progress = verbs_progress,
     .create_cq = weft_verbs_create_cq,
     .start = weft_verbs_start,
+    .adopt = adopt,
     .post = post,
     .arm = weft_verbs_arm,
 };

@@ -40,24 +40,23 @@ static int reserve(self_link_t *link, size_t length)
     return -EAGAIN;
 }
 
-static int self_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
-                     uint32_t flags)
-{
-    (void)flags;
-    if (reserve(link_of(tl), length))
-        return -EAGAIN;
-    weft_ring_write(&link_of(tl)->writer, id, data, length);
-    tl->sent++;
-    return 0;
-}
-
 static int self_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
                       size_t length, uint32_t flags)
 {
     (void)flags;
     if (reserve(link_of(tl), length))
         return -EAGAIN;
-    weft_ring_writev(&link_of(tl)->writer, id, iov, count, length);
+    weft_ring_write(&link_of(tl)->writer, id, iov, count, length);
+    tl->sent++;
+    return 0;
+}
+
+static int self_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
+                     uint32_t flags)
+{
+    if (length > WEFT_SHORT_COPY || !weft_ring_fits(&link_of(tl)->writer, length))
+        return self_sendv(tl, id, &(struct iovec){(void *)data, length}, 1, length, flags);
+    weft_ring_write_short(&link_of(tl)->writer, id, data, length);
     tl->sent++;
     return 0;
 }

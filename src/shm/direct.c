@@ -184,6 +184,10 @@ int weft_shm_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completio
 
     if (link->sharing)
         return -EAGAIN;
+    if (link->unshared_gets) {
+        link->unshared_gets--;
+        return weft_shm_copy(link, &piece, false);
+    }
     /* Waking the owner would take longer than most copies. */
     if (piece.length < WEFT_SHM_MIN_SHARED || link->unhelped || link->copies_denied ||
         !link->reading ||

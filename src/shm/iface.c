@@ -4,11 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "shm/keys.h"
 
-enum { ADDRESS_LENGTH = 21, NAME_AT = 13, MAX_SEGMENT = 32 << 10, RNDV_MIN = 1 << 20 };
+enum { ADDRESS_LENGTH = 21, NAME_AT = 13, MAX_SEGMENT = (32 << 10) + 64, RNDV_MIN = 1 << 20 };
 
 typedef struct shm_device {
     weft_shm_keys_t keys;
@@ -140,6 +142,14 @@ static int shm_open_iface(weft_tl_worker_t *worker, const weft_tl_device_t *devi
     return status;
 }
 
+/* The kernel gives its first namespaces fixed numbers. */
+static bool is_contained(const char *namespace, uint64_t first)
+{
+    struct stat file;
+
+    return stat(namespace, &file) == 0 && file.st_ino != first;
+}
+
 static void describe(weft_tl_device_t *device, const shm_device_t *own)
 {
     const char *no_copies = weft_shm_why_no_copies();
@@ -153,6 +163,12 @@ static void describe(weft_tl_device_t *device, const shm_device_t *own)
                  : "a fence for each message, as membarrier() is denied",
              no_copies ? "the rings also carry puts and gets, as " : "cross-process copies",
              no_copies ? no_copies : "");
+    if (is_contained("/proc/self/ns/pid", 0xeffffffc))
+        weft_append(device->detail, sizeof(device->detail),
+                    "; only the rings reach peers outside this PID namespace");
+    if (is_contained("/proc/self/ns/user", 0xeffffffd))
+        weft_append(device->detail, sizeof(device->detail),
+                    "; peers outside this user namespace must have the same user id in theirs");
 }
 
 static int shm_probe(weft_tl_probe_t *probe)

@@ -9,6 +9,10 @@ enum {
     /* A link drops its writer's fence after so many records. membarrier() interrupts other
      * processors, and this makes it at most so rare. */
     RECORDS_TO_UNFENCE = 1024,
+    /* A reader that has caught up with a one-way stream of so many records leaves the ring alone
+     * for so many nanoseconds. Each look would take a cache line from under the writer. */
+    STREAM = 64,
+    REST = 500,
 };
 
 static void set_mode(weft_shm_link_t *link, weft_shm_mode_t mode)
@@ -42,8 +46,11 @@ static void consider_unfencing(weft_shm_link_t *link)
 
 static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t header)
 {
-    int count = 0;
+    /* After a wait, the record is likely alone, and a look at the next line would delay its answer.
+     */
+    int count = 0, budget = link->waited ? 1 : BUDGET;
 
+    link->waited = link->tl.sated = false;
     do {
         if (__builtin_expect(!weft_ring_deliver(&link->reader, header, &link->tl), 0)) {
             weft_shm_stop_reading(link);
@@ -53,25 +60,54 @@ static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t hea
             return count + 1;
         if (weft_ring_publish(&link->reader))
             publish(link);
-    } while (++count < BUDGET && (header = weft_ring_peek(&link->reader)));
+    } while (++count < budget && !link->tl.sated && (header = weft_ring_peek(&link->reader)));
     if (link->mode == WEFT_SHM_FENCED && link->tl.received - link->heated_at >= RECORDS_TO_UNFENCE)
         consider_unfencing(link);
     return count;
 }
 
+static __attribute__((noinline)) int caught_up(weft_shm_link_t *link)
+{
+    link->waited = true;
+    if (link->stream_sent != link->tl.sent) {
+        link->stream_sent = link->tl.sent;
+        link->stream_start = link->tl.received;
+    } else if (link->tl.received - link->stream_start > STREAM) {
+        link->rests_until = weft_now() + REST;
+    }
+    return 0;
+}
+
+/* It counts as work, since there may be some. */
+static __attribute__((noinline)) int rest(weft_shm_link_t *link)
+{
+    if (weft_now() >= link->rests_until)
+        link->rests_until = 0;
+    return 1;
+}
+
 static inline int poll_link(weft_shm_link_t *link)
 {
-    uint64_t header = weft_ring_peek(&link->reader);
+    uint64_t header;
 
-    return header ? receive(link, header) : 0;
+    if (__builtin_expect(link->rests_until != 0, 0))
+        return rest(link);
+    header = weft_ring_peek(&link->reader);
+    if (header)
+        return receive(link, header);
+    return __builtin_expect(link->waited, 1) ? 0 : caught_up(link);
 }
 
 void weft_shm_drain(weft_shm_link_t *link)
 {
     /* A ring holds no more than this, so a writer that lives on cannot keep the worker here. */
-    for (size_t polls = link->ring_size / WEFT_RING_HEADER / BUDGET + 1; polls; polls--)
-        if (!link->reading || !poll_link(link))
+    for (size_t polls = link->ring_size / WEFT_RING_HEADER + 1; polls; polls--) {
+        uint64_t header = link->reading ? weft_ring_peek(&link->reader) : 0;
+
+        if (!header)
             break;
+        receive(link, header);
+    }
 }
 
 /* ---- Hot and cold ---- */
@@ -92,6 +128,7 @@ static void cool(weft_shm_iface_t *iface, uint32_t keep)
     for (uint32_t i = keep; i < iface->hot_count; i++) {
         unfenced |= iface->hot[i]->mode == WEFT_SHM_UNFENCED;
         set_mode(iface->hot[i], WEFT_SHM_COLD);
+        iface->hot[i]->rests_until = 0;
     }
     /* These pair with notify() and sent(). */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
@@ -131,13 +168,10 @@ static int serve(weft_shm_iface_t *iface, weft_shm_link_t *link)
     if (link->reading && link->sharing)
         count += weft_shm_share_poll(link);
     if (link->reading && link->mode == WEFT_SHM_COLD && weft_ring_peek(&link->reader)) {
-        int records;
-
         if (iface->hot_count < WEFT_SHM_HOT)
             heat(iface, link);
-        records = poll_link(link);
-        count += records;
-        if (records == BUDGET && link->mode == WEFT_SHM_COLD)
+        count += receive(link, weft_ring_peek(&link->reader));
+        if (link->reading && link->mode == WEFT_SHM_COLD && weft_ring_peek(&link->reader))
             ring_own_bell(link);
     }
     if (link->reading && link->blocked &&

@@ -56,13 +56,10 @@ static int reserve(weft_shm_link_t *link, size_t length)
     return -EAGAIN;
 }
 
-static __attribute__((noinline)) int send_any(weft_shm_link_t *link, uint32_t id, const void *data,
+static __attribute__((noinline)) int send_any(weft_tl_link_t *tl, uint32_t id, const void *data,
                                               size_t length)
 {
-    if (reserve(link, length))
-        return -EAGAIN;
-    weft_ring_write(&link->writer, id, data, length);
-    return sent(link);
+    return weft_shm_sendv(tl, id, &(struct iovec){(void *)data, length}, 1, length, 0);
 }
 
 int weft_shm_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags)
@@ -71,8 +68,8 @@ int weft_shm_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t leng
 
     (void)flags;
     if (__builtin_expect(length > WEFT_SHORT_COPY || !weft_ring_fits(&link->writer, length), 0))
-        return send_any(link, id, data, length);
-    weft_ring_write(&link->writer, id, data, length);
+        return send_any(tl, id, data, length);
+    weft_ring_write_short(&link->writer, id, data, length);
     return sent(link);
 }
 
@@ -84,7 +81,7 @@ int weft_shm_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, siz
     (void)flags;
     if (reserve(link, length))
         return -EAGAIN;
-    weft_ring_writev(&link->writer, id, iov, count, length);
+    weft_ring_write(&link->writer, id, iov, count, length);
     return sent(link);
 }
 

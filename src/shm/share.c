@@ -11,6 +11,7 @@
 
 enum {
     PAGE = 4096,
+    SOLO_GETS = 15,       /* follow one that the owner was too busy for, since asking has a price */
     HEAD_START = 8 << 10, /* what the getter copies while the owner hears of the request */
     GRACE = 20000,        /* nanoseconds that the getter spins beyond the time of its own half */
 };
@@ -104,8 +105,10 @@ static bool outlasts(weft_shm_link_t *link, uint64_t patience)
     uint32_t *state = &link->in->share.state;
     uint64_t end;
 
-    if (change(state, WEFT_SHM_ASKED, WEFT_SHM_UNASKED))
+    if (change(state, WEFT_SHM_ASKED, WEFT_SHM_UNASKED)) {
+        link->unshared_gets = SOLO_GETS;
         return false;
+    }
     for (end = weft_now() + patience; state_of(link) == WEFT_SHM_TAKEN;)
         if (weft_now() > end)
             return change(state, WEFT_SHM_TAKEN, WEFT_SHM_AWAITED);

@@ -91,18 +91,22 @@ typedef struct weft_shm_link {
     weft_shm_control_t *out;
     weft_ring_reader_t reader;
     weft_shm_control_t *in;
+    uint64_t rests_until;
     bool reading; /* it is mapped, the core holds it, and it has neither failed nor closed */
+    bool waited;  /* the last poll found nothing */
     bool blocked;
     bool held; /* by the core */
     bool failed, closed;
     weft_shm_mode_t mode;
-    uint64_t heated_at, swept_at; /* tl.received at those times */
+    uint64_t heated_at, swept_at;       /* tl.received at those times */
+    uint64_t stream_sent, stream_start; /* tl.sent and tl.received when it last saw a send */
     weft_list_t bit_node;
     weft_task_t task;
     weft_shm_table_t *table; /* of the peer's regions, once one has been used */
     size_t table_size;
     bool copies_denied;
     bool unhelped;                 /* the peer cannot copy its half of a get */
+    uint32_t unshared_gets;        /* are to come before it is asked again */
     uint32_t shared_with;          /* the process that was last asked to */
     weft_tl_completion_t *sharing; /* of a get that waits for that half; all else waits for it */
     weft_shm_piece_t shared;

@@ -211,7 +211,7 @@ static int listen_on(weft_tcp_iface_t *iface, uint16_t port)
     weft_tcp_sockaddr_t address;
     socklen_t length = weft_tcp_sockaddr(&ip, port, &address);
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int on = 1, off = 0, status;
+    int on = 1, off = 0, seconds = (int)(greeting_time / 1000000000), status;
 
     if (fd < 0)
         return weft_fail_errno("make a TCP socket");
@@ -221,6 +221,9 @@ static int listen_on(weft_tcp_iface_t *iface, uint16_t port)
     if (address.any.sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)); /* accepted sockets inherit it */
+    /* The kernel keeps a caller until it speaks, so that a crowd of real ones never fills the list.
+     */
+    setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
     if (bind(fd, &address.any, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
         getsockname(fd, &address.any, &length) != 0) {
         status = weft_fail_errno("listen on a TCP port");

@@ -1,6 +1,12 @@
 # Fuzz targets. To add one, write NAME.c (see fuzz.h), put inputs in corpus/NAME/, and add its line.
-fuzz_sources =
+fuzz_sources = test/fuzz/pair.c test/fuzz/pair.h
+fuzz_sources += test/fuzz/address.c
 fuzz_sources += test/fuzz/frame.c
+fuzz_sources += test/fuzz/key.c
+fuzz_sources += test/fuzz/protocol.c
+fuzz_sources += test/fuzz/ring.c
+fuzz_sources += test/fuzz/settings.c
+fuzz_sources += test/fuzz/stream.c
 
 # `make check` replays each corpus, and seeded mutations of it, without libFuzzer.
 check_PROGRAMS += test/fuzz/replay

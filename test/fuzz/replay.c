@@ -8,7 +8,12 @@
 
 #include "fuzz.h"
 
-enum { MAX_SIZE = 1 << 16, MAX_PREFIX = 256, MUTATIONS = 2000, MAX_CHANGES = 4 };
+enum {
+    MAX_SIZE = 1 << 16,
+    MAX_PREFIX = 256,
+    MUTATIONS = 4000 /* for each target */,
+    MAX_CHANGES = 4
+};
 
 /* The input gets a block of its exact size, so that a sanitizer sees any read past it. */
 static void run(const fuzz_target_t *target, const uint8_t *data, size_t size, int changes,
@@ -28,7 +33,7 @@ static void run(const fuzz_target_t *target, const uint8_t *data, size_t size, i
     free(copy);
 }
 
-static bool replay(const fuzz_target_t *target, const char *path)
+static bool replay(const fuzz_target_t *target, const char *path, size_t mutations)
 {
     static uint8_t data[MAX_SIZE];
     FILE *file = fopen(path, "rb");
@@ -44,8 +49,8 @@ static bool replay(const fuzz_target_t *target, const char *path)
     run(target, data, size, 0, &seed);
     for (size_t prefix = 0; prefix < size && prefix < MAX_PREFIX; prefix++)
         run(target, data, prefix, 0, &seed);
-    for (int i = 0; i < MUTATIONS; i++)
-        run(target, data, size, 1 + i % MAX_CHANGES, &seed);
+    for (size_t i = 0; i < mutations; i++)
+        run(target, data, size, 1 + (int)(i % MAX_CHANGES), &seed);
     return true;
 }
 
@@ -63,7 +68,7 @@ int main(void)
                  target->name);
         good = glob(pattern, 0, NULL, &found) == 0;
         for (size_t i = 0; good && i < found.gl_pathc; i++)
-            good = replay(target, found.gl_pathv[i]);
+            good = replay(target, found.gl_pathv[i], MUTATIONS / found.gl_pathc);
         printf("%s %d - %s, on %zu inputs\n", good ? "ok" : "not ok", ++count, target->name,
                found.gl_pathc);
         globfree(&found);

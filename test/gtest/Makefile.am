@@ -11,6 +11,8 @@ test_weft_test_SOURCES = \
     test/gtest/failure_test.cc \
     test/gtest/fixtures.cc \
     test/gtest/fixtures.h \
+    test/gtest/format_test.cc \
+    test/gtest/host_test.cc \
     test/gtest/node.cc \
     test/gtest/node.h \
     test/gtest/process.cc \
@@ -18,6 +20,9 @@ test_weft_test_SOURCES = \
     test/gtest/region.cc \
     test/gtest/region.h \
     test/gtest/rma_test.cc \
+    test/gtest/scarcity.c \
+    test/gtest/scarcity.h \
+    test/gtest/scarcity_test.cc \
     test/gtest/settings_test.cc \
     test/gtest/shm_share.c \
     test/gtest/shm_share.h \

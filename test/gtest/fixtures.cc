@@ -102,6 +102,14 @@ std::vector<Path> all_paths()
     return paths;
 }
 
+static std::vector<Path> own_paths()
+{
+    std::vector<Path> paths;
+    for (const Transport &transport : transports())
+        paths.push_back({transport, transport, !(transport.caps & WEFT_CAP_PROCESSES)});
+    return paths;
+}
+
 std::string path_name(const testing::TestParamInfo<Path> &info)
 {
     std::string name = testing::PrintToString(info.param);
@@ -170,6 +178,7 @@ uint64_t PathTest::fill()
 
 INSTANTIATE_TEST_SUITE_P(, AnyPath, testing::ValuesIn(all_paths()), path_name);
 INSTANTIATE_TEST_SUITE_P(, PointToPoint, testing::ValuesIn(point_to_point_paths()), path_name);
+INSTANTIATE_TEST_SUITE_P(, EachTransport, testing::ValuesIn(own_paths()), path_name);
 INSTANTIATE_TEST_SUITE_P(, CardPath, testing::ValuesIn(point_to_point_paths(WEFT_CAP_EVENTS)),
                          path_name);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CardPath);

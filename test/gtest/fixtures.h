@@ -63,6 +63,11 @@ class PointToPoint : public PathTest
 {
 };
 
+// Runs once for each transport: between two workers if it can, and else in loopback.
+class EachTransport : public PathTest
+{
+};
+
 // Runs where the device raises events, which is on RDMA cards.
 class CardPath : public PathTest
 {

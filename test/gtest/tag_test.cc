@@ -1,4 +1,6 @@
 // Tagged messages: their protocols, probes, truncation and the bound on unexpected data.
+#include <list>
+
 #include "core/rkey.h"
 #include "region.h"
 #include "tags.h"
@@ -216,6 +218,75 @@ TEST_P(PointToPoint, CountersShowWhatWaitedAndArePrintedOnRequest)
     EXPECT_HAS(printed, "over " + GetParam().from.name + ": ");
     EXPECT_HAS(printed, "1 offers sent, 0 received");
     EXPECT_HAS(printed, "2 messages unexpected");
+}
+
+TEST(FetchChoice, FollowsTheFasterWayAndKeepsTryingTheOther)
+{
+    weft_fetch_choice_t choice{};
+    for (bool streaming_is_faster : {true, false, true}) {
+        int streamed = 0;
+        for (int i = 0; i < 3 * WEFT_FETCH_PERIOD; i++) {
+            bool streams = weft_fetch_streams(&choice, offered);
+            weft_fetch_note(&choice, streams, offered, streams == streaming_is_faster ? 500 : 900);
+            streamed += streams && i >= 2 * WEFT_FETCH_PERIOD;
+        }
+        EXPECT_EQ(streamed, streaming_is_faster ? WEFT_FETCH_PERIOD - WEFT_FETCH_TRIAL
+                                                : int{WEFT_FETCH_TRIAL});
+    }
+}
+
+TEST_P(AnyPath, ASeriesOfLongMessagesArrivesWholeWhicheverWayEachTakes)
+{
+    std::list<Send> sends;
+    std::list<Recv> receives;
+    for (uint64_t i = 0; i < uint64_t{3} * WEFT_FETCH_TRIAL; i++) {
+        receives.emplace_back(b, weft_tag_filter_t{nullptr, 1, exact}, offered + i);
+        sends.emplace_back(ep, 1, pattern(offered + i, i));
+    }
+    auto send = sends.begin();
+    for (Recv &recv : receives) {
+        EXPECT_OK(wait(recv));
+        EXPECT_OK(wait(*send));
+        EXPECT_TRUE(recv.data == send++->data);
+    }
+}
+
+TEST_P(PointToPoint, ASenderLooksForCreditBeforeItOffersAShortMessage)
+{
+    establish();
+    std::list<Send> sends;
+    std::list<Recv> receives;
+    while (receives.size() < 16)
+        receives.emplace_back(b, weft_tag_filter_t{nullptr, 1, exact}, 4096);
+    a->paused = true;
+    while (sends.size() < 15) // all that the first credit pays for
+        sends.emplace_back(ep, 1, pattern(4096, 1));
+    run_for(50ms);
+    sends.emplace_back(ep, 1, pattern(4096, 1));
+    a->paused = false;
+    for (Send &send : sends)
+        EXPECT_OK(wait(send));
+    for (Recv &recv : receives)
+        EXPECT_OK(wait(recv));
+    if (!(GetParam().from.caps & WEFT_CAP_HOSTS)) { // elsewhere the credit may still be on its way
+        EXPECT_EQ(query(ep).offers_sent, 0U);
+    }
+}
+
+TEST(SharedMemory, APollEndsWithTheLastReceiveSoThatNoMessageIsCopiedTwice)
+{
+    Node a({"WEFT_TLS=shm"}), b({"WEFT_TLS=shm"});
+    weft_ep_t *ep = a.connect(b), *from = nullptr;
+    ASSERT_OK(send_and_wait(ep, 0, {}));
+    ASSERT_TRUE(run_until([&] { return !b.inbox.empty(); }));
+    for (int i = 0; i < 100; i++)
+        ASSERT_OK(weft_tag_inject(ep, 1, 0, "x", 1, 0));
+    for (int i = 0; i < 100; i++) {
+        Recv recv(&b, {nullptr, 1, exact}, 1);
+        ASSERT_OK(wait(recv));
+        from = recv.info.from;
+    }
+    EXPECT_EQ(query(from).unexpected, 0U);
 }
 
 TEST_P(AnyPath, BadTaggedCallsAreRefused)

@@ -1,6 +1,8 @@
 // Who may connect to a worker over tcp, and what a worker makes of whoever answers it.
 #include <algorithm>
 
+#include <deque>
+
 #include "tcp_fixture.h"
 
 namespace tcp_test
@@ -81,23 +83,36 @@ TEST(TcpHandshake, GarbageIsDroppedAndLeavesNoDescriptor)
     expect_undisturbed(node);
 }
 
-TEST(TcpHandshake, AnIdleOrSlowCallerIsDroppedInTime)
+TEST(TcpHandshake, ASlowCallerIsDroppedInTime)
 {
     Node node("WEFT_PEER_TIMEOUT=200ms");
-    Socket idle = Socket::calling(node.address().port());
     Socket slow = Socket::calling(node.address().port());
     slow.write(greeting(node.address().token()).substr(0, 31));
-    expect_dropped_unanswered(idle);
     expect_dropped_unanswered(slow);
 }
 
-TEST(TcpHandshake, IdleCallersHoldAtMost64DescriptorsAndKeepNoPeerOut)
+TEST(TcpHandshake, CallersThatHaveNotSpokenHoldNoDescriptorAndAllGetIn)
+{
+    Node node;
+    std::deque<Socket> callers;
+    long before = open_descriptors();
+    while (callers.size() < 200)
+        callers.push_back(Socket::calling(node.address().port()));
+    EXPECT_EQ(open_descriptors(), before + 200);
+    for (Socket &caller : callers)
+        caller.write(greeting(node.address().token()));
+    for (Socket &caller : callers)
+        ASSERT_EQ(caller.read_all(32).size(), 32U);
+}
+
+TEST(TcpHandshake, SlowCallersHoldAtMost64DescriptorsAndKeepNoPeerOut)
 {
     Node node;
     std::vector<Socket> callers;
     long before = open_descriptors(), most = 0;
     for (long i = 1; i <= 200; i++) {
         callers.push_back(Socket::calling(node.address().port()));
+        callers.back().write("w");
         if (i > 64)
             expect_dropped_unanswered(callers[i - 65]);
         most = std::max(most, open_descriptors() - before - i);
@@ -113,6 +128,7 @@ TEST(TcpHandshake, AWorkerEndsCleanlyWithCallersAtEveryStage)
         Node node;
         Socket idle = Socket::calling(node.address().port());
         Socket admitted = Socket::calling(node.address().port());
+        idle.write("w");
         admitted.write(greeting(node.address().token()));
         EXPECT_EQ(admitted.read_all(32).size(), 32U);
         node.close();

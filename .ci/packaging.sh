@@ -1,0 +1,106 @@
+# shellcheck shell=bash disable=SC2154,SC2317 # .ci/run sets the variables, and calls the steps by name
+# The steps of .ci/run that concern what is shipped: the tarball, its installation and its ABI.
+
+shipped=$PWD/build-shipped
+prefix=$shipped/prefix
+
+# strictly FUNCTION: counts it as one test. As a condition, it would lose its `set -e`.
+strictly() {
+    (set -e -o pipefail; "$@")
+    verdict "$1" [ $? = 0 ]
+}
+
+# Every test has run on these sources, so one is enough to show that the tarball can run them.
+distcheck() {
+    quietly build/distcheck.out make -C build -j "$cores" distcheck TESTS=test/cli/info.sh \
+        check_PROGRAMS= check_LTLIBRARIES= DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0
+    # The tarball has every file, apart from those that only a clone needs.
+    comm -23 <(sources | grep -v '\(^\|/\)\.' | sort) \
+        <(tar -tf build/weft-*.tar.gz | cut -d / -f 2- | sort) | { ! grep .; }
+}
+
+step_distcheck() {
+    verdict configure configure_in build --enable-werror && strictly distcheck
+}
+
+# It leaves nothing of the sources or of the build.
+install_tarball() {
+    rm -rf "$shipped"
+    mkdir -p "$shipped/source"
+    build_in build dist
+    tar -xf build/weft-*.tar.gz --strip-components 1 -C "$shipped/source"
+    (cd "$shipped/source" && quietly ../configure.out ./configure --prefix="$prefix" CFLAGS='-O0 -g')
+    build_in "$shipped/source" install
+    rm -rf "$shipped/source"
+}
+
+use_installation() {
+    local transport launcher
+    export PATH=$prefix/bin:$PATH
+    for transport in shm tcp rc_verbs rc_mlx5 xrc; do
+        launcher="env"
+        [[ $transport != *rc* ]] || launcher=softmlx5
+        WEFT_TLS=$transport timeout 60 $launcher weft-perf am_bw -s 64k -n 10 --verify --json |
+            jq -es "length == 1 and .[0].verified and .[0].transport == \"$transport\"" >/dev/null
+    done
+    FI_PROVIDER=weft FI_PROVIDER_PATH=$prefix/lib/libfabric fi_info -p weft | grep 'provider: weft'
+    grep -q "'$prefix/lib/libfabric'" "$prefix/bin/weft-mpirun"
+    test -s "$prefix/share/man/man3/weft_open.3"
+}
+
+build_against_installation() {
+    local flags strict=(-Wall -Wextra -Wpedantic -Werror)
+    read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs weft)
+    cc -std=c11 "${strict[@]}" examples/hello.c -o "$shipped/hello" "${flags[@]}"
+    LD_LIBRARY_PATH=$prefix/lib timeout 60 "$shipped/hello" | grep 'received "hello"'
+    {
+        (cd "$prefix/include" && printf '#include <%s>\n' weft/*.h)
+        echo 'int main() { weft_context_t *context; return weft_open(nullptr, &context); }'
+    } | c++ -Wall -Wextra -Werror -x c++ - -o "$shipped/open" "${flags[@]}"
+    LD_LIBRARY_PATH=$prefix/lib timeout 60 "$shipped/open"
+
+    cc -Wall -Wextra -Werror -shared -fPIC examples/component/example.c \
+        -o "$shipped/weft_tl_example.so" "${flags[@]}"
+    build_in build test/weft-test
+    WEFT_MODULE_PATH=$shipped timeout 300 build/test/weft-test --gtest_filter='*/example*' |
+        grep -E '^\[  PASSED  \] [1-9][0-9] tests'
+}
+
+step_install() {
+    verdict configure configure_in build --enable-werror || return
+    strictly install_tarball
+    strictly use_installation
+    strictly build_against_installation
+}
+
+# abi_of FILE: the exported functions, and the types that the public headers define.
+abi_of() {
+    abidw --headers-dir include/weft --drop-private-types --exported-interfaces-only --no-show-locs \
+        --no-corpus-path --no-comp-dir-path --no-elf-needed --type-id-style hash \
+        --suppressions .ci/private.abignore --out-file "$1" build/.libs/libweft.so
+}
+
+# Additions pass. Then, or after a harmless change such as a new last field of a struct that starts
+# with its size, copy build/libweft.abi over .ci/libweft.abi.
+compare_abi() {
+    build_in build libweft.la
+    abi_of build/libweft.abi
+    abidiff --no-added-syms .ci/libweft.abi build/libweft.abi
+}
+
+step_abi() {
+    verdict configure configure_in build --enable-werror && strictly compare_abi
+}
+
+# The libraries' headers are the same on both processors, so the host's serve. Nothing is linked.
+compile_for_arm() {
+    sources 'src/*.c' | xargs -P "$cores" -n 8 sh -c 'for file; do
+        clang --target=aarch64-linux-gnu -c -o /dev/null -O1 -std=gnu11 -Wall -Wextra -Werror \
+            -D_GNU_SOURCE -Iinclude -Isrc -Ibuild -nostdlibinc -isystem /usr/aarch64-linux-gnu/include \
+            -idirafter /usr/include -idirafter "/usr/include/$(cc -dumpmachine)" "$file" || exit
+    done' sh
+}
+
+step_arm() {
+    verdict configure configure_in build --enable-werror && strictly compile_for_arm
+}

@@ -1,0 +1,40 @@
+# The manual pages, which are made from the headers and from each command's --help.
+EXTRA_DIST += docs/man/calls.awk docs/man/tool.awk
+
+man/calls.stamp: $(weftinclude_HEADERS) docs/man/calls.awk
+	$(AM_V_GEN)rm -rf man/man3 && $(MKDIR_P) man/man3 && \
+	$(AWK) -v folder=man/man3 -v version=$(VERSION) -f $(srcdir)/docs/man/calls.awk \
+	    $$(for header in $(weftinclude_HEADERS); do echo $(srcdir)/$$header; done | \
+	       grep -v transport.h) && touch $@
+
+man/tools.stamp: $(bin_PROGRAMS) $(bin_SCRIPTS) docs/man/tool.awk
+	$(AM_V_GEN)rm -rf man/man1 && $(MKDIR_P) man/man1 && \
+	for tool in $(bin_PROGRAMS) $(bin_SCRIPTS); do \
+	    ./$$tool --help | $(AWK) -v name=$$tool -v version=$(VERSION) \
+	        -f $(srcdir)/docs/man/tool.awk >man/man1/$$tool.1 || exit; \
+	done && touch $@
+
+man_stamps = man/calls.stamp
+if RUNS_HERE
+man_stamps += man/tools.stamp
+endif
+
+all-local: $(man_stamps)
+
+install-data-local: $(man_stamps)
+	for section in $$(cd man && echo man?); do \
+	    $(MKDIR_P) '$(DESTDIR)$(mandir)'/$$section && \
+	    $(INSTALL_DATA) man/$$section/* '$(DESTDIR)$(mandir)'/$$section || exit; \
+	done
+	$(MKDIR_P) '$(DESTDIR)$(docdir)'
+	$(INSTALL_DATA) $(srcdir)/docs/*.md $(srcdir)/docs/*.svg '$(DESTDIR)$(docdir)'
+
+uninstall-local:
+	for page in $$(cd man && echo man?/*); do rm -f '$(DESTDIR)$(mandir)'/$$page; done
+	for page in $$(cd $(srcdir)/docs && echo *.md *.svg); do rm -f '$(DESTDIR)$(docdir)'/$$page; done
+
+clean-local:
+	rm -rf man
+
+dist-hook:
+	cp -p $(srcdir)/docs/*.md $(srcdir)/docs/*.svg $(distdir)/docs

@@ -1,0 +1,34 @@
+#!/bin/bash
+# Many processes and many endpoints work, and a peer costs no more memory than among a tenth as many.
+# shellcheck source=test/cli/runs.sh
+. "$SRCDIR/test/cli/runs.sh"
+
+export WEFT_NET_DEVICES=lo
+
+# flat KIND COUNT
+flat() {
+    local count
+    [[ $transport != rc_* ]] || unset WEFT_NET_DEVICES
+    for count in $(($2 / 10 + 1)) "$2"; do
+        "${card[@]}" "$BUILDDIR/contrib/bench/scale" "$1" "$count"
+    done | holds 'length == 2 and .[1].descriptors < 1.1 and
+        .[1].resident_kib < 1.25 * .[0].resident_kib + 2'
+}
+
+if [ -n "${SANITIZE-}" ]; then
+    skip "scale" "a sanitizer's own memory would hide Weft's"
+    finish
+    exit
+fi
+check_on shm "256 processes exchange all to all" flat processes 256
+for tl in tcp rc_mlx5 rc_verbs; do
+    check_on $tl "64 processes exchange all to all" flat processes 64
+done
+for tl in shm tcp; do
+    if [ "$(ulimit -Hn)" = unlimited ] || [ "$(ulimit -Hn)" -gt 10100 ]; then
+        check_on $tl "a worker holds 10,000 endpoints" flat endpoints 10000
+    else
+        skip "$tl: a worker holds 10,000 endpoints" "ulimit -Hn is only $(ulimit -Hn)"
+    fi
+done
+finish
