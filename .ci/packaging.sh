@@ -16,7 +16,7 @@ distcheck() {
         check_PROGRAMS= check_LTLIBRARIES= DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0
     # The tarball has every file, apart from those that only a clone needs.
     comm -23 <(sources | grep -v '\(^\|/\)\.' | sort) \
-        <(tar -tf build/weft-*.tar.gz | cut -d / -f 2- | sort) | { ! grep .; }
+        <(tar -tf build/weft-*.tar.gz | cut -d / -f 2- | sort) | diff /dev/null -
 }
 
 step_distcheck() {
@@ -94,6 +94,7 @@ step_abi() {
 
 # The libraries' headers are the same on both processors, so the host's serve. Nothing is linked.
 compile_for_arm() {
+    # shellcheck disable=SC2016 # the inner shell expands them
     sources 'src/*.c' | xargs -P "$cores" -n 8 sh -c 'for file; do
         clang --target=aarch64-linux-gnu -c -o /dev/null -O1 -std=gnu11 -Wall -Wextra -Werror \
             -D_GNU_SOURCE -Iinclude -Isrc -Ibuild -nostdlibinc -isystem /usr/aarch64-linux-gnu/include \
