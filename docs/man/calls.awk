@@ -38,6 +38,9 @@ function take_call(text, name) {
         print FILENAME ": " name " has no comment to make its manual page of" >"/dev/stderr"
         return
     }
+    if (comes_before != "")
+        names[comes_before] = names[comes_before] "|" name "\\("
+    comes_before = ""
     calls[++call_count] = name
     declaration[name] = text
     about[name] = strip(comment)
@@ -46,7 +49,7 @@ function take_call(text, name) {
     sub(/.*include\//, "", header_of[name])
 }
 
-# An enum without a name is known by its constants.
+# An enum without a name is known by its constants, and belongs to the call that follows it.
 function take_type(text) {
     types[++type_count] = comment text
     if (match(text, /^(typedef )?(struct|enum) weft_[a-z0-9_]+ \{/)) {
@@ -56,6 +59,7 @@ function take_type(text) {
     } else if (match(text, /\(\*weft_[a-z0-9_]+_t\)/)) {
         names[type_count] = substr(text, RSTART + 2, RLENGTH - 3)
     } else {
+        comes_before = type_count
         while (match(text, /\n    WEFT_[A-Z0-9_]+/)) {
             name = substr(text, RSTART + 5, RLENGTH - 5)
             text = substr(text, RSTART + RLENGTH)
