@@ -7,6 +7,10 @@ noinst_PROGRAMS += examples/tags
 examples_tags_SOURCES = examples/tags.c
 examples_tags_LDADD = libweft.la
 
+noinst_PROGRAMS += examples/mlx5
+examples_mlx5_SOURCES = examples/mlx5.c
+examples_mlx5_LDADD = libweft.la
+
 # It is built against an installed Weft. This build is only for the linters and the sanitizers.
 check_LTLIBRARIES += examples/component/weft_tl_example.la
 examples_component_weft_tl_example_la_SOURCES = examples/component/example.c

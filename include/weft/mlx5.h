@@ -36,19 +36,23 @@ typedef struct weft_mlx5_info {
     void *verbs_context; /* struct ibv_context * */
 } weft_mlx5_info_t;
 
-/* The device context that Weft itself has on "mlx5_0" or "mlx5_0:1"; on its first card for NULL. */
+/* Gives a handle on Weft's own device context. `device` is "mlx5_0", "mlx5_0:1", or NULL for the
+ * first card that rc_mlx5 uses. Fails with -ENODEV if it uses no such card. */
 int weft_mlx5_open(weft_context_t *context, const char *device, weft_mlx5_t **card);
 
-/* Returns a new descriptor of the device context, to be passed to another process and closed. */
+/* Makes a descriptor of a device context. Returns it, with close-on-exec set, for the caller to
+ * pass to another process and to close. */
 int weft_mlx5_share(weft_mlx5_t *card);
 
-/* The device context behind such a descriptor, which stays the caller's. */
+/* Joins another process's device context. `fd` is from weft_mlx5_share(), and stays the caller's.
+ * Fails with -ENODEV unless rc_mlx5 uses that card in `context` too. */
 int weft_mlx5_join(weft_context_t *context, int fd, weft_mlx5_t **card);
 
-/* Describes a card, and the features that it has. */
+/* Describes a card and its features. */
 int weft_mlx5_query(weft_mlx5_t *card, weft_mlx5_info_t *info);
 
-/* Releases the objects that were made or imported through it. Accepts NULL. */
+/* Closes a card's handle. It releases the objects that were made or imported through it. Accepts
+ * NULL. */
 void weft_mlx5_close(weft_mlx5_t *card);
 
 /* ---- Objects ---- */
@@ -71,28 +75,30 @@ typedef struct weft_mlx5_object_info {
     void *devx; /* struct mlx5dv_devx_umem * or struct mlx5dv_devx_obj * */
 } weft_mlx5_object_info_t;
 
-/* Allocates zeroed memory that the card can reach, and registers it as a UMEM. */
+/* Makes a UMEM. Its memory is new, zeroed and within the card's reach. Needs WEFT_MLX5_DEVX. */
 int weft_mlx5_umem_create(weft_mlx5_t *card, size_t length, weft_mlx5_object_t **umem);
 
-/* Makes a flow counter. */
+/* Makes a flow counter. Needs WEFT_MLX5_DEVX. */
 int weft_mlx5_counter_create(weft_mlx5_t *card, weft_mlx5_object_t **counter);
 
-/* Reads a flow counter, whether it was made here or imported. */
+/* Reads a flow counter. It waits for the firmware. An import whose owner has released the counter
+ * fails with -ENOENT. */
 int weft_mlx5_counter_read(weft_mlx5_object_t *counter, uint64_t *packets, uint64_t *bytes);
 
 /* Describes an object. */
 int weft_mlx5_object_query(weft_mlx5_object_t *object, weft_mlx5_object_info_t *info);
 
-/* Bytes that name the object within its device context. They last as long as the object. */
+/* Exports an object. The bytes name it within its device context, and last as long as the object.
+ * Needs WEFT_MLX5_EXPORT. */
 int weft_mlx5_export(weft_mlx5_object_t *object, const void **bytes, size_t *length);
 
-/* `card` must be the exporter's device context. The import is of use while the owner's object is.
- */
+/* Imports an object. `card` must be the exporter's device context; see weft_mlx5_join(). The import
+ * does not keep the owner's object alive. Needs WEFT_MLX5_EXPORT. */
 int weft_mlx5_import(weft_mlx5_t *card, const void *bytes, size_t length,
                      weft_mlx5_object_t **object);
 
-/* Destroys an object that was made here. Releasing an import leaves the object alive. Accepts NULL.
- */
+/* Releases an object. One that was made here is destroyed; that of an import stays alive. Accepts
+ * NULL. */
 void weft_mlx5_release(weft_mlx5_object_t *object);
 
 /* ---- Confidential memory ---- */
@@ -111,8 +117,8 @@ enum {
 };
 
 /*
- * Has the cards map part of a region ahead of its use. Returns the number of cards that page the
- * region on demand: 0 if it is pinned, and so has nothing to fetch.
+ * Maps part of a region ahead of its use. Returns the number of cards that page the region on
+ * demand: 0 if it is pinned, and so has nothing to fetch.
  */
 int weft_mlx5_prefetch(weft_mem_t *mem, const void *address, size_t length, uint32_t flags);
 
@@ -125,17 +131,18 @@ typedef struct weft_mlx5_qp_report {
     uint32_t syndrome; /* the firmware's code for a failure */
     uint32_t qp_num;
     uint32_t send_blocks;     /* the size of its send queue, in blocks of 64 bytes */
-    uint32_t receive_entries; /* that of the shared queue into which it receives */
+    uint32_t receive_entries; /* that of the worker's shared queue, as Weft made it */
     uint32_t has_record;      /* 0 if its send queue does without a doorbell record, else 1 */
-    const char *state;        /* "RESET", "INIT", "RTR", "RTS", "SQER", "SQD" or "ERR" */
+    const char *state;        /* "RESET", "INIT", "RTR", "RTS", "SQER", "SQD" or "ERR"; static */
 } weft_mlx5_qp_report_t;
 
 typedef void (*weft_mlx5_qp_handler_t)(void *arg, const weft_mlx5_qp_report_t *report);
 
 /*
- * Asks the firmware about an endpoint's queue pair, and does not wait. On 0, the handler runs once
- * inside the worker's progress, even if the endpoint has closed by then, unless the worker ends
- * first. An endpoint has a queue pair from its first use; before that the result is -ENOTCONN.
+ * Queries an endpoint's queue pair without waiting. Call it from the worker's thread. On 0, the
+ * handler runs once inside the worker's progress, even if the endpoint has closed by then, unless
+ * the worker ends first. The report lasts until the handler returns. An endpoint has a queue pair
+ * from its first use; before that the result is -ENOTCONN. Needs WEFT_MLX5_ASYNC.
  */
 int weft_mlx5_qp_query(weft_ep_t *ep, uint64_t request, weft_mlx5_qp_handler_t handler, void *arg);
 

@@ -155,6 +155,15 @@ static int prefetch_pieces(const weft_mlx5_calls_t *calls, const weft_pin_t *pin
     return status;
 }
 
+/* Each piece is pinned if the limit allows, so a short last one may be when the others are not. */
+static bool is_paged(const weft_pin_t *pin)
+{
+    for (size_t i = 0; i < pin->count; i++)
+        if (pin->pieces[i].on_demand)
+            return true;
+    return false;
+}
+
 int weft_mlx5_prefetch(weft_mem_t *mem, const void *address, size_t length, uint32_t flags)
 {
     int cards = 0;
@@ -172,8 +181,7 @@ int weft_mlx5_prefetch(weft_mem_t *mem, const void *address, size_t length, uint
         for (size_t i = 0; i < mem->context->devices.count && !calls; i++)
             if (mem->context->devices.all[i]->memory == pin->memory)
                 calls = calls_of(mem->context->devices.all[i]);
-        /* Pieces are pinned until the limit is reached, so the last one tells. */
-        if (!calls || !pin->pieces[pin->count - 1].on_demand)
+        if (!calls || !is_paged(pin))
             continue;
         status = prefetch_pieces(calls, pin, address, length, flags);
         if (status)

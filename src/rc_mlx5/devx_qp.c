@@ -176,7 +176,7 @@ static int set_ethernet_path(uint8_t *path, const struct ibv_ah_attr *attr,
     memcpy(path + PRM_PATH_MAC_AT, handle.av->rmac, sizeof(handle.av->rmac));
     prm_set(path, PRM_PATH_PRIORITY, attr->sl);
     if (rc->peer->address.place.kind != WEFT_IB_ROCE_V1) {
-        /* As the kernel does: a source port for each pair of queues spreads them over routes. */
+        /* A source port for each pair of queues spreads them over routes. */
         prm_set(path, PRM_PATH_UDP_PORT, 0xc000 | ((rc->near.qp_num * rc->far.qp_num) & 0x3fff));
         prm_set(path, PRM_PATH_DSCP, attr->grh.traffic_class >> 2);
     }

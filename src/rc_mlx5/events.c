@@ -81,12 +81,13 @@ void weft_mlx5_destroy(weft_mlx5_card_t *card, struct mlx5dv_devx_obj *object, u
 
     if (!object)
         return;
+    /* Another worker may get the number at once. Until the unlock, it cannot subscribe under it. */
+    weft_async_lock(env);
     errno = mlx5dv_devx_obj_destroy(object);
     if (errno)
         weft_log(WEFT_LOG_INFO, "%s: cannot destroy queue 0x%x: %s", card->ib->name, number,
                  strerror(errno));
     /* Unlike those of verbs, its unread events stay in the channel. */
-    weft_async_lock(env);
     take_events(card);
     weft_event_unlatch(env, &(weft_event_t){error_type, card->ib->name, number});
     if (error_type == WEFT_EVENT_QP_ERROR)

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "rc_mlx5/devx.h"
@@ -175,9 +176,11 @@ static int pack(weft_mlx5_object_t *head, const void **bytes, size_t *length)
     if (!status && !object->export_length)
         status = write_export(card, object);
     weft_async_unlock(card->ib->env);
+    if (status)
+        return status;
     *bytes = object->export;
     *length = object->export_length;
-    return status;
+    return 0;
 }
 
 static int read_export(const weft_mlx5_card_t *card, const uint8_t *cursor, size_t length,
@@ -293,16 +296,33 @@ static int open_own(const weft_tl_device_t *device, weft_mlx5_t **result)
     return new_handle(card, card->ib->verbs, result);
 }
 
+/* The context gets a descriptor of its own. Returns NULL with errno set. */
+static struct ibv_context *import_device(int fd)
+{
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0), error;
+    struct stat before = {0}, after;
+    struct ibv_context *verbs;
+
+    if (copy < 0)
+        return NULL;
+    verbs = fstat(copy, &before) ? NULL : ibv_import_device(copy);
+    error = errno;
+    /* After a late failure libibverbs has closed it, and the number may be another thread's. */
+    if (!verbs && !fstat(copy, &after) && after.st_dev == before.st_dev &&
+        after.st_ino == before.st_ino)
+        close(copy);
+    errno = error;
+    return verbs;
+}
+
 static int join(const weft_tl_device_t *device, int fd, weft_mlx5_t **result)
 {
     weft_mlx5_card_t *card = weft_mlx5_card_of(device);
-    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0), status;
-    struct ibv_context *verbs = copy < 0 ? NULL : ibv_import_device(copy);
+    struct ibv_context *verbs = import_device(fd);
+    int status;
 
     if (!verbs) {
         status = weft_fail_errno("join a device context");
-        if (copy >= 0)
-            close(copy);
         return weft_fail(status, "%s (pass the descriptor from weft_mlx5_share)",
                          weft_last_error());
     }

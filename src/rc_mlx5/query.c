@@ -136,7 +136,8 @@ int weft_mlx5_query_qp(weft_tl_link_t *tl, uint64_t request, weft_mlx5_qp_handle
     if (weft_mlx5_require(card, WEFT_MLX5_ASYNC))
         return -EOPNOTSUPP;
     if (!link->qp)
-        return weft_fail(-ENOTCONN, "the endpoint has no queue pair any more");
+        return weft_fail(-ENOTCONN,
+                         "the endpoint has no queue pair: it is connecting, or has ended");
     weft_async_lock(card->ib->env);
     error = ask(link, request, &query);
     if (!error) {

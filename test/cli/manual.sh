@@ -2,6 +2,8 @@
 # The manual: its examples run, its links lead somewhere, and every call and setting is in it.
 # shellcheck source=test/cli/runs.sh
 . "$SRCDIR/test/cli/runs.sh"
+# shellcheck source=test/gtest/versions.sh
+. "$SRCDIR/test/gtest/versions.sh"
 
 pages=("$SRCDIR/README.md" "$SRCDIR"/docs/*.md)
 
@@ -52,11 +54,24 @@ example() {
     "${card[@]}" "$BUILDDIR/examples/$1" | grep -F "$2"
 }
 
+# mlx5_example LINE: with LINE as the last that it prints.
+mlx5_example() {
+    WEFT_MLX5_ODP=on "${card[@]}" "$BUILDDIR/examples/mlx5" >"$scratch/stdout"
+    cat "$scratch/stdout"
+    grep -x 'cards that fetched the region: 1' "$scratch/stdout"
+    grep -x 'request 100: RTS, 256 blocks' "$scratch/stdout"
+    tail -n 1 "$scratch/stdout" | grep -E "$1"
+}
+
 check "the manual's C comes from the examples" excerpts
 for tl in shm tcp; do
     check_on $tl "examples/tags runs" example tags 'received "hello" with tag 42'
 done
 check_on rc_verbs "examples/events runs" example events 'mlx5_0 has drained'
+check_on rc_mlx5 "examples/mlx5 runs" mlx5_example 'exports nothing|has 0 packets'
+if has_newer "examples/mlx5 shares a counter" mlx5dv_devx_obj_export; then
+    check_on rc_mlx5 "examples/mlx5 shares a counter" newer mlx5_example 'has 0 packets'
+fi
 check "the manual's links lead somewhere" links
 check "every public call has a manual page" call_pages
 check "every setting is in the manual" settings

@@ -316,6 +316,7 @@ TEST_P(Mlx5, ARegionPastTheLockedMemoryLimitIsPagedOnDemand)
     small = {std::min<rlim_t>(limit.rlim_cur, 8 << 20), limit.rlim_max};
     ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &small), 0);
     pair(on(full));
+    EXPECT_TRUE(features(*b) & WEFT_MLX5_DEVX);
     Growth pinned{"pinned_bytes"}, writes{"rdma_writes"};
     Mapping large(*b, ep, 256 << 20);
     EXPECT_EQ(pinned(), 0);
@@ -333,7 +334,7 @@ TEST_P(Mlx5, ARegionPastTheLockedMemoryLimitIsPagedOnDemand)
 
 TEST_P(Mlx5, PagedMemoryFollowsTheProcesssMappings)
 {
-    pair(on(full, {"WEFT_MLX5_ODP=on"}));
+    pair(on(full, {"WEFT_MLX5_ODP=on", "WEFT_MLX5_DEVX=on"}));
     Mapping source(*a, ep, 1 << 16), target(*b, ep, 1 << 16);
     for (uint64_t round = 1; round <= 6; round++) {
         for (Mapping *one : {&source, &target}) {
@@ -378,6 +379,22 @@ TEST_P(Mlx5, PrefetchSparesTheCardItsPageFaults)
     ASSERT_EQ(mprotect(region.data, 4096, PROT_NONE), 0);
     EXPECT_EQ(weft_mlx5_prefetch(region.mem, region.data, half, flags), -EFAULT);
     EXPECT_HAS(weft_last_error(), "not all of them are mapped");
+}
+
+TEST_P(Mlx5, ADevxQueuePairReceivesIntoPagedMemory)
+{
+    pair(on(full, {"WEFT_MLX5_ODP=on", "WEFT_MLX5_DEVX=on"}));
+    Mapping source(*b, ep, 1 << 18), target(*a, ep, 1 << 18);
+    Bytes data = pattern(source.length, 3);
+    memcpy(source.data, data.data(), data.size());
+    Growth pinned{"pinned_bytes"}, faults{"page_faults"};
+    b->paused = true;
+    Op op;
+    op.started(weft_get(ep, target.data, target.length, source.at(0), source.rkey, 0, &op));
+    ASSERT_OK(wait(op));
+    EXPECT_EQ(memcmp(target.data, data.data(), data.size()), 0);
+    EXPECT_EQ(faults(), long((source.length + target.length) >> 12));
+    EXPECT_EQ(pinned(), 0);
 }
 
 // ---- Confidential memory. On that card, any touch of private memory is a misuse. ----
@@ -480,6 +497,63 @@ TEST_P(Mlx5, AnEndpointsDiagnosticsFollowItsQueuePairWithoutProgress)
 }
 
 // ---- Export and import ----
+
+TEST_P(Mlx5, ObjectsNeedOnlyDevxAndARefusedExportChangesNothing)
+{
+    Node owner(on(full, {"WEFT_MLX5_EXPORT=off"})), plain(on(no_devx));
+    Object umem, counter, copy;
+    ASSERT_OK(weft_mlx5_umem_create(card_of(owner), 5000, &umem.handle));
+    ASSERT_OK(weft_mlx5_counter_create(card_of(owner), &counter.handle));
+    EXPECT_EQ(umem.info().kind, WEFT_MLX5_UMEM);
+    EXPECT_EQ(memcmp(umem.info().address, Bytes(5000).data(), 5000), 0);
+    model::inject("count-packets=2");
+    EXPECT_EQ(counter.packets(), 2U);
+
+    const void *bytes = nullptr;
+    size_t length = 7;
+    EXPECT_EQ(weft_mlx5_export(umem.handle, &bytes, &length), -EOPNOTSUPP);
+    EXPECT_HAS(weft_last_error(), "WEFT_MLX5_EXPORT=off");
+    EXPECT_TRUE(!bytes && length == 7);
+    EXPECT_EQ(copy.import(card_of(owner), Bytes(64)), -EOPNOTSUPP);
+    EXPECT_EQ(weft_mlx5_umem_create(card_of(owner), 0, &copy.handle), -EINVAL);
+    EXPECT_EQ(weft_mlx5_counter_create(card_of(plain), &copy.handle), -EOPNOTSUPP);
+    EXPECT_HAS(weft_last_error(), "offers no DevX");
+    EXPECT_EQ(copy.handle, nullptr);
+}
+
+TEST_P(Mlx5, AJoinedContextTakesTheCommandsOfVerbs)
+{
+    Node owner(on(full)), other(on(full));
+    auto info = sized<weft_mlx5_info_t>();
+    weft_mlx5_t *joined;
+    int fd = weft_mlx5_share(card_of(owner));
+    ASSERT_OK(weft_mlx5_join(other.context, fd, &joined));
+    close(fd);
+    ASSERT_OK(weft_mlx5_query(joined, &info));
+    // This program does not link libibverbs.
+    auto *make = reinterpret_cast<void *(*)(void *)>(dlsym(RTLD_DEFAULT, "ibv_alloc_pd"));
+    auto *release = reinterpret_cast<int (*)(void *)>(dlsym(RTLD_DEFAULT, "ibv_dealloc_pd"));
+    ASSERT_TRUE(make && release);
+    void *pd = make(info.verbs_context);
+    ASSERT_NE(pd, nullptr) << strerror(errno);
+    EXPECT_EQ(release(pd), 0);
+}
+
+// libibverbs closes the descriptor that it is given after some failures, and not after others.
+TEST_P(Mlx5, AFailedJoinLeavesTheDescriptorsAsTheyWere)
+{
+    Node node(on(full));
+    for (const char *path : {"/dev/null", "/dev/infiniband/uverbs0"}) {
+        int fd = open(path, O_RDWR | O_CLOEXEC), next = dup(STDOUT_FILENO);
+        ASSERT_GE(fd, 0) << path;
+        close(next);
+        weft_mlx5_t *card;
+        EXPECT_LT(weft_mlx5_join(node.context, fd, &card), 0) << path;
+        EXPECT_HAS(weft_last_error(), "weft_mlx5_share");
+        EXPECT_EQ(fcntl(next, F_GETFD), -1) << path;
+        EXPECT_EQ(close(fd), 0) << path;
+    }
+}
 
 TEST_P(Mlx5, AnotherProcessSeesTheSameUmemAndCounterAndLeavesThemAlive)
 {

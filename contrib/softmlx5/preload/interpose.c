@@ -173,11 +173,15 @@ EXPORT int __fxstat(int version, int fd, struct stat *status)
     return review(fd, NEXT(fstat)(fd, status), status);
 }
 
-/* ibv_import_device starts by asking for the context behind a descriptor. */
+/*
+ * ibv_import_device starts with an empty wrapped command, to learn whether commands may be wrapped,
+ * and then asks for the context behind the descriptor.
+ */
 static struct sm_device *device_for(int fd, const struct ib_uverbs_ioctl_hdr *header)
 {
     if (header && header->object_id == UVERBS_OBJECT_DEVICE &&
-        header->method_id == UVERBS_METHOD_QUERY_CONTEXT)
+        (header->method_id == UVERBS_METHOD_QUERY_CONTEXT ||
+         (header->method_id == UVERBS_METHOD_INVOKE_WRITE && header->num_attrs == 1)))
         sm_device_join(fd);
     return sm_device_find(fd);
 }
