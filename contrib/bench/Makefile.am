@@ -26,7 +26,9 @@ contrib_bench_costs_ucx_CFLAGS = $(AM_CFLAGS) $(UCX_CFLAGS)
 contrib_bench_costs_ucx_LDADD = $(UCX_LIBS)
 endif
 
-bench: all $(bench_programs)
+# One after the other, since `all` starts a make of its own.
+bench: all
+	$(MAKE) $(AM_MAKEFLAGS) $(bench_programs)
 .PHONY: bench
 
 EXTRA_DIST += contrib/bench/compare contrib/bench/lines.py contrib/bench/mpi \

@@ -61,7 +61,7 @@ def tagged(machine: Machine, jobs: list[Job], versions: list[Ucx]) -> dict[str, 
     settings = {"UCX_TLS": "sm" if jobs[0].transport == "shm" else "tcp", "UCX_NET_DEVICES": "lo"}
     settings["UCX_ALLOC_PRIO"] = "heap"  # the same kind of memory as Weft's
     choices = {"": settings}
-    if jobs[-1].size > 4 << 10:
+    if jobs[-1].size >= 4 << 10:
         choices[", eager"] = settings | {"UCX_RNDV_THRESH": "inf"}
         choices[", rendezvous"] = settings | {"UCX_RNDV_THRESH": "4096"}
     options = [] if jobs[0].latency else ["-O", str(WINDOW)]
@@ -152,6 +152,10 @@ def instructions(machine: Machine, versions: list[Ucx]) -> list[Line]:
             }
             name = f"{transport} {side}, 8 B"
             lines.append(Line(name, "instructions", ours[transport], peers, target, repeatable=True))
+            if side == "send" and transport == "rc_mlx5":  # the way that UCX rings its doorbell
+                settings = {"WEFT_TLS": transport, "WEFT_MLX5_NO_DBR": "off"}
+                weft = partial(machine.instructions, "weft", side, settings)
+                lines.append(replace(lines[-1], name=f"{name}, with a doorbell record", weft=weft))
         name = f"rc_mlx5 {side}, against rc_verbs"
         own: Field = {"Weft's rc_verbs": ours["rc_verbs"]}
         lines.append(Line(name, "instructions", ours["rc_mlx5"], own, 0.5, repeatable=True))

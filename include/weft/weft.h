@@ -168,7 +168,10 @@ void weft_worker_destroy(weft_worker_t *worker);
 /* The bytes by which any peer reaches this worker. They last as long as it does. */
 int weft_worker_address(weft_worker_t *worker, const void **address, size_t *length);
 
-/* Moves messages and runs callbacks. Returns 0 if there was nothing to do, else more than 0. */
+/*
+ * Moves messages and runs callbacks. Returns 0 if there was nothing to do, and more than 0 if there
+ * was or may be; -EDEADLK in a callback of the same worker.
+ */
 int weft_progress(weft_worker_t *worker);
 
 /* weft_ep_flush() on every working endpoint. The status is the first failure among them. */

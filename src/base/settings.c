@@ -90,10 +90,10 @@ enum { COUNT = sizeof(definitions) / sizeof(*definitions) };
 
 static const char file_setting[] = "WEFT_CONFIG_FILE";
 
-/* The setting that "NAME=value", "NAME: text" or "NAME" is about, or COUNT. */
+/* The setting that "NAME=value" or "NAME" is about, or COUNT. */
 static size_t find(const char *assignment)
 {
-    size_t length = strcspn(assignment, "=:"), i = 0;
+    size_t length = strcspn(assignment, "="), i = 0;
 
     while (i < COUNT &&
            (strncmp(definitions[i].name, assignment, length) != 0 || definitions[i].name[length]))
@@ -201,8 +201,12 @@ static int gather(given_t given[COUNT], const char *const *overrides, char **fil
 /* An error about a setting starts with its name. */
 static void locate(const weft_settings_t *settings, const char *path)
 {
-    size_t i = find(weft_last_error());
+    const char *error = weft_last_error();
+    char name[64];
+    size_t i;
 
+    snprintf(name, sizeof(name), "%.*s", (int)strcspn(error, "=: "), error);
+    i = find(name);
     if (i < COUNT && settings->all[i].line)
         weft_set_error("%s:%u: %s", path, settings->all[i].line, weft_last_error());
 }

@@ -13,6 +13,12 @@ enum { WEFT_OFFER = 8 + WEFT_TL_KEY };
 /* The shortest message that is worth a rendezvous (WEFT_RNDV_MIN), or SIZE_MAX. */
 size_t weft_offer_min(const weft_ep_t *ep);
 
+/* Says whether a tagged receive may stream instead: see fetch_choice.h. */
+static inline bool weft_fetch_is_chosen(const weft_ep_t *ep)
+{
+    return !(ep->device->caps & WEFT_CAP_HOSTS) && ep->worker->rndv_min == WEFT_AUTO;
+}
+
 static inline bool weft_offer_worthwhile(const weft_ep_t *ep, size_t length)
 {
     return length >= weft_offer_min(ep);

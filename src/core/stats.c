@@ -14,8 +14,12 @@ void weft_ep_name_protocol(const weft_ep_t *ep, char text[WEFT_TL_WHY])
     if (zcopy < min)
         length +=
             snprintf(text + length, WEFT_TL_WHY - length, "; sent in place from %zu B", zcopy);
+    if (min > WEFT_TAG_MAX_EAGER + 1)
+        length += snprintf(text + length, WEFT_TL_WHY - length, "; if tagged, offered above %d B",
+                           WEFT_TAG_MAX_EAGER);
     if (min != SIZE_MAX)
-        snprintf(text + length, WEFT_TL_WHY - length, "; read in place from %zu B", min);
+        snprintf(text + length, WEFT_TL_WHY - length, "; read in place from %zu B%s", min,
+                 weft_fetch_is_chosen(ep) ? ", unless streaming proves faster" : "");
 }
 
 void weft_ep_print_stats(weft_ep_t *ep)

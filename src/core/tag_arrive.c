@@ -187,12 +187,6 @@ void weft_on_tag_next(void *arg, weft_ep_t *ep, const void *data, size_t length)
 
 /* ---- Offers ---- */
 
-/* Only where a processor does the reading, and WEFT_RNDV_MIN has not asked for it. */
-static bool chooses(const weft_ep_t *ep)
-{
-    return !(ep->device->caps & WEFT_CAP_HOSTS) && ep->worker->rndv_min == WEFT_AUTO;
-}
-
 static int fetched(weft_tag_recv_t *recv, weft_ep_t *ep)
 {
     weft_tag_control(ep, WEFT_ID_TAG_DONE, recv->ticket, 0);
@@ -255,14 +249,14 @@ int weft_tag_fetch(weft_tag_recv_t *recv, weft_ep_t *ep, const void *how, size_t
     if (!recv->cursor.left)
         return fetched(recv, ep);
     if (length == WEFT_OFFER && recv->cursor.left <= recv->buffer.iov_len &&
-        !(chooses(ep) && weft_fetch_streams(&ep->tags.choice, recv->length)))
+        !(weft_fetch_is_chosen(ep) && weft_fetch_streams(&ep->tags.choice, recv->length)))
         pull = malloc(sizeof(*pull));
     if (!pull)
         return ask(recv, ep, 0);
     pull->op.done = pulled;
     pull->recv = recv;
     pull->ep = ep;
-    pull->began = chooses(ep) ? weft_now() : 0;
+    pull->began = weft_fetch_is_chosen(ep) ? weft_now() : 0;
     ep->tags.pulls++;
     status = weft_pull(ep, how, 0, recv->buffer.iov_base, recv->cursor.left, &pull->op);
     return status == WEFT_PENDING ? status : end_pull(pull, status);

@@ -8,7 +8,7 @@ struct __attribute__((may_alias)) weft_tag_recv {
     weft_cursor_t cursor; /* the room that is left; once matched, the data that is to come */
     weft_tag_info_t *info;
     struct iovec buffer;  /* its first piece */
-    const void *kind;     /* weft_tag_waiting while it can be cancelled */
+    const void *kind;     /* a mark while it can be cancelled */
     weft_posted_t posted; /* once it is matched, its node is free for other lists */
     weft_worker_t *worker;
     size_t room;

@@ -5,8 +5,6 @@
 #include "core/protocol.h"
 #include "core/pull.h"
 
-enum { MAX_EAGER = 256 << 10 }; /* beyond this, the round trip of an offer costs next to nothing */
-
 typedef struct ticket ticket_t;
 
 typedef struct __attribute__((may_alias)) send {
@@ -240,8 +238,9 @@ static int start(send_t *send)
     weft_request_t *request = &send->request;
     weft_ep_t *ep = request->ep;
     size_t length = request->cursor.left;
-    bool is_short = !request->pin && (length <= WEFT_MAX_INJECT ||
-                                      (length <= MAX_EAGER && !weft_offer_worthwhile(ep, length)));
+    bool is_short =
+        !request->pin && (length <= WEFT_MAX_INJECT ||
+                          (length <= WEFT_TAG_MAX_EAGER && !weft_offer_worthwhile(ep, length)));
     bool eager = is_short && affords(ep, length), awaits = !eager || request->flags & WEFT_SYNC;
     uint64_t head[4] = {htole64(send->tag), htole64(send->user), htole64(length), 0};
 

@@ -11,12 +11,12 @@ enum {
 };
 
 /* With the calls of ibv_wr_post(3) if the layer wants them, and the driver has them. */
-static struct ibv_qp *create_extended(const weft_rc_iface_t *iface, struct ibv_qp_init_attr_ex attr)
+static struct ibv_qp *create_extended(weft_rc_iface_t *iface, struct ibv_qp_init_attr_ex attr)
 {
     struct ibv_qp_init_attr_ex extended = attr;
     struct ibv_qp *qp;
 
-    if (iface->layer->posts_in_steps) {
+    if (iface->layer->wants_qp_ex) {
         extended.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
         extended.send_ops_flags =
             IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
@@ -24,6 +24,7 @@ static struct ibv_qp *create_extended(const weft_rc_iface_t *iface, struct ibv_q
             extended.send_ops_flags |=
                 IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
         qp = ibv_create_qp_ex(attr.pd->context, &extended);
+        iface->last_qp_extended = qp != NULL;
         if (qp || (errno != EOPNOTSUPP && errno != ENOSYS && errno != EINVAL))
             return qp;
     }

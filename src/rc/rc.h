@@ -113,7 +113,7 @@ typedef struct weft_rc_layer {
     const weft_rc_carrier_t *carrier;
     size_t iface_size, link_size; /* of its structs, which start with the shared ones */
     uint32_t max_units;           /* the most of a send queue's depth that one entry takes */
-    bool posts_in_steps;          /* it would like ibv_qp_to_qp_ex() to work */
+    bool wants_qp_ex;             /* it would like ibv_qp_to_qp_ex() to work */
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
     int (*progress)(weft_tl_iface_t *iface);
 
@@ -216,6 +216,7 @@ struct weft_rc_iface {
     weft_rc_record_t *records;
     weft_hash_t by_qp;
     uint32_t next_tag, tag_count;
+    bool last_qp_extended; /* many drivers' other queue pairs are unsafe for ibv_qp_to_qp_ex() */
 
     weft_ib_buffer_t memory;
     struct ibv_mr *mr, *flush_mr;

@@ -56,7 +56,7 @@ static int verbs_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t 
     if (__builtin_expect(qp != NULL, 1)) {
         ibv_wr_start(qp);
         qp->wr_id = link->head + 1;
-        qp->wr_flags = 0;
+        qp->wr_flags = IBV_SEND_INLINE; /* rxe does not infer it */
         ibv_wr_send_imm(qp, imm);
         ibv_wr_set_inline_data(qp, (void *)data, length);
         error = ibv_wr_complete(qp);
@@ -71,7 +71,8 @@ static int verbs_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t 
 
 static int adopt(weft_rc_link_t *link)
 {
-    weft_container_of(link, verbs_link_t, rc)->steps = ibv_qp_to_qp_ex(link->qp);
+    if (weft_rc_iface(link->tl.iface)->last_qp_extended)
+        weft_container_of(link, verbs_link_t, rc)->steps = ibv_qp_to_qp_ex(link->qp);
     return 0;
 }
 
@@ -109,7 +110,7 @@ static const weft_rc_layer_t layer = {
     .iface_size = sizeof(weft_verbs_iface_t),
     .link_size = sizeof(verbs_link_t),
     .max_units = 1,
-    .posts_in_steps = true,
+    .wants_qp_ex = true,
     .send = verbs_send,
     .progress = verbs_progress,
     .create_cq = weft_verbs_create_cq,

@@ -107,8 +107,7 @@ void weft_shm_detach(weft_tl_remote_t *remote)
         munmap(remote->mapped, (size_t)remote->data);
 }
 
-/* Marks the slot as in use by this process, so that the region's release waits. */
-static uint32_t *hold(weft_shm_slot_t *slot, uint32_t pid)
+uint32_t *weft_shm_hold(weft_shm_slot_t *slot, uint32_t pid)
 {
     for (uint32_t i = 0; i < HOLD_TRIES; i++) {
         uint32_t *holder = &slot->holders[i % WEFT_SHM_HOLDERS], vacant = 0;
@@ -149,7 +148,7 @@ int weft_shm_copy(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool out
     /* Another process may get the number of one that is gone. */
     if (__atomic_load_n(&link->gone, __ATOMIC_RELAXED))
         return -EAGAIN;
-    holder = link->copies_denied ? NULL : hold(slot, weft_host(weft_shm_env(link))->pid);
+    holder = link->copies_denied ? NULL : weft_shm_hold(slot, weft_host(weft_shm_env(link))->pid);
     if (!holder)
         return -EOPNOTSUPP;
     if (__atomic_load_n(&slot->life, __ATOMIC_SEQ_CST) != piece->life) {

@@ -95,7 +95,7 @@ static void await_holders(const weft_shm_keys_t *keys, weft_shm_slot_t *slot)
     for (size_t i = 0; i < WEFT_SHM_HOLDERS; i++) {
         uint32_t pid;
 
-        /* Pairs with hold(): it sees the slot dead, or this sees it held. */
+        /* Pairs with weft_shm_hold(): it sees the slot dead, or this sees it held. */
         while ((pid = __atomic_load_n(&slot->holders[i], __ATOMIC_SEQ_CST))) {
             end = end ? end : weft_now() + keys->patience;
             if (weft_shm_has_exited(pid)) {

@@ -41,6 +41,9 @@ typedef struct weft_shm_keys {
 int weft_shm_keys_init(weft_shm_keys_t *keys, const weft_env_t *env);
 void weft_shm_keys_destroy(weft_shm_keys_t *keys);
 
+/* Marks the slot as in use, so that its release waits until the result is cleared. May be NULL. */
+uint32_t *weft_shm_hold(weft_shm_slot_t *slot, uint32_t pid);
+
 bool weft_shm_has_exited(uint32_t pid);
 void weft_shm_warn_of_stopped_copy(uint32_t pid);
 

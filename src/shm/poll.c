@@ -68,11 +68,14 @@ static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t hea
 
 static __attribute__((noinline)) int caught_up(weft_shm_link_t *link)
 {
+    uint64_t batch = link->tl.received - link->caught_up_at; /* 1 in a slow stream */
+
+    link->caught_up_at = link->tl.received;
     link->waited = true;
     if (link->stream_sent != link->tl.sent) {
         link->stream_sent = link->tl.sent;
         link->stream_start = link->tl.received;
-    } else if (link->tl.received - link->stream_start > STREAM) {
+    } else if (link->tl.received - link->stream_start > STREAM && batch > 1) {
         link->rests_until = weft_now() + REST;
     }
     return 0;

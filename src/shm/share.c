@@ -29,47 +29,51 @@ static uint32_t state_of(const weft_shm_link_t *link)
 
 /* ---- The owner ---- */
 
-static bool is_readable(const weft_shm_link_t *link, const weft_shm_share_t *request)
+static weft_shm_slot_t *own_slot(const weft_shm_link_t *link, uint32_t index)
 {
     weft_shm_keys_t *keys =
         weft_container_of(link->tl.iface->device->memory, weft_shm_keys_t, memory);
-    bool readable = false;
+    weft_shm_slot_t *slot;
 
     pthread_mutex_lock(&keys->lock);
-    if (request->slot < keys->used) {
-        const weft_shm_slot_t *slot = &keys->table->slots[request->slot];
-
-        readable = __atomic_load_n(&slot->life, __ATOMIC_ACQUIRE) == request->life &&
-                   request->life && slot->access & WEFT_ACCESS_READ &&
-                   request->length <= slot->length && request->length <= WEFT_SHM_MAX_COPY &&
-                   request->from - slot->address <= slot->length - request->length;
-    }
+    slot = index < keys->used ? &keys->table->slots[index] : NULL;
     pthread_mutex_unlock(&keys->lock);
-    return readable;
+    return slot;
+}
+
+/* It holds the slot like any peer, as another of this process's threads may release the region. */
+static bool copy_for_peer(const weft_shm_link_t *link, weft_shm_share_t request)
+{
+    struct iovec here = {(void *)(uintptr_t)request.from, request.length},
+                 there = {(void *)(uintptr_t)request.to, request.length};
+    weft_shm_slot_t *slot = own_slot(link, request.slot);
+    uint32_t *holder = slot ? weft_shm_hold(slot, weft_host(weft_shm_env(link))->pid) : NULL;
+    bool copied;
+
+    if (!holder)
+        return false;
+    copied =
+        request.life && __atomic_load_n(&slot->life, __ATOMIC_SEQ_CST) == request.life &&
+        slot->access & WEFT_ACCESS_READ && request.length <= WEFT_SHM_MAX_COPY &&
+        request.length <= slot->length &&
+        request.from - slot->address <= slot->length - request.length &&
+        process_vm_writev((pid_t)link->peer_pid, &here, 1, &there, 1, 0) == (ssize_t)request.length;
+    __atomic_store_n(holder, 0, __ATOMIC_RELEASE);
+    return copied;
 }
 
 int weft_shm_help(weft_shm_link_t *link)
 {
-    weft_shm_share_t *share = &link->out->share, request;
+    weft_shm_share_t *share = &link->out->share;
     uint32_t outcome = WEFT_SHM_REFUSED;
 
     if (__atomic_load_n(&share->state, __ATOMIC_RELAXED) != WEFT_SHM_ASKED ||
         !change(&share->state, WEFT_SHM_ASKED, WEFT_SHM_TAKEN))
         return 0;
-    request = (weft_shm_share_t){.slot = share->slot,
-                                 .life = share->life,
-                                 .from = share->from,
-                                 .to = share->to,
-                                 .length = share->length};
     if (link->peer_pid && !__atomic_load_n(&link->gone, __ATOMIC_RELAXED) &&
-        is_readable(link, &request)) {
-        struct iovec here = {(void *)(uintptr_t)request.from, request.length},
-                     there = {(void *)(uintptr_t)request.to, request.length};
-
-        if (process_vm_writev((pid_t)link->peer_pid, &here, 1, &there, 1, 0) ==
-            (ssize_t)request.length)
-            outcome = WEFT_SHM_COPIED;
-    }
+        copy_for_peer(link, (weft_shm_share_t){0, share->slot, share->life, share->from, share->to,
+                                               share->length}))
+        outcome = WEFT_SHM_COPIED;
     if (__atomic_exchange_n(&share->state, outcome, __ATOMIC_ACQ_REL) == WEFT_SHM_AWAITED)
         weft_shm_ring_bell(link);
     return 1;
@@ -172,13 +176,11 @@ int weft_shm_share_poll(weft_shm_link_t *link)
     if (state_of(link) == WEFT_SHM_AWAITED)
         return 0;
     status = finish(link, &link->shared);
-    /* The owner holds no slot, so another of its threads may have released the region. */
-    if (!status && __atomic_load_n(&link->shared.slot->life, __ATOMIC_ACQUIRE) != link->shared.life)
-        status = -ENOKEY;
     if (status) {
         /* It is too late to ask for messages. The link's task completes the get. */
-        weft_shm_break(link, status == -ENOKEY ? status : -ECONNRESET,
-                       "the peer's buffer went out of reach in the middle of a get");
+        if (status == -EAGAIN || status == -EOPNOTSUPP)
+            status = weft_fail(-ECONNRESET, "the peer went out of reach in the middle of a get");
+        weft_shm_break(link, status, weft_last_error());
         return 1;
     }
     complete(link, 0);

@@ -100,6 +100,7 @@ typedef struct weft_shm_link {
     weft_shm_mode_t mode;
     uint64_t heated_at, swept_at;       /* tl.received at those times */
     uint64_t stream_sent, stream_start; /* tl.sent and tl.received when it last saw a send */
+    uint64_t caught_up_at;              /* tl.received when it last found the ring empty */
     weft_list_t bit_node;
     weft_task_t task;
     weft_shm_table_t *table; /* of the peer's regions, once one has been used */

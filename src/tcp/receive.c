@@ -44,20 +44,22 @@ static void stream_ended(weft_tcp_link_t *link, int error)
 }
 
 /* Has the rest of a long frame, whose start is at `at`, read straight to where it belongs. */
-static void find_landing(weft_tcp_link_t *link, const uint8_t *at)
+static bool find_landing(weft_tcp_link_t *link, const uint8_t *at)
 {
     uint64_t header = link->rx_length >= WEFT_TCP_HEADER ? header_at(at) : 0;
     uint32_t length = (uint32_t)header;
 
     if (length < LONG_FRAME || link->rx_length - WEFT_TCP_HEADER >= length)
-        return;
+        return false;
     link->landing =
         link->iface->base.worker->up->landing(&link->base, (uint8_t)(header >> 32), length);
     if (!link->landing)
-        return;
+        return false;
     link->landed = link->rx_length - WEFT_TCP_HEADER;
     link->rx_length = WEFT_TCP_HEADER + length % 8; /* so that the next frame is aligned */
     memcpy(link->landing, at + WEFT_TCP_HEADER, link->landed);
+    memmove(link->rx, at, WEFT_TCP_HEADER);
+    return true;
 }
 
 /* Delivers the whole frames, and moves what is left to the front. A handler may close the link. */
@@ -83,10 +85,9 @@ static int deliver(weft_tcp_link_t *link, size_t start)
         at += weft_tcp_frame_size(length);
     }
     link->rx_length = link->state == WEFT_TCP_OPEN ? end - at : 0;
-    find_landing(link, at);
     if (link->rx_length == 0)
         weft_tcp_buffer_put(link->iface, &link->rx);
-    else if (at != link->rx)
+    else if (!find_landing(link, at) && at != link->rx)
         memmove(link->rx, at, link->rx_length);
     return count ? count : link->rx_length != 0;
 }

@@ -39,7 +39,8 @@ call_pages() {
         sort) <(find "$BUILDDIR/man/man3" -type f -printf '%f\n' | sort)
     grep -F 'WEFT_CLOSE_FORCE = 1' "$BUILDDIR/man/man3/weft_ep_close.3"
     grep -F 'weft_ep_close \- flushes the endpoint' "$BUILDDIR/man/man3/weft_ep_close.3"
-    grep -F '\-\-verify' "$BUILDDIR/man/man1/weft-perf.1"
+    # A sanitized build does not run its tools to make their pages.
+    [ -n "${SANITIZE-}" ] || grep -F '\-\-verify' "$BUILDDIR/man/man1/weft-perf.1"
 }
 
 settings() {

@@ -79,7 +79,7 @@ TEST_F(ConfigFile, AMistakeIsNamedWithItsLine)
 TEST_F(ConfigFile, AnUnknownNameGetsAWarningWithTheNearest)
 {
     LogCapture log;
-    EXPECT_EQ(read("WEFT_TLS=self\nWEFT_ZCOPYMIN=1\n"), "self 16384");
+    EXPECT_EQ(read("WEFT_TLS=self\nWEFT_ZCOPYMIN=1\nWEFT_TLS:x=tcp\n"), "self 16384");
     EXPECT_HAS(log.text(),
                path + ":2: WEFT_ZCOPYMIN is not a setting; the nearest is WEFT_ZCOPY_MIN");
 }

@@ -104,16 +104,14 @@ static inline void wait_received(perf_side_t *side, uint64_t count)
     }
 }
 
-/* The clock is read while the message travels, and once more at the end. */
+/* The clock is read between an answer and the next message, as in ucx_perftest. */
 static void drive_latency(perf_side_t *side)
 {
     for (uint64_t i = 0; i < side->count; i++) {
         send_message(side, DATA, side->size);
-        if (i > 0)
-            timing_lap(&side->timing);
         wait_received(side, i + 1);
+        timing_lap(&side->timing);
     }
-    timing_lap(&side->timing);
 }
 
 static void respond_latency(perf_side_t *side)
