@@ -17,14 +17,14 @@ static void send_words(const char *address, const char *const *endpoints)
 {
     char one[] = "one", two[] = "two", three[] = "three";
     struct iovec payloads[] = {{one, 3}, {two, 3}, {three, 5}};
-    weft_sender_params_t params = {
+    weft_capture_sender_params_t params = {
         .size = sizeof(params), .interface = address, .endpoints = endpoints, .rate = 10000000000};
-    weft_sender_t *sender;
+    weft_capture_sender_t *sender;
 
-    check(weft_sender_open(&params, &sender));
+    check(weft_capture_sender_open(&params, &sender));
     for (size_t done = 0; done < 3;) /* each iovec is a datagram to endpoints[0] */
-        done += (size_t)check(weft_sender_send(sender, 0, payloads + done, 3 - done));
-    check(weft_sender_close(sender));
+        done += (size_t)check(weft_capture_sender_send(sender, 0, payloads + done, 3 - done));
+    check(weft_capture_sender_close(sender));
 }
 
 static void print_packets(weft_capture_t *capture, int wanted)

@@ -26,7 +26,7 @@ static struct {
     bool trains;
     char endpoint[32];
     const char *sender_cpu;
-    weft_sender_t *sender;
+    weft_capture_sender_t *sender;
     weft_capture_t *capture; /* or NULL, for the plain socket */
     int socket;
     atomic_bool over;
@@ -57,7 +57,7 @@ static void open_socket_and_sender(void)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     const char *endpoints[] = {run.endpoint, NULL};
-    weft_sender_params_t params = {
+    weft_capture_sender_params_t params = {
         .size = sizeof(params), .interface = "127.0.0.1", .endpoints = endpoints};
     socklen_t size = sizeof(address);
     int queue = QUEUE;
@@ -69,7 +69,7 @@ static void open_socket_and_sender(void)
              getsockname(run.socket, (struct sockaddr *)&address, &size) == 0,
          "binding a socket");
     snprintf(run.endpoint, sizeof(run.endpoint), "127.0.0.1:%u", ntohs(address.sin_port));
-    check(weft_sender_open(&params, &run.sender) == 0);
+    check(weft_capture_sender_open(&params, &run.sender) == 0);
 }
 
 /* In trains, the kernel carries equal datagrams together, as it does behind a card with GRO. */
@@ -83,7 +83,7 @@ static void send_packets(size_t count)
         payloads[i] = (struct iovec){payload, run.size ? run.size : 1 + i * 997 % 1472};
     for (; count; count -= step) {
         step = step < count ? step : count;
-        check(weft_sender_send(run.sender, 0, payloads, step) == (int)step);
+        check(weft_capture_sender_send(run.sender, 0, payloads, step) == (int)step);
     }
 }
 
@@ -214,5 +214,5 @@ int main(int argc, char **argv)
         measure_rate(argv + 1);
     }
     weft_capture_close(run.capture);
-    return weft_sender_close(run.sender) != 0;
+    return weft_capture_sender_close(run.sender) != 0;
 }

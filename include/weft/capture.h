@@ -16,7 +16,7 @@ extern "C" {
 #endif
 
 typedef struct weft_capture weft_capture_t;
-typedef struct weft_sender weft_sender_t;
+typedef struct weft_capture_sender weft_capture_sender_t;
 
 /* ---- Receiving ---- */
 
@@ -107,7 +107,7 @@ int weft_capture_query(weft_capture_t *capture, weft_capture_info_t *info);
 
 /* ---- Sending ---- */
 
-typedef struct weft_sender_params {
+typedef struct weft_capture_sender_params {
     size_t size;
     const char *interface;        /* its IPv4 address */
     const char *const *endpoints; /* the destinations, written as for a capture */
@@ -116,23 +116,24 @@ typedef struct weft_sender_params {
     uint32_t burst;       /* the bytes that leave back to back; 0 for those of 100 microseconds */
     uint16_t ttl;         /* 0 for 1 to groups, and 64 to hosts */
     uint16_t source_port; /* in host byte order; 0 for any */
-} weft_sender_params_t;
+} weft_capture_sender_params_t;
 
-typedef struct weft_sender_info {
+typedef struct weft_capture_sender_info {
     size_t size;
     const char *backend, *device, *why; /* as for a capture */
     size_t max_payload;
     uint64_t packets, bytes;
-} weft_sender_info_t;
+} weft_capture_sender_info_t;
 
 /* Opens a paced sender. It chooses its back end as a capture does. */
-int weft_sender_open(const weft_sender_params_t *params, weft_sender_t **sender);
+int weft_capture_sender_open(const weft_capture_sender_params_t *params,
+                             weft_capture_sender_t **sender);
 
 /*
  * Closes a sender. It waits, for up to WEFT_CLOSE_TIMEOUT, until all has left. An error means that
  * some may not have; the sender is gone even then.
  */
-int weft_sender_close(weft_sender_t *sender);
+int weft_capture_sender_close(weft_capture_sender_t *sender);
 
 /*
  * Sends a batch of datagrams. Each of `count` payloads goes to the endpoint of that index, and the
@@ -140,11 +141,11 @@ int weft_sender_close(weft_sender_t *sender);
  * fewer than `count` only after a signal or an error, and if it is none, the result is -EINTR or
  * the error.
  */
-int weft_sender_send(weft_sender_t *sender, size_t endpoint, const struct iovec *payloads,
-                     size_t count);
+int weft_capture_sender_send(weft_capture_sender_t *sender, size_t endpoint,
+                             const struct iovec *payloads, size_t count);
 
 /* Reports a sender's back end and counters. */
-int weft_sender_query(weft_sender_t *sender, weft_sender_info_t *info);
+int weft_capture_sender_query(weft_capture_sender_t *sender, weft_capture_sender_info_t *info);
 
 #ifdef __cplusplus
 }

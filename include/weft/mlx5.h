@@ -60,8 +60,8 @@ void weft_mlx5_close(weft_mlx5_t *card);
 typedef struct weft_mlx5_object weft_mlx5_object_t;
 
 typedef enum weft_mlx5_kind {
-    WEFT_MLX5_UMEM,    /* pinned memory, which firmware commands name by its id */
-    WEFT_MLX5_COUNTER, /* a flow counter, which a steering rule may name as its action */
+    WEFT_MLX5_KIND_UMEM,    /* pinned memory, which firmware commands name by its id */
+    WEFT_MLX5_KIND_COUNTER, /* a flow counter, which a steering rule may name as its action */
 } weft_mlx5_kind_t;
 
 typedef struct weft_mlx5_object_info {

@@ -130,7 +130,7 @@ typedef struct weft_tl_worker {
  * link sends only after it has received.
  */
 typedef struct weft_tl_ops {
-    size_t size;
+    size_t size; /* operations that are added past it count as NULL */
 
     /* Copies and sends up to link->max_segment bytes. */
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
@@ -195,6 +195,7 @@ struct weft_tl_iface {
     int fd; /* joins the worker's descriptor, or -1 */
     uint32_t address_length;
     uint8_t address[WEFT_TL_MAX_ADDRESS]; /* starts with a version byte; little-endian */
+    uint64_t reserved[4];                 /* zeros, for later versions */
 };
 
 typedef struct weft_tl_handler {
@@ -211,12 +212,13 @@ struct weft_tl_link {
     uint64_t received;
     /* The core sets it in a handler when the application has no receive left, so that a next
      * message would be copied twice. A transport may clear it, and leave those to the next poll. */
-    bool sated;
+    bool out_of_receives;
     uint32_t max_segment; /* final once the link has taken a segment */
     uint32_t qp_num;
     void *verbs_qp;       /* struct ibv_qp *, or NULL */
     uint64_t peer_memory; /* the id of the peer's weft_tl_memory_t; final like max_segment */
     size_t max_copy;
+    uint64_t reserved[4]; /* zeros, for later versions */
 };
 
 /* Hands a segment to the core. `data` is aligned to 8 bytes. */
@@ -231,7 +233,7 @@ static inline void weft_tl_deliver(weft_tl_link_t *link, uint8_t id, const void 
 
 /* A module weft_tl_NAME.so exports one of these as `weft_tl_component`. */
 struct weft_tl_component {
-    uint32_t abi; /* WEFT_TL_ABI */
+    uint32_t abi; /* WEFT_TL_ABI, which rises when this struct grows */
     int32_t rank; /* lower is better: self 10, shm 20, rc_mlx5 30, rc_verbs 40, tcp 90 */
     const char *name;
     const char *wire;    /* components with one wire protocol talk to each other */

@@ -147,11 +147,11 @@ int weft_setting_query(weft_context_t *context, size_t index, weft_setting_info_
  * `status` is -ESHUTDOWN if the peer closed it in good order, -ECONNRESET if the peer died or
  * dropped it, -ETIMEDOUT if the peer went silent; `why` is a sentence.
  */
-typedef void (*weft_ep_error_t)(void *arg, weft_ep_t *ep, int status, const char *why);
+typedef void (*weft_ep_error_handler_t)(void *arg, weft_ep_t *ep, int status, const char *why);
 
 typedef struct weft_worker_params {
     size_t size;
-    weft_ep_error_t on_error; /* for all its endpoints; without one, failures are logged */
+    weft_ep_error_handler_t on_error; /* for all its endpoints; without one, failures are logged */
     void *error_arg;
 } weft_worker_params_t;
 

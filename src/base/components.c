@@ -97,7 +97,7 @@ int weft_component_load(weft_component_t *component)
     tl = dlsym(component->module, "weft_tl_component");
     if (!tl)
         return weft_fail(-ENOEXEC, "%s does not export weft_tl_component", component->path);
-    if (tl->abi != WEFT_TL_ABI)
+    if (tl->abi == 0 || tl->abi > WEFT_TL_ABI)
         return weft_fail(-ENOEXEC,
                          "%s has interface version %u, and this library has %d: rebuild it",
                          component->path, tl->abi, WEFT_TL_ABI);

@@ -13,7 +13,7 @@ enum {
     HOST_TTL = 64,
 };
 
-struct weft_sender {
+struct weft_capture_sender {
     weft_transmitter_t *transmitter;
     double byte_time; /* in nanoseconds; 0 for no limit */
     size_t burst;
@@ -26,7 +26,7 @@ struct weft_sender {
 
 static int try_open(weft_front_t *front, const weft_backend_t *backend)
 {
-    weft_sender_t *sender = weft_container_of(front, weft_sender_t, front);
+    weft_capture_sender_t *sender = weft_container_of(front, weft_capture_sender_t, front);
     int status = backend->open_transmitter(&sender->setup, &sender->transmitter);
 
     if (status && sender->transmitter) {
@@ -36,7 +36,7 @@ static int try_open(weft_front_t *front, const weft_backend_t *backend)
     return status;
 }
 
-static int start(weft_sender_t *sender, const weft_sender_params_t *params)
+static int start(weft_capture_sender_t *sender, const weft_capture_sender_params_t *params)
 {
     weft_transmitter_setup_t *setup = &sender->setup;
     socklen_t size = sizeof(setup->source);
@@ -56,16 +56,17 @@ static int start(weft_sender_t *sender, const weft_sender_params_t *params)
     return weft_front_choose(&sender->front, try_open);
 }
 
-int weft_sender_open(const weft_sender_params_t *given, weft_sender_t **result)
+int weft_capture_sender_open(const weft_capture_sender_params_t *given,
+                             weft_capture_sender_t **result)
 {
-    weft_sender_params_t params;
-    weft_sender_t *sender;
-    int status = weft_params_read(&params, sizeof(params), given, "weft_sender_params_t");
+    weft_capture_sender_params_t params;
+    weft_capture_sender_t *sender;
+    int status = weft_params_read(&params, sizeof(params), given, "weft_capture_sender_params_t");
 
     if (status)
         return status;
     if (!result)
-        return weft_fail(-EINVAL, "weft_sender_open needs a place for the sender");
+        return weft_fail(-EINVAL, "weft_capture_sender_open needs a place for the sender");
     if (params.ttl > UINT8_MAX)
         return weft_fail(-EINVAL, "the TTL is %u, and can be at most 255", params.ttl);
     sender = calloc(1, sizeof(*sender));
@@ -78,13 +79,13 @@ int weft_sender_open(const weft_sender_params_t *given, weft_sender_t **result)
     }
     status = start(sender, &params);
     if (status)
-        weft_sender_close(sender);
+        weft_capture_sender_close(sender);
     else
         *result = sender;
     return status;
 }
 
-int weft_sender_close(weft_sender_t *sender)
+int weft_capture_sender_close(weft_capture_sender_t *sender)
 {
     int status = 0;
 
@@ -99,7 +100,7 @@ int weft_sender_close(weft_sender_t *sender)
     return status;
 }
 
-static int wait_until_due(weft_sender_t *sender)
+static int wait_until_due(weft_capture_sender_t *sender)
 {
     uint64_t now = weft_now();
     struct timespec due = {(time_t)(sender->due / 1000000000), (long)(sender->due % 1000000000)};
@@ -114,7 +115,7 @@ static int wait_until_due(weft_sender_t *sender)
 }
 
 /* A caller that had nothing to send is not late, and its next packets must not leave in a heap. */
-static void forget_pause(weft_sender_t *sender)
+static void forget_pause(weft_capture_sender_t *sender)
 {
     if (sender->byte_time > 0 && sender->due + CATCH_UP < weft_now())
         sender->due = 0;
@@ -126,7 +127,8 @@ static size_t cost(const struct iovec *payload)
     return payload->iov_len ? payload->iov_len : 1;
 }
 
-static size_t burst_length(const weft_sender_t *sender, const struct iovec *payloads, size_t count)
+static size_t burst_length(const weft_capture_sender_t *sender, const struct iovec *payloads,
+                           size_t count)
 {
     size_t length = 1, bytes = cost(payloads);
 
@@ -135,7 +137,7 @@ static size_t burst_length(const weft_sender_t *sender, const struct iovec *payl
     return length;
 }
 
-static int send_burst(weft_sender_t *sender, size_t endpoint, const struct iovec *payloads,
+static int send_burst(weft_capture_sender_t *sender, size_t endpoint, const struct iovec *payloads,
                       size_t count)
 {
     int sent = weft_front_check(&sender->front);
@@ -159,8 +161,8 @@ static int send_burst(weft_sender_t *sender, size_t endpoint, const struct iovec
     return sent;
 }
 
-static int check_batch(const weft_sender_t *sender, size_t endpoint, const struct iovec *payloads,
-                       size_t count)
+static int check_batch(const weft_capture_sender_t *sender, size_t endpoint,
+                       const struct iovec *payloads, size_t count)
 {
     const weft_transmitter_t *transmitter = sender->transmitter;
 
@@ -168,7 +170,8 @@ static int check_batch(const weft_sender_t *sender, size_t endpoint, const struc
         return weft_fail(-EINVAL, "there is no endpoint %zu: the sender has %zu, counted from 0",
                          endpoint, sender->front.site.count);
     if ((count && !payloads) || count > INT_MAX)
-        return weft_fail(-EINVAL, "weft_sender_send needs payloads, and at most %d", INT_MAX);
+        return weft_fail(-EINVAL, "weft_capture_sender_send needs payloads, and at most %d",
+                         INT_MAX);
     for (size_t i = 0; i < count; i++) {
         if (payloads[i].iov_len && !payloads[i].iov_base)
             return weft_fail(-EINVAL, "payload %zu is NULL", i);
@@ -183,8 +186,8 @@ static int check_batch(const weft_sender_t *sender, size_t endpoint, const struc
     return 0;
 }
 
-int weft_sender_send(weft_sender_t *sender, size_t endpoint, const struct iovec *payloads,
-                     size_t count)
+int weft_capture_sender_send(weft_capture_sender_t *sender, size_t endpoint,
+                             const struct iovec *payloads, size_t count)
 {
     int status = check_batch(sender, endpoint, payloads, count);
     size_t done = 0;
@@ -197,14 +200,14 @@ int weft_sender_send(weft_sender_t *sender, size_t endpoint, const struct iovec 
     return done ? (int)done : status;
 }
 
-int weft_sender_query(weft_sender_t *sender, weft_sender_info_t *given)
+int weft_capture_sender_query(weft_capture_sender_t *sender, weft_capture_sender_info_t *given)
 {
-    weft_sender_info_t info = {.backend = sender->front.backend,
-                               .device = sender->transmitter->device,
-                               .why = sender->front.why,
-                               .max_payload = sender->transmitter->max_payload,
-                               .packets = sender->packets,
-                               .bytes = sender->bytes};
+    weft_capture_sender_info_t info = {.backend = sender->front.backend,
+                                       .device = sender->transmitter->device,
+                                       .why = sender->front.why,
+                                       .max_payload = sender->transmitter->max_payload,
+                                       .packets = sender->packets,
+                                       .bytes = sender->bytes};
 
-    return weft_info_write(given, &info, sizeof(info), "weft_sender_info_t");
+    return weft_info_write(given, &info, sizeof(info), "weft_capture_sender_info_t");
 }

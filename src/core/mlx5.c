@@ -90,19 +90,19 @@ int weft_mlx5_umem_create(weft_mlx5_t *card, size_t length, weft_mlx5_object_t *
         return weft_fail(-EINVAL, "weft_mlx5_umem_create needs a card and a place for the UMEM");
     if (length == 0 || length > SIZE_MAX / 2)
         return weft_fail(-EINVAL, "a UMEM cannot be %zu bytes long", length);
-    return card->calls->create(card, WEFT_MLX5_UMEM, length, umem);
+    return card->calls->create(card, WEFT_MLX5_KIND_UMEM, length, umem);
 }
 
 int weft_mlx5_counter_create(weft_mlx5_t *card, weft_mlx5_object_t **counter)
 {
     if (!card || !counter)
         return weft_fail(-EINVAL, "weft_mlx5_counter_create needs a card and a place for it");
-    return card->calls->create(card, WEFT_MLX5_COUNTER, 0, counter);
+    return card->calls->create(card, WEFT_MLX5_KIND_COUNTER, 0, counter);
 }
 
 int weft_mlx5_counter_read(weft_mlx5_object_t *counter, uint64_t *packets, uint64_t *bytes)
 {
-    if (!counter || counter->info.kind != WEFT_MLX5_COUNTER || !packets || !bytes)
+    if (!counter || counter->info.kind != WEFT_MLX5_KIND_COUNTER || !packets || !bytes)
         return weft_fail(-EINVAL,
                          "weft_mlx5_counter_read needs a counter and places for both sums");
     return counter->card->calls->read(counter, packets, bytes);

@@ -6,10 +6,10 @@
 #include "core/pull.h"
 #include "core/tag_recv.h"
 
-static inline void note_if_sated(weft_ep_t *ep, const weft_posted_queue_t *queue)
+static inline void note_last_receive(weft_ep_t *ep, const weft_posted_queue_t *queue)
 {
     if (weft_list_empty(&queue->fresh) && !queue->passed)
-        ep->link->sated = true;
+        ep->link->out_of_receives = true;
 }
 
 static inline weft_tag_recv_t *find_recv(weft_ep_t *ep, uint64_t tag)
@@ -17,7 +17,7 @@ static inline weft_tag_recv_t *find_recv(weft_ep_t *ep, uint64_t tag)
     weft_posted_t *posted = weft_posted_take(&ep->worker->tags.posted, ep, tag);
 
     if (posted)
-        note_if_sated(ep, &ep->worker->tags.posted);
+        note_last_receive(ep, &ep->worker->tags.posted);
     return posted ? weft_container_of(posted, weft_tag_recv_t, posted) : NULL;
 }
 
@@ -129,7 +129,7 @@ static inline __attribute__((always_inline)) void whole(weft_ep_t *ep, const uin
         if (__builtin_expect(
                 weft_filter_takes(&oldest->filter, ep, tag) && length <= recv->buffer.iov_len, 1)) {
             weft_list_pop(&queue->fresh);
-            note_if_sated(ep, queue);
+            note_last_receive(ep, queue);
             note_whole(ep, recv, tag, head > 8 ? weft_load64(segment, 1) : 0, length);
             weft_copy_short(recv->buffer.iov_base, segment + head, length);
             weft_tag_recv_done(recv, 0);

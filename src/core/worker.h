@@ -40,7 +40,7 @@ struct weft_worker {
     weft_list_t eps;
     weft_hash_t pairable; /* by peer id: endpoints that can be merged with a new connection */
     uint32_t attempts;    /* numbers the connections that it starts */
-    weft_ep_error_t on_error;
+    weft_ep_error_handler_t on_error;
     void *error_arg;
 
     weft_ep_t *loop; /* to itself through a card, for its peers' atomics; or NULL */

@@ -141,7 +141,8 @@ int weft_rc_open(const weft_rc_layer_t *layer, weft_tl_worker_t *worker,
 
     if (!iface)
         return weft_fail(-ENOMEM, "out of memory for an interface");
-    iface->tl = (weft_tl_iface_t){&iface->ops, worker, device, -1, WEFT_RC_ADDRESS_LENGTH, {0}};
+    iface->tl = (weft_tl_iface_t){.ops = &iface->ops, .worker = worker, .device = device, .fd = -1};
+    iface->tl.address_length = WEFT_RC_ADDRESS_LENGTH;
     iface->layer = layer;
     iface->ops = shared_ops;
     iface->ops.send = layer->send;

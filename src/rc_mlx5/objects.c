@@ -69,7 +69,7 @@ static void release(weft_mlx5_object_t *head)
     object_t *object = weft_container_of(head, object_t, head);
     const handle_t *handle = handle_of(head->card);
     const weft_mlx5_card_t *card = handle->card;
-    bool umem = head->info.kind == WEFT_MLX5_UMEM;
+    bool umem = head->info.kind == WEFT_MLX5_KIND_UMEM;
 
     delist(handle, &object->node);
     if (head->info.imported && umem)
@@ -138,7 +138,7 @@ static uint32_t opaque_size(const weft_mlx5_card_t *card, weft_mlx5_kind_t kind)
     uint32_t sizes[3];
 
     card->exports.sizes(sizes, sizeof(sizes));
-    return sizes[kind == WEFT_MLX5_UMEM ? 1 : 2];
+    return sizes[kind == WEFT_MLX5_KIND_UMEM ? 1 : 2];
 }
 
 static int write_export(const weft_mlx5_card_t *card, object_t *object)
@@ -150,8 +150,8 @@ static int write_export(const weft_mlx5_card_t *card, object_t *object)
 
     if (size > MAX_OPAQUE)
         return weft_fail(-EOVERFLOW, "libmlx5 exports %u bytes, too many: upgrade Weft", size);
-    errno = info->kind == WEFT_MLX5_UMEM ? card->exports.export_umem(info->devx, opaque)
-                                         : card->exports.export_object(info->devx, opaque);
+    errno = info->kind == WEFT_MLX5_KIND_UMEM ? card->exports.export_umem(info->devx, opaque)
+                                              : card->exports.export_object(info->devx, opaque);
     if (errno)
         return weft_ib_fail(card->ib, "export an object");
     weft_pack_bytes(&cursor, magic, sizeof(magic));
@@ -192,7 +192,7 @@ static int read_export(const weft_mlx5_card_t *card, const uint8_t *cursor, size
     if (length < HEAD || memcmp(cursor, magic, sizeof(magic)) != 0)
         return weft_fail(-EINVAL, "these %zu bytes are not an export: %s", length, remedy);
     cursor += sizeof(magic);
-    if (weft_unpack(&cursor, 1) != FORMAT || *cursor > WEFT_MLX5_COUNTER)
+    if (weft_unpack(&cursor, 1) != FORMAT || *cursor > WEFT_MLX5_KIND_COUNTER)
         return weft_fail(-EPROTONOSUPPORT, "the export is from a newer Weft: upgrade this one");
     info->kind = (weft_mlx5_kind_t)weft_unpack(&cursor, 1);
     info->id = (uint32_t)weft_unpack(&cursor, 4);
@@ -215,7 +215,7 @@ static int import(const handle_t *handle, weft_mlx5_object_t *head, void *opaque
     weft_mlx5_object_info_t *info = &head->info;
     uint64_t packets, bytes;
 
-    if (info->kind == WEFT_MLX5_UMEM)
+    if (info->kind == WEFT_MLX5_KIND_UMEM)
         info->devx = calls->import_umem(handle->verbs, opaque);
     else
         info->devx = calls->import_object(handle->verbs, opaque);
@@ -223,7 +223,7 @@ static int import(const handle_t *handle, weft_mlx5_object_t *head, void *opaque
         return weft_ib_fail(handle->card->ib, "import an object");
     info->imported = 1;
     /* libmlx5 asks the kernel nothing. A counter can be tried; no command looks at a UMEM. */
-    if (info->kind == WEFT_MLX5_COUNTER)
+    if (info->kind == WEFT_MLX5_KIND_COUNTER)
         return read_counter(head, &packets, &bytes);
     if (((struct mlx5dv_devx_umem *)info->devx)->umem_id != info->id)
         return weft_fail(-EINVAL, "the export of UMEM %u is damaged: export it again", info->id);
@@ -248,7 +248,7 @@ static int unpack(weft_mlx5_t *head, const void *bytes, size_t length, weft_mlx5
 
     if (status)
         return status;
-    object = new_object(handle, WEFT_MLX5_UMEM);
+    object = new_object(handle, WEFT_MLX5_KIND_UMEM);
     if (!object)
         return weft_fail(-ENOMEM, "out of memory for an object");
     status = read_export(handle->card, bytes, length, &object->head.info, opaque);
@@ -267,8 +267,8 @@ static int create(weft_mlx5_t *head, weft_mlx5_kind_t kind, size_t length,
     object = new_object(handle, kind);
     if (!object)
         return weft_fail(-ENOMEM, "out of memory for an object");
-    status = kind == WEFT_MLX5_UMEM ? make_umem(handle, object, length)
-                                    : make_counter(handle, &object->head.info);
+    status = kind == WEFT_MLX5_KIND_UMEM ? make_umem(handle, object, length)
+                                         : make_counter(handle, &object->head.info);
     return hand_over(object, status, result);
 }
 

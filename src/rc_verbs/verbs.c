@@ -1,5 +1,5 @@
 /* rc_verbs: posts and polls through libibverbs, and so runs on any InfiniBand or RoCE card. */
-#include "rc_verbs/verbs.h"
+#include "rc/verbs.h"
 
 #include <errno.h>
 

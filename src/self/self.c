@@ -160,7 +160,9 @@ static int self_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
 
     if (!iface)
         return weft_fail(-ENOMEM, "out of memory for an interface");
-    iface->tl = (weft_tl_iface_t){&ops, worker, device, -1, ADDRESS_LENGTH, {VERSION}};
+    iface->tl = (weft_tl_iface_t){.ops = &ops, .worker = worker, .device = device, .fd = -1};
+    iface->tl.address_length = ADDRESS_LENGTH;
+    iface->tl.address[0] = VERSION;
     cursor = iface->tl.address + 1;
     weft_pack(&cursor, worker->id, 8);
     weft_list_init(&iface->links);

@@ -127,7 +127,8 @@ static int shm_open_iface(weft_tl_worker_t *worker, const weft_tl_device_t *devi
 
     if (!iface)
         return weft_fail(-ENOMEM, "out of memory for an interface");
-    iface->tl = (weft_tl_iface_t){&ops, worker, device, -1, ADDRESS_LENGTH, {0}};
+    iface->tl = (weft_tl_iface_t){.ops = &ops, .worker = worker, .device = device, .fd = -1};
+    iface->tl.address_length = ADDRESS_LENGTH;
     iface->bell_fd = iface->listen_fd = -1;
     weft_list_init(&iface->links);
     weft_timer_init(&iface->tick, NULL);

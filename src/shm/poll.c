@@ -50,7 +50,7 @@ static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t hea
      */
     int count = 0, budget = link->waited ? 1 : BUDGET;
 
-    link->waited = link->tl.sated = false;
+    link->waited = link->tl.out_of_receives = false;
     do {
         if (__builtin_expect(!weft_ring_deliver(&link->reader, header, &link->tl), 0)) {
             weft_shm_stop_reading(link);
@@ -60,7 +60,8 @@ static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t hea
             return count + 1;
         if (weft_ring_publish(&link->reader))
             publish(link);
-    } while (++count < budget && !link->tl.sated && (header = weft_ring_peek(&link->reader)));
+    } while (++count < budget && !link->tl.out_of_receives &&
+             (header = weft_ring_peek(&link->reader)));
     if (link->mode == WEFT_SHM_FENCED && link->tl.received - link->heated_at >= RECORDS_TO_UNFENCE)
         consider_unfencing(link);
     return count;

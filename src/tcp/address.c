@@ -67,7 +67,7 @@ void weft_tcp_place(const weft_tcp_ip_t *ip, uint16_t port, char place[WEFT_TCP_
 void weft_tcp_address_pack(weft_tcp_iface_t *iface)
 {
     const weft_tcp_device_t *device = iface->device;
-    uint8_t *at = iface->base.address;
+    uint8_t *at = iface->tl.address;
 
     weft_pack(&at, WEFT_TCP_VERSION, 1);
     weft_pack(&at, device->count, 1);
@@ -76,7 +76,7 @@ void weft_tcp_address_pack(weft_tcp_iface_t *iface)
     weft_pack_bytes(&at, &iface->secrets, sizeof(iface->secrets));
     weft_pack_bytes(&at, &device->loopback, sizeof(device->loopback));
     weft_pack_bytes(&at, device->ips, device->count * sizeof(device->ips[0]));
-    iface->base.address_length = at - iface->base.address;
+    iface->tl.address_length = at - iface->tl.address;
 }
 
 typedef enum nearness { SAME_SUBNET, ROUTED, USELESS } nearness_t;
@@ -121,7 +121,7 @@ static int route_to_other_host(const weft_tcp_iface_t *iface, const weft_tcp_ip_
         return weft_fail(-EHOSTUNREACH,
                          "each address of the peer, such as %s, is this host's too or of an IP "
                          "version that %s lacks (see WEFT_NET_DEVICES)",
-                         weft_tcp_ip_text(&ips[0], text), iface->base.device->name);
+                         weft_tcp_ip_text(&ips[0], text), iface->tl.device->name);
     return 0;
 }
 

@@ -158,10 +158,10 @@ static void dial(weft_tcp_link_t *link)
     weft_task_post(&link->task);
 }
 
-int weft_tcp_connect(weft_tl_iface_t *base, const void *address, size_t length,
+int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
                      weft_tl_link_t **result)
 {
-    weft_tcp_iface_t *iface = weft_tcp_iface(base);
+    weft_tcp_iface_t *iface = weft_tcp_iface(tl);
     weft_tcp_route_t route;
     weft_tcp_dial_t *state;
     weft_tcp_link_t *link;
@@ -177,7 +177,7 @@ int weft_tcp_connect(weft_tl_iface_t *base, const void *address, size_t length,
         link->dial = state;
         weft_timer_init(&link->timer, dial_tick);
         dial(link);
-        *result = &link->base;
+        *result = &link->tl;
     } else {
         free(state);
         status = weft_fail(-ENOMEM, "out of memory for a tcp connection");

@@ -49,7 +49,7 @@ static int receive_ready(weft_tcp_iface_t *iface)
     /* Reading a lone link is as cheap as asking about it, and saves a call when it has data. */
     if (iface->open.next == iface->open.prev)
         return weft_tcp_receive(weft_container_of(iface->open.next, weft_tcp_link_t, open_node));
-    ready = epoll_wait(iface->base.fd, events, EVENTS, 0);
+    ready = epoll_wait(iface->tl.fd, events, EVENTS, 0);
     for (int i = 0; i < ready; i++) {
         weft_tcp_link_t *link = events[i].data.ptr;
 
@@ -59,9 +59,9 @@ static int receive_ready(weft_tcp_iface_t *iface)
     return count;
 }
 
-static int tcp_progress(weft_tl_iface_t *base)
+static int tcp_progress(weft_tl_iface_t *tl)
 {
-    weft_tcp_iface_t *iface = weft_tcp_iface(base);
+    weft_tcp_iface_t *iface = weft_tcp_iface(tl);
     int pushed, received;
 
     iface->epoch++;
@@ -72,26 +72,26 @@ static int tcp_progress(weft_tl_iface_t *base)
 }
 
 /* The epoll set is level-triggered, so unread bytes need no check here. */
-static int tcp_arm(weft_tl_iface_t *base)
+static int tcp_arm(weft_tl_iface_t *tl)
 {
     int status = 0;
 
-    weft_list_each (node, &weft_tcp_iface(base)->dirty)
+    weft_list_each (node, &weft_tcp_iface(tl)->dirty)
         if (weft_tcp_push_before_sleep(weft_container_of(node, weft_tcp_link_t, dirty_node)) < 0)
             status = -EBUSY;
     return status;
 }
 
-static int tcp_reach(weft_tl_iface_t *base, const void *address, size_t length)
+static int tcp_reach(weft_tl_iface_t *tl, const void *address, size_t length)
 {
     weft_tcp_route_t route;
 
-    return weft_tcp_route(weft_tcp_iface(base), address, length, &route);
+    return weft_tcp_route(weft_tcp_iface(tl), address, length, &route);
 }
 
-static void tcp_destroy(weft_tl_iface_t *base)
+static void tcp_destroy(weft_tl_iface_t *tl)
 {
-    weft_tcp_iface_t *iface = weft_tcp_iface(base);
+    weft_tcp_iface_t *iface = weft_tcp_iface(tl);
 
     weft_tcp_exit_remove(iface);
     weft_async_lock(iface->env);
@@ -102,8 +102,8 @@ static void tcp_destroy(weft_tl_iface_t *base)
     weft_async_unlock(iface->env);
     if (iface->backstop_fd >= 0)
         close(iface->backstop_fd);
-    if (base->fd >= 0)
-        close(base->fd);
+    if (tl->fd >= 0)
+        close(tl->fd);
     while (iface->spare_count)
         free(iface->spares[--iface->spare_count]);
     free(iface);
@@ -134,8 +134,8 @@ static int start(weft_tcp_iface_t *iface)
         if (!iface->spares[iface->spare_count++])
             return weft_fail(-ENOMEM, "out of memory for a tcp interface's buffers");
     }
-    iface->base.fd = epoll_create1(EPOLL_CLOEXEC);
-    if (iface->base.fd < 0)
+    iface->tl.fd = epoll_create1(EPOLL_CLOEXEC);
+    if (iface->tl.fd < 0)
         return weft_fail_errno("make an epoll set");
     iface->backstop_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     if (iface->backstop_fd < 0)
@@ -157,7 +157,7 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
 
     if (!iface)
         return weft_fail(-ENOMEM, "out of memory for a tcp interface");
-    iface->base = (weft_tl_iface_t){.ops = &tcp_ops, .worker = worker, .device = device, .fd = -1};
+    iface->tl = (weft_tl_iface_t){.ops = &tcp_ops, .worker = worker, .device = device, .fd = -1};
     iface->env = worker->env;
     iface->device = device->data;
     iface->tick = weft_setting_number(worker->env, "WEFT_PEER_TIMEOUT") / WEFT_TL_SILENT_TICKS;
@@ -171,11 +171,11 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     weft_tcp_exit_add(iface);
     status = start(iface);
     if (status < 0) {
-        tcp_destroy(&iface->base);
+        tcp_destroy(&iface->tl);
         return status;
     }
     weft_tcp_address_pack(iface);
-    *result = &iface->base;
+    *result = &iface->tl;
     return 0;
 }
 

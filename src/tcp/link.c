@@ -133,7 +133,7 @@ static void linger_step(weft_timer_t *timer)
 static void leave_progress(weft_tcp_link_t *link, weft_tcp_state_t state)
 {
     if (link->state == WEFT_TCP_OPEN)
-        epoll_ctl(link->iface->base.fd, EPOLL_CTL_DEL, link->fd, NULL);
+        epoll_ctl(link->iface->tl.fd, EPOLL_CTL_DEL, link->fd, NULL);
     weft_list_remove(&link->open_node);
     weft_list_remove(&link->dirty_node);
     link->state = state;
@@ -166,13 +166,13 @@ void weft_tcp_link_fail(weft_tcp_link_t *link, int status, const char *why)
     weft_async_unlock(iface->env);
     weft_tcp_buffer_put(iface, &link->rx);
     weft_tcp_buffer_put(iface, &link->tx.buffer);
-    iface->base.worker->up->failed(&link->base, status, why);
+    iface->tl.worker->up->failed(&link->tl, status, why);
 }
 
 /* Without `linger` there is still one step, which hands the kernel what it will take. */
-void weft_tcp_close(weft_tl_link_t *base, bool linger)
+void weft_tcp_close(weft_tl_link_t *tl, bool linger)
 {
-    weft_tcp_link_t *link = weft_tcp_link(base);
+    weft_tcp_link_t *link = weft_tcp_link(tl);
     weft_tcp_iface_t *iface = link->iface;
     bool open = link->state == WEFT_TCP_OPEN;
 
@@ -198,9 +198,9 @@ static void open_link(weft_tcp_link_t *link)
 {
     weft_tcp_iface_t *iface = link->iface;
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
-    bool incoming = !link->base.handlers;
+    bool incoming = !link->tl.handlers;
 
-    if (epoll_ctl(iface->base.fd, EPOLL_CTL_ADD, link->fd, &event) != 0) {
+    if (epoll_ctl(iface->tl.fd, EPOLL_CTL_ADD, link->fd, &event) != 0) {
         int status = weft_fail_errno("watch a TCP socket");
         char why[WEFT_TL_WHY];
 
@@ -215,7 +215,7 @@ static void open_link(weft_tcp_link_t *link)
     weft_list_append(&iface->open, &link->open_node);
     if (!incoming)
         weft_tcp_push(link);
-    else if (iface->base.worker->up->accepted(&link->base) < 0)
+    else if (iface->tl.worker->up->accepted(&link->tl) < 0)
         weft_tcp_link_free(link);
 }
 
@@ -235,11 +235,11 @@ static void run_task(weft_task_t *task)
     if (link->state == WEFT_TCP_CLOSING) {
         if (has_socket)
             return;
-        iface->base.worker->up->closed(&link->base);
+        iface->tl.worker->up->closed(&link->tl);
         weft_tcp_link_free(link);
     } else if (link->state == WEFT_TCP_FAILED) {
         return;
-    } else if (status < 0 && !link->base.handlers) {
+    } else if (status < 0 && !link->tl.handlers) {
         weft_tcp_link_free(link);
     } else if (status < 0) {
         weft_tcp_link_fail(link, status, link->why);
@@ -256,12 +256,12 @@ weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface)
 
     if (!link)
         return NULL;
-    link->base.iface = &iface->base;
-    link->base.max_segment = WEFT_TCP_SEGMENT;
+    link->tl.iface = &iface->tl;
+    link->tl.max_segment = WEFT_TCP_SEGMENT;
     link->iface = iface;
     link->fd = -1;
     pthread_mutex_init(&link->tx.lock, NULL);
-    weft_task_init(&link->task, iface->base.worker->queue, run_task);
+    weft_task_init(&link->task, iface->tl.worker->queue, run_task);
     weft_timer_init(&link->timer, tick);
     weft_timer_init(&link->beat, beat);
     weft_list_init(&link->open_node);

@@ -246,7 +246,7 @@ int weft_tcp_listen(weft_tcp_iface_t *iface)
         return status;
     /* Workers start at different places, so that many on one host do not try the same ports. */
     for (uint32_t i = 0, count = high - low + 1; i < count; i++) {
-        status = listen_on(iface, low + (iface->base.worker->id % count + i) % count);
+        status = listen_on(iface, low + (iface->tl.worker->id % count + i) % count);
         if (status != -EADDRINUSE && status != -EACCES)
             break;
     }

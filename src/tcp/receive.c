@@ -51,8 +51,7 @@ static bool find_landing(weft_tcp_link_t *link, const uint8_t *at)
 
     if (length < LONG_FRAME || link->rx_length - WEFT_TCP_HEADER >= length)
         return false;
-    link->landing =
-        link->iface->base.worker->up->landing(&link->base, (uint8_t)(header >> 32), length);
+    link->landing = link->iface->tl.worker->up->landing(&link->tl, (uint8_t)(header >> 32), length);
     if (!link->landing)
         return false;
     link->landed = link->rx_length - WEFT_TCP_HEADER;
@@ -79,7 +78,7 @@ static int deliver(weft_tcp_link_t *link, size_t start)
         if ((size_t)(end - at) < weft_tcp_frame_size(length))
             break;
         if (header != 0) {
-            weft_tl_deliver(&link->base, (uint8_t)(header >> 32), at + WEFT_TCP_HEADER, length);
+            weft_tl_deliver(&link->tl, (uint8_t)(header >> 32), at + WEFT_TCP_HEADER, length);
             count++;
         }
         at += weft_tcp_frame_size(length);
@@ -131,7 +130,7 @@ static int land(weft_tcp_link_t *link, size_t got)
     if (got < missing || link->rx_length < end)
         return 1;
     link->landing = NULL;
-    weft_tl_deliver(&link->base, (uint8_t)(header >> 32), payload, (uint32_t)header);
+    weft_tl_deliver(&link->tl, (uint8_t)(header >> 32), payload, (uint32_t)header);
     return 1 + deliver(link, end);
 }
 

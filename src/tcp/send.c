@@ -196,10 +196,10 @@ static inline bool take(weft_tcp_link_t *link, uint32_t id, const struct iovec *
 
 /* ---- The worker ---- */
 
-int weft_tcp_sendv(weft_tl_link_t *base, uint32_t id, const struct iovec *iov, size_t count,
+int weft_tcp_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
                    size_t length, uint32_t flags)
 {
-    weft_tcp_link_t *link = weft_tcp_link(base);
+    weft_tcp_link_t *link = weft_tcp_link(tl);
     bool took;
 
     pthread_mutex_lock(&link->tx.lock);
@@ -209,19 +209,18 @@ int weft_tcp_sendv(weft_tl_link_t *base, uint32_t id, const struct iovec *iov, s
     if (link->state == WEFT_TCP_OPEN && (!took || !(flags & WEFT_MORE)))
         make_due(link);
     pthread_mutex_unlock(&link->tx.lock);
-    base->sent += took;
+    tl->sent += took;
     return took ? 0 : -EAGAIN;
 }
 
-int weft_tcp_send(weft_tl_link_t *base, uint32_t id, const void *data, size_t length,
-                  uint32_t flags)
+int weft_tcp_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags)
 {
-    return weft_tcp_sendv(base, id, &(struct iovec){(void *)data, length}, 1, length, flags);
+    return weft_tcp_sendv(tl, id, &(struct iovec){(void *)data, length}, 1, length, flags);
 }
 
-int weft_tcp_room(weft_tl_link_t *base)
+int weft_tcp_room(weft_tl_link_t *tl)
 {
-    weft_tcp_link_t *link = weft_tcp_link(base);
+    weft_tcp_link_t *link = weft_tcp_link(tl);
     bool room;
 
     pthread_mutex_lock(&link->tx.lock);
@@ -252,7 +251,7 @@ int weft_tcp_push(weft_tcp_link_t *link)
     make_due(link);
     pthread_mutex_unlock(&tx->lock);
     if (writable)
-        link->iface->base.worker->up->writable(&link->base);
+        link->iface->tl.worker->up->writable(&link->tl);
     return moved || writable;
 }
 

@@ -61,7 +61,7 @@ typedef struct weft_tcp_route {
 } weft_tcp_route_t;
 
 typedef struct weft_tcp_iface {
-    weft_tl_iface_t base; /* its `fd` is an epoll set of the open links */
+    weft_tl_iface_t tl; /* its `fd` is an epoll set of the open links */
     weft_env_t *env;
     const weft_tcp_device_t *device;
     weft_tcp_secrets_t secrets;
@@ -124,7 +124,7 @@ typedef struct weft_tcp_dial {
 } weft_tcp_dial_t;
 
 typedef struct weft_tcp_link {
-    weft_tl_link_t base;
+    weft_tl_link_t tl;
     weft_tcp_iface_t *iface;
     int fd; /* changes only under the dispatcher's lock, and never while the link is open */
     weft_tcp_tx_t tx;
@@ -156,12 +156,12 @@ typedef struct weft_tcp_link {
 
 static inline weft_tcp_iface_t *weft_tcp_iface(weft_tl_iface_t *iface)
 {
-    return weft_container_of(iface, weft_tcp_iface_t, base);
+    return weft_container_of(iface, weft_tcp_iface_t, tl);
 }
 
 static inline weft_tcp_link_t *weft_tcp_link(weft_tl_link_t *link)
 {
-    return weft_container_of(link, weft_tcp_link_t, base);
+    return weft_container_of(link, weft_tcp_link_t, tl);
 }
 
 /* Frames are padded, so that every payload in a buffer is aligned. */
@@ -198,7 +198,7 @@ int weft_tcp_listen(weft_tcp_iface_t *iface);
 void weft_tcp_listen_stop(weft_tcp_iface_t *iface);
 
 /* dial.c */
-int weft_tcp_connect(weft_tl_iface_t *base, const void *address, size_t length,
+int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
                      weft_tl_link_t **result);
 
 /* exit.c */
@@ -213,14 +213,13 @@ void weft_tcp_link_drop_socket(weft_tcp_link_t *link);
 /* link.c, on the worker's thread. */
 void weft_tcp_link_fail(weft_tcp_link_t *link, int status, const char *why);
 void weft_tcp_link_free(weft_tcp_link_t *link);
-void weft_tcp_close(weft_tl_link_t *base, bool linger);
+void weft_tcp_close(weft_tl_link_t *tl, bool linger);
 
 /* send.c, on the worker's thread. */
-int weft_tcp_send(weft_tl_link_t *base, uint32_t id, const void *data, size_t length,
-                  uint32_t flags);
-int weft_tcp_sendv(weft_tl_link_t *base, uint32_t id, const struct iovec *iov, size_t count,
+int weft_tcp_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags);
+int weft_tcp_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
                    size_t length, uint32_t flags);
-int weft_tcp_room(weft_tl_link_t *base);
+int weft_tcp_room(weft_tl_link_t *tl);
 int weft_tcp_push(weft_tcp_link_t *link);
 int weft_tcp_push_before_sleep(weft_tcp_link_t *link);
 

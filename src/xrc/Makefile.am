@@ -2,7 +2,7 @@
 pkglib_LTLIBRARIES += weft_tl_xrc.la
 weft_tl_xrc_la_CFLAGS = $(MODULE_CFLAGS)
 weft_tl_xrc_la_LDFLAGS = $(MODULE_LDFLAGS)
-weft_tl_xrc_la_LIBADD = librcverbs.la librc.la libib.la libweft.la $(VERBS_LIBS)
+weft_tl_xrc_la_LIBADD = librc.la libib.la libweft.la $(VERBS_LIBS)
 weft_tl_xrc_la_SOURCES = \
     src/xrc/domain.c \
     src/xrc/iface.c \

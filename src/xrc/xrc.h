@@ -13,7 +13,7 @@
 #define WEFT_XRC_XRC_H
 
 #include "rc/private.h"
-#include "rc_verbs/verbs.h"
+#include "rc/verbs.h"
 
 /* These are on the wire, and are no queue pair's number. */
 enum { WEFT_XRC_GONE = 1 << 24, WEFT_XRC_REFUSED };

@@ -363,9 +363,9 @@ TEST_P(AnyCapture, SendsNothingOfABatchWithABadPayload)
     Bytes big(65508);
     iovec pieces[] = {{big.data(), 5}, {big.data(), big.size()}};
     open({group(1)});
-    EXPECT_EQ(weft_sender_send(sender.get(), 0, pieces, 2), -EMSGSIZE);
+    EXPECT_EQ(weft_capture_sender_send(sender.get(), 0, pieces, 2), -EMSGSIZE);
     EXPECT_TRUE(error_says("payload 1 has 65508 bytes"));
-    EXPECT_EQ(weft_sender_send(sender.get(), 1, pieces, 1), -EINVAL);
+    EXPECT_EQ(weft_capture_sender_send(sender.get(), 1, pieces, 1), -EINVAL);
     send(numbered(1, 9));
     expect_payloads(numbered(1, 9));
 }
@@ -381,9 +381,9 @@ TEST_P(AnyCapture, NeverSendsAheadOfItsRate)
     for (size_t i = 0; i < packets.size(); i++)
         EXPECT_GT(packets[i].timestamp + 100000, start + i * 1000000) << i;
 
-    weft_sender_info_t sent = {};
+    weft_capture_sender_info_t sent = {};
     sent.size = sizeof(sent);
-    ASSERT_EQ(weft_sender_query(sender.get(), &sent), 0);
+    ASSERT_EQ(weft_capture_sender_query(sender.get(), &sent), 0);
     EXPECT_EQ(sent.packets, 40U);
     EXPECT_EQ(sent.bytes, 40000U);
 }
@@ -411,8 +411,8 @@ TEST_P(AnyCapture, StopsPacingForASignal)
     action.sa_handler = [](int) {};
     sigaction(SIGALRM, &action, &old);
     setitimer(ITIMER_REAL, &ticks, nullptr);
-    EXPECT_EQ(weft_sender_send(sender.get(), 0, pieces, 2), 1);
-    EXPECT_EQ(weft_sender_send(sender.get(), 0, pieces, 1), -EINTR);
+    EXPECT_EQ(weft_capture_sender_send(sender.get(), 0, pieces, 2), 1);
+    EXPECT_EQ(weft_capture_sender_send(sender.get(), 0, pieces, 1), -EINTR);
     setitimer(ITIMER_REAL, &none, nullptr);
     sigaction(SIGALRM, &old, nullptr);
 }

@@ -239,8 +239,8 @@ TEST_P(CardCapture, WakesWithAnErrorWhenTheCardDies)
     ASSERT_EQ(weft_capture_arm(capture.get()), 0);
     inject("device-fatal");
     expect_lasting_failure(-ENODEV, "the card has failed");
-    EXPECT_TRUE(
-        eventually([&] { return weft_sender_send(sender.get(), 0, &piece, 1) == -ENODEV; }));
+    EXPECT_TRUE(eventually(
+        [&] { return weft_capture_sender_send(sender.get(), 0, &piece, 1) == -ENODEV; }));
 }
 
 TEST_P(CardCapture, SaysWhenItsLastFramesMayNotHaveLeft)
@@ -250,7 +250,7 @@ TEST_P(CardCapture, SaysWhenItsLastFramesMayNotHaveLeft)
     unsetenv("WEFT_CLOSE_TIMEOUT");
     inject("late-completions=60000");
     send({pattern(5, 1)});
-    EXPECT_EQ(weft_sender_close(sender.release()), -ETIMEDOUT);
+    EXPECT_EQ(weft_capture_sender_close(sender.release()), -ETIMEDOUT);
 }
 
 TEST_P(CardCapture, SaysWhyAnAddressWillNotDo)

@@ -18,7 +18,7 @@ using Bytes = std::vector<uint8_t>;
 using Names = std::vector<std::string>;
 using Packets = std::vector<weft_packet_t>;
 using Capture = std::unique_ptr<weft_capture_t, decltype(&weft_capture_close)>;
-using Sender = std::unique_ptr<weft_sender_t, decltype(&weft_sender_close)>;
+using Sender = std::unique_ptr<weft_capture_sender_t, decltype(&weft_capture_sender_close)>;
 
 inline void need(bool condition, const std::string &what)
 {
@@ -96,10 +96,10 @@ protected:
     std::string backend, interface = "127.0.0.1";
     uint16_t port = free_port();
     weft_capture_params_t params = {sizeof(params), nullptr, nullptr, nullptr, 512 << 10, 0, 0};
-    weft_sender_params_t sender_params = {
+    weft_capture_sender_params_t sender_params = {
         sizeof(sender_params), nullptr, nullptr, nullptr, 0, 0, 0, 0};
     Capture capture{nullptr, weft_capture_close};
-    Sender sender{nullptr, weft_sender_close};
+    Sender sender{nullptr, weft_capture_sender_close};
 
     void SetUp() override
     {
@@ -146,7 +146,7 @@ protected:
     }
     int try_sender(const Names &names)
     {
-        return try_open(weft_sender_open, sender_params, names, sender);
+        return try_open(weft_capture_sender_open, sender_params, names, sender);
     }
 
     void open(const Names &names)
@@ -160,7 +160,7 @@ protected:
         std::vector<iovec> pieces(payloads.size());
         for (size_t i = 0; i < payloads.size(); i++)
             pieces[i] = {const_cast<uint8_t *>(payloads[i].data()), payloads[i].size()};
-        need(weft_sender_send(sender.get(), endpoint, pieces.data(), pieces.size()) ==
+        need(weft_capture_sender_send(sender.get(), endpoint, pieces.data(), pieces.size()) ==
                  static_cast<int>(pieces.size()),
              "sending");
     }

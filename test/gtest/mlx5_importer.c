@@ -26,9 +26,9 @@ static int show(weft_mlx5_t *card, const char *hex)
     if (status)
         return status;
     status = weft_mlx5_object_query(object, &info);
-    if (!status && info.kind == WEFT_MLX5_COUNTER)
+    if (!status && info.kind == WEFT_MLX5_KIND_COUNTER)
         status = weft_mlx5_counter_read(object, &packets, &octets);
-    if (info.kind == WEFT_MLX5_UMEM)
+    if (info.kind == WEFT_MLX5_KIND_UMEM)
         printf("UMEM %" PRIu32 " of %zu bytes\n", info.id, info.length);
     else
         printf("counter %" PRIu32 ": %" PRIu64 " packets, %" PRIu64 " bytes\n", info.id, packets,

@@ -504,7 +504,7 @@ TEST_P(Mlx5, ObjectsNeedOnlyDevxAndARefusedExportChangesNothing)
     Object umem, counter, copy;
     ASSERT_OK(weft_mlx5_umem_create(card_of(owner), 5000, &umem.handle));
     ASSERT_OK(weft_mlx5_counter_create(card_of(owner), &counter.handle));
-    EXPECT_EQ(umem.info().kind, WEFT_MLX5_UMEM);
+    EXPECT_EQ(umem.info().kind, WEFT_MLX5_KIND_UMEM);
     EXPECT_EQ(memcmp(umem.info().address, Bytes(5000).data(), 5000), 0);
     model::inject("count-packets=2");
     EXPECT_EQ(counter.packets(), 2U);

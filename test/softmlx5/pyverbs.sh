@@ -33,7 +33,7 @@ fi
 
 check "test_atomic on RoCE" passes_whole roce test_atomic
 for module in test_atomic test_cq_events test_cqex test_fork test_mlx5_devx test_pd \
-    test_relaxed_ordering; do
+    test_relaxed_ordering test_shared_pd; do
     check "$module" passes_whole ib "$module"
 done
 check "test_mlx5_devx on RoCE" passes_whole roce test_mlx5_devx

@@ -14,7 +14,7 @@ typedef struct player {
     const dump_options_t *options;
     pcap_t *file;
     int link;
-    weft_sender_t *sender;
+    weft_capture_sender_t *sender;
     uint64_t sent, skipped;
     uint64_t first_stamp, started; /* the first packet's time in the file, and here */
 
@@ -63,7 +63,8 @@ static int send_batch(player_t *player)
 
     player->count = player->used = 0;
     while (done < count && !dump_stopping) {
-        int sent = weft_sender_send(player->sender, 0, player->payloads + done, count - done);
+        int sent =
+            weft_capture_sender_send(player->sender, 0, player->payloads + done, count - done);
 
         if (sent == -EINTR)
             continue;
@@ -139,11 +140,11 @@ static int play(player_t *player)
 static int play_file(player_t *player)
 {
     const dump_options_t *options = player->options;
-    weft_sender_params_t params = {.size = sizeof(params),
-                                   .interface = options->interface,
-                                   .endpoints = options->endpoints,
-                                   .rate = options->rate,
-                                   .ttl = (uint16_t)options->ttl};
+    weft_capture_sender_params_t params = {.size = sizeof(params),
+                                           .interface = options->interface,
+                                           .endpoints = options->endpoints,
+                                           .rate = options->rate,
+                                           .ttl = (uint16_t)options->ttl};
     int status;
 
     player->link = pcap_datalink(player->file);
@@ -151,10 +152,10 @@ static int play_file(player_t *player)
         return dump_fail(
             "%s has link type %d, and only Ethernet, cooked, loopback and raw IP are read",
             options->replay, player->link);
-    if (weft_sender_open(&params, &player->sender))
+    if (weft_capture_sender_open(&params, &player->sender))
         return dump_fail("%s", weft_last_error());
     status = play(player);
-    if (weft_sender_close(player->sender) && !status)
+    if (weft_capture_sender_close(player->sender) && !status)
         status = dump_fail("%s", weft_last_error());
     fprintf(stderr,
             "weft-dump: %" PRIu64 " packets sent, %" PRIu64 " skipped as not whole UDP over IPv4\n",

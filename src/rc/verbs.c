@@ -1,7 +1,7 @@
 /* Makes, refills and arms an interface's queues through libibverbs. */
 #include <errno.h>
 
-#include "rc_verbs/verbs.h"
+#include "rc/verbs.h"
 
 int weft_verbs_post_refills(weft_verbs_iface_t *iface)
 {

@@ -1,6 +1,6 @@
 /* Posting and polling through libibverbs, as far as rc_verbs and xrc do it alike. */
-#ifndef WEFT_RC_VERBS_VERBS_H
-#define WEFT_RC_VERBS_VERBS_H
+#ifndef WEFT_RC_VERBS_H
+#define WEFT_RC_VERBS_H
 
 #include <endian.h>
 
@@ -22,7 +22,7 @@ static inline weft_verbs_iface_t *weft_verbs_iface(weft_rc_iface_t *rc)
     return weft_container_of(rc, weft_verbs_iface_t, rc);
 }
 
-/* ---- queues.c; the first three are as in weft_rc_layer_t ---- */
+/* ---- verbs.c; the first three are as in weft_rc_layer_t ---- */
 
 struct ibv_cq *weft_verbs_create_cq(weft_rc_iface_t *rc, uint32_t entries);
 int weft_verbs_start(weft_rc_iface_t *rc);
