@@ -11,7 +11,7 @@ names=()
 # suite TRANSPORT SETTING [OPTION]...
 suite() {
     env WEFT_TLS="$1" "$2" timeout 300 softmlx5 "${@:3}" "$BUILDDIR/test/weft-test" \
-        --gtest_filter="*/$1_*"
+        --gtest_filter="*/$1_*:-${left_out-}"
 }
 
 # start NAME COMMAND...: the cases mostly wait for the model, so two runs go at once.
@@ -26,6 +26,7 @@ start DevX suite rc_mlx5 WEFT_MLX5_DEVX=on --no-dbr-qps 0
 start "on-demand paging" suite rc_mlx5 WEFT_MLX5_ODP=on
 if has_newer "confidential, and all on rdma-core 65" ibv_alloc_buf; then
     start confidential newer suite rc_mlx5 WEFT_MLX5_CONFIDENTIAL=on --confidential
+    left_out='*4GiB*' # it takes long, and has run on each of these above or in suite.sh
     start "rc_mlx5 on 65" newer suite rc_mlx5 WEFT_MLX5_NO_DBR=on
     start "xrc on 65" newer suite xrc WEFT_MLX5_DEVX=auto
     start "rc_verbs on 65" newer suite rc_verbs WEFT_MLX5_DEVX=auto
