@@ -179,9 +179,10 @@ static struct fi_info *describe(const struct fi_info *hints, uint64_t caps, int 
         info->dest_addrlen = hints->dest_addrlen;
         info->dest_addr = duplicate(hints->dest_addr, hints->dest_addrlen, &failed);
     }
-    if (failed)
-        fi_freeinfo(info);
-    return failed ? NULL : info;
+    if (!failed)
+        return info;
+    fi_freeinfo(info);
+    return NULL; /* NOLINT(clang-analyzer-unix.Malloc): it cannot see that libfabric frees it */
 }
 
 int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,

@@ -132,12 +132,10 @@ typedef struct weft_tcp_link {
     weft_task_t task;
 
     /* The worker's own. */
+    uint8_t *rx;      /* holds the start of a frame, or is NULL */
+    uint8_t *landing; /* takes that frame's payload in place of `rx`, or is NULL */
+    uint32_t rx_length, landed;
     weft_tcp_state_t state;
-    uint8_t *rx; /* holds the start of a frame, or is NULL */
-    uint32_t rx_length;
-    uint8_t
-        *landing; /* where that frame's payload goes, so that `rx` has only its header; or NULL */
-    uint32_t landed;
     weft_list_t open_node, dirty_node;
 
     /* Under the dispatcher's lock. */

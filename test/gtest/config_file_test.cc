@@ -43,8 +43,7 @@ TEST_F(ConfigFile, GivesOneResultHoweverItIsSaved)
              "\xef\xbb\xbfWEFT_TLS=self\nWEFT_ZCOPY_MIN=64 KB\n",
              "export WEFT_TLS=\"self\"\n\texport  WEFT_ZCOPY_MIN='64k'\n",
              "# it's a note\n\n; another\nWEFT_TLS=self # \"why\nWEFT_ZCOPY_MIN=64k\t#\n",
-             "  weft_tls = self  \nWeft_Zcopy_Min\xc2\xa0=\xc2\xa0"
-             "64K\xc2\xa0\n",
+             "  weft_tls = self  \nWeft_Zcopy_Min\xc2\xa0=\xc2\xa0 64K\xc2\xa0\n",
              "WEFT_TLS=tcp\nWEFT_ZCOPY_MIN=64k\nWEFT_TLS=self\nWEFT_SHM_RING= # default\n",
          })
         EXPECT_EQ(read(text), "self 65536") << text;
