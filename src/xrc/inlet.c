@@ -14,17 +14,15 @@
  * known. */
 typedef struct remnant {
     struct remnant *next;
-    void *handle;
+    void *qp, *xrcd;
 } remnant_t;
 
-static void never_free(void *handle)
+static void never_free(remnant_t *remnant, struct ibv_qp *qp, struct ibv_xrcd *xrcd)
 {
     static remnant_t *remnants;
-    remnant_t *remnant = malloc(sizeof(*remnant));
 
-    if (!remnant)
-        return;
-    remnant->handle = handle;
+    remnant->qp = qp;
+    remnant->xrcd = xrcd; /* which cannot be closed while it has such a handle */
     remnant->next = __atomic_exchange_n(&remnants, remnant, __ATOMIC_RELAXED); /* nobody reads it */
 }
 
@@ -32,8 +30,8 @@ static void never_free(void *handle)
 
 static void close_keeper(weft_xrc_keeper_t *keeper)
 {
-    if (keeper->xrcd && ibv_close_xrcd(keeper->xrcd))
-        never_free(keeper->xrcd);
+    if (keeper->xrcd)
+        ibv_close_xrcd(keeper->xrcd);
     if (keeper->verbs)
         ibv_close_device(keeper->verbs);
     *keeper = (weft_xrc_keeper_t){0};
@@ -47,8 +45,11 @@ static struct ibv_qp *keep(weft_xrc_iface_t *iface, weft_xrc_keeper_t *keeper, u
         .qp_num = number,
         .qp_type = IBV_QPT_XRC_RECV,
     };
+    remnant_t *remnant = malloc(sizeof(*remnant));
     struct ibv_qp *qp;
 
+    if (!remnant)
+        return NULL;
     if (!keeper->verbs)
         keeper->verbs = ibv_open_device(iface->verbs.rc.port.card->verbs->device);
     if (keeper->verbs && !keeper->xrcd)
@@ -56,8 +57,10 @@ static struct ibv_qp *keep(weft_xrc_iface_t *iface, weft_xrc_keeper_t *keeper, u
     attr.xrcd = keeper->xrcd;
     qp = keeper->xrcd ? ibv_open_qp(keeper->verbs, &attr) : NULL;
     if (qp) {
-        never_free(qp);
+        never_free(remnant, qp, keeper->xrcd);
         keeper->used++;
+    } else {
+        free(remnant);
     }
     return qp;
 }

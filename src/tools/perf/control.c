@@ -79,15 +79,19 @@ void perf_fail(perf_side_t *side, const char *format, ...)
     va_start(args, format);
     vsnprintf(cause, sizeof(cause), format, args);
     va_end(args);
-    /* A forked responder shares the driver's stderr, and speaks only if the driver cannot. */
     if (!forked && theirs)
         fprintf(stderr, "weft-perf: the other side failed: %s\n", theirs);
-    else if (!forked || (!theirs && hung_up(side)))
+    else if (!forked)
         fprintf(stderr, "weft-perf: %s\n", cause);
     for (char *at = cause; (at = strchr(at, '\n'));)
         *at = ' ';
     perf_say(side, "%s%s", failed_word, cause);
     shutdown(side->control, SHUT_WR);
+    /* A forked responder shares the driver's stderr, and speaks only if the driver ends without a
+     * word. A dying driver's sockets close one by one, so that may take a moment to show. */
+    if (forked && !theirs && poll(&(struct pollfd){side->control, POLLRDHUP, 0}, 1, 2000) > 0 &&
+        !last_words(side))
+        fprintf(stderr, "weft-perf: %s\n", cause);
     if (side->child && (status = reap(side, 2)) != -1 && WIFSIGNALED(status))
         fprintf(stderr, "weft-perf: the responder was ended by signal %d (%s)\n", WTERMSIG(status),
                 strsignal(WTERMSIG(status)));
