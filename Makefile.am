@@ -3,8 +3,8 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir)/src
 STRICT_CFLAGS = -std=gnu11 -pthread $(WARNINGS) -Wshadow -Wstrict-prototypes -Wmissing-prototypes
-AM_CFLAGS = $(STRICT_CFLAGS) $(SANITIZE)
-AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) $(SANITIZE)
+AM_CFLAGS = $(STRICT_CFLAGS) $(SANITIZE) $(COVERAGE)
+AM_CXXFLAGS = -std=gnu++17 -pthread $(WARNINGS) $(SANITIZE) $(COVERAGE)
 
 bin_PROGRAMS =
 noinst_PROGRAMS =
@@ -14,7 +14,8 @@ pkglib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 TESTS =
-EXTRA_DIST = README.md autogen.sh contrib/check contrib/common.sh contrib/debian contrib/quickstart
+EXTRA_DIST = README.md autogen.sh contrib/check contrib/common.sh contrib/coverage contrib/debian \
+    contrib/quickstart
 
 include src/Makefile.am
 include src/base/Makefile.am

@@ -66,6 +66,9 @@ AC_ARG_ENABLE([sanitize],
 AS_IF([test -n "$enable_sanitize" && test "$enable_sanitize" != no],
     [SANITIZE="-fsanitize=$enable_sanitize -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZE])
+AC_ARG_ENABLE([coverage], [AS_HELP_STRING([--enable-coverage], [count lines for gcov])])
+AS_IF([test "$enable_coverage" = yes], [COVERAGE="--coverage -fprofile-update=atomic"])
+AC_SUBST([COVERAGE])
 
 AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT
