@@ -42,7 +42,11 @@ include test/cli/Makefile.am
 include test/gtest/Makefile.am
 include test/capture/Makefile.am
 include test/fuzz/Makefile.am
+if HAVE_RDMA
+include test/fuzz/rdma.am
+endif
 if HAVE_FABRIC
 include src/ofi/Makefile.am
 include test/mpi/Makefile.am
+include test/fuzz/ofi.am
 endif
