@@ -136,7 +136,7 @@ static bool is_own(const uint8_t *wanted)
 
 /* ---- Answering ---- */
 
-static void answer(const ofi_directory_t *directory, int fd)
+void ofi_directory_answer(const ofi_directory_t *directory, int fd)
 {
     uint8_t question[OFI_SECRET];
     struct iovec iov[] = {{(void *)directory->name.answer, OFI_SECRET},
@@ -162,7 +162,7 @@ static void *serve(void *arg)
             continue;
         for (size_t i = FIXED_FDS; i < FIXED_FDS + CALLERS; i++) {
             if (fds[i].revents) {
-                answer(directory, fds[i].fd);
+                ofi_directory_answer(directory, fds[i].fd);
                 fds[i].fd = -1;
             }
         }
@@ -283,9 +283,9 @@ static int await(int fd, short events)
     return count > 0 ? 0 : -ETIMEDOUT;
 }
 
-static int converse(int fd, const ofi_name_t *name, uint8_t *address)
+int ofi_name_ask(int fd, const ofi_name_t *name, uint8_t address[WEFT_MAX_ADDRESS])
 {
-    uint8_t reply[OFI_SECRET + WEFT_MAX_ADDRESS];
+    uint8_t reply[OFI_SECRET + WEFT_MAX_ADDRESS + 1]; /* one more shows that it is too long */
     size_t length = 0;
 
     if (await(fd, POLLOUT))
@@ -301,6 +301,8 @@ static int converse(int fd, const ofi_name_t *name, uint8_t *address)
     }
     if (length <= OFI_SECRET || !same_secret(reply, name->answer))
         return -ECONNRESET;
+    if (length == sizeof(reply))
+        return -EMSGSIZE;
     memcpy(address, reply + OFI_SECRET, length - OFI_SECRET);
     return (int)(length - OFI_SECRET);
 }
@@ -319,7 +321,7 @@ static int ask(const place_t *place, socklen_t length, const ofi_name_t *name, u
         poll(NULL, 0, 10 * i);
         status = connect(fd, &place->any, length) && errno != EINPROGRESS
                      ? -errno
-                     : converse(fd, name, address);
+                     : ofi_name_ask(fd, name, address);
         close(fd);
     }
     return status;

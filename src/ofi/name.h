@@ -40,9 +40,15 @@ typedef struct ofi_directory {
 int ofi_directory_open(ofi_directory_t *directory, const char *interfaces);
 void ofi_directory_close(ofi_directory_t *directory);
 
+/* Answers a caller if the right question is there to be read, and closes its socket. */
+void ofi_directory_answer(const ofi_directory_t *directory, int fd);
+
+/* Asks on a connected socket. Returns the address's length, or an error. */
+int ofi_name_ask(int fd, const ofi_name_t *name, uint8_t address[WEFT_MAX_ADDRESS]);
+
 /*
- * Fetches a name's address, and returns its length. A failure sets `why`, and is -ECONNREFUSED if
- * nobody listens there, or else -EHOSTUNREACH.
+ * Fetches a valid name's address, and returns its length. A failure sets `why`, and is
+ * -ECONNREFUSED if nobody listens there, or else -EHOSTUNREACH.
  */
 int ofi_name_resolve(const ofi_name_t *name, uint8_t address[WEFT_MAX_ADDRESS], char why[OFI_WHY]);
 

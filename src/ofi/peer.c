@@ -122,8 +122,8 @@ void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length)
     weft_ep_info_t info = {.size = sizeof(info)};
     ofi_peer_t *peer;
 
-    if (length == sizeof(ofi_name_t) && !weft_ep_user_data(from) && !find(arg, data) &&
-        weft_ep_query(from, &info) == 0)
+    if (length == sizeof(ofi_name_t) && ofi_name_valid(data) && !weft_ep_user_data(from) &&
+        !find(arg, data) && weft_ep_query(from, &info) == 0)
         add(arg, data, info.peer_address, info.peer_address_length, &peer);
 }
 
