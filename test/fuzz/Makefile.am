@@ -2,6 +2,7 @@
 fuzz_sources = test/fuzz/pair.c test/fuzz/pair.h
 fuzz_sources += test/fuzz/address.c
 fuzz_sources += test/fuzz/frame.c
+fuzz_sources += test/fuzz/handshake.c
 fuzz_sources += test/fuzz/key.c
 fuzz_sources += test/fuzz/protocol.c
 fuzz_sources += test/fuzz/ring.c

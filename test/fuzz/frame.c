@@ -1,5 +1,4 @@
-/* The frame parser: it stays inside the frame, its three paths agree, and it reads what we build.
- */
+/* The frame parser stays inside the frame, its three paths agree, and it reads what we build. */
 #include <stdlib.h>
 
 #include "capture/frame.h"
