@@ -7,6 +7,13 @@
 
 enum { MAX_NETWORKS = 4 }; /* for one wire protocol, so that the address has room for the rest */
 
+/* The size of the first release's operations. Any that come later must be checked against `size`.
+ */
+enum { FIRST_OPS = offsetof(weft_tl_ops_t, qp_state) + sizeof(void (*)(void)) };
+
+static const char fewer[] = "name fewer devices in WEFT_NET_DEVICES";
+static const char mend[] = "mend the component (see weft/transport.h)";
+
 /* Says whether `a` is to be tried before `b`, which comes first in the table. */
 static bool better(weft_worker_t *worker, const weft_tl_device_t *a, const weft_tl_device_t *b)
 {
@@ -53,17 +60,57 @@ static bool covered(const weft_worker_t *worker, const weft_tl_device_t *device)
     return false;
 }
 
+/* What is missing from an interface, which may come from a module of anyone's; or NULL. */
+static const char *flaw_of(const weft_tl_device_t *device, const weft_tl_iface_t *iface)
+{
+    const weft_tl_ops_t *ops = iface->ops;
+
+    if (!ops->send || !ops->sendv || !ops->room || !ops->progress || !ops->arm || !ops->reach ||
+        !ops->connect || !ops->close)
+        return "one of the operations that every transport needs";
+    if (device->caps & WEFT_CAP_ZCOPY && (!ops->send_zcopy || !device->memory))
+        return "`send_zcopy` or `memory`, which WEFT_CAP_ZCOPY needs";
+    if (device->caps & WEFT_CAP_RMA && (!ops->attach || !ops->put || !ops->get || !device->memory))
+        return "`attach`, `put`, `get` or `memory`, which WEFT_CAP_RMA needs";
+    if (device->max_segment < WEFT_TL_MIN_SEGMENT)
+        return "segments of WEFT_TL_MIN_SEGMENT bytes";
+    if (iface->device != device || iface->address_length > WEFT_TL_MAX_ADDRESS)
+        return "its `device`, or an address within WEFT_TL_MAX_ADDRESS";
+    return NULL;
+}
+
+static int open_iface(weft_worker_t *worker, const weft_tl_device_t *device,
+                      weft_tl_iface_t **iface)
+{
+    const weft_tl_ops_t *ops;
+    const char *flaw;
+    int status;
+
+    if (worker->slot_count == WEFT_MAX_SLOTS)
+        return weft_fail(-E2BIG, "a worker has at most %d interfaces: %s", WEFT_MAX_SLOTS, fewer);
+    status = device->component->open(&worker->tl, device, iface);
+    if (status)
+        return status;
+    ops = (*iface)->ops;
+    if (!ops || ops->size < FIRST_OPS || !ops->destroy)
+        return weft_fail(-ENOEXEC, "its operations lack their `size` or `destroy`: %s", mend);
+    flaw = flaw_of(device, *iface);
+    if (!flaw)
+        return 0;
+    ops->destroy(*iface);
+    return weft_fail(-ENOEXEC, "it lacks %s: %s", flaw, mend);
+}
+
 static int open_slot(weft_worker_t *worker, const weft_tl_device_t *device)
 {
     weft_tl_iface_t *iface;
-    int status = device->component->open(&worker->tl, device, &iface);
+    int status = open_iface(worker, device, &iface);
 
     if (status)
         return status;
-    if (worker->slot_count == WEFT_MAX_SLOTS || !weft_address_add(&worker->address, iface)) {
+    if (!weft_address_add(&worker->address, iface)) {
         iface->ops->destroy(iface);
-        return weft_fail(-E2BIG, "the worker's address is full: name fewer devices in "
-                                 "WEFT_NET_DEVICES");
+        return weft_fail(-E2BIG, "the worker's address is full: %s", fewer);
     }
     worker->slots[worker->slot_count++].iface = iface;
     return 0;
@@ -109,12 +156,7 @@ int weft_slot_for(weft_worker_t *worker, const weft_tl_device_t *device, weft_tl
         if ((*iface)->device == device)
             return 0;
     }
-    if (worker->slot_count == WEFT_MAX_SLOTS)
-        return weft_fail(-E2BIG,
-                         "a worker has no room for %s: name fewer devices in "
-                         "WEFT_NET_DEVICES",
-                         device->name);
-    status = device->component->open(&worker->tl, device, iface);
+    status = open_iface(worker, device, iface);
     if (status)
         return status;
     status = weft_worker_join(worker, (*iface)->fd);
