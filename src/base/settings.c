@@ -45,7 +45,7 @@ static const definition_t definitions[] = {
      "A worker's memory for tagged messages that come before their receives"},
     {"WEFT_SHM_RING", "auto", {WEFT_VALUE_POWER_OF_TWO, "32k", "16m", "auto"},
      "The shared-memory ring for each peer and direction; auto shrinks it as peers grow"},
-    {"WEFT_TCP_PORTS", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
+    {"WEFT_TCP_PORTS", "", {WEFT_VALUE_PORTS, NULL, NULL, NULL},
      "The ports on which workers may listen, as LOW-HIGH; empty for any"},
     {"WEFT_IB_GID_INDEX", "auto", {WEFT_VALUE_COUNT, "0", "255", "auto"},
      "The GID of RDMA ports; auto prefers RoCE v2 IPv4, global IPv6, link-local, RoCE v1"},

@@ -1,9 +1,10 @@
-/* Reads the text of a setting as a number, a size, a time or a choice. */
+/* Reads the text of a setting as a number, a size, a time, a range or a choice. */
 #include "base/value.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <weft/tl/env.h>
@@ -63,6 +64,18 @@ static bool parse_number(weft_value_kind_t kind, const char *text, uint64_t *num
     return false;
 }
 
+static bool parse_ports(const char *text, uint64_t *number)
+{
+    char *end;
+    uint64_t low = strtoull(text, &end, 10), high = low;
+
+    end += strspn(end, " \t");
+    if (*end == '-')
+        high = strtoull(end + 1, &end, 10);
+    *number = low | high << 16;
+    return !*text || (!*end && low >= 1 && low <= high && high <= UINT16_MAX);
+}
+
 int weft_value_parse(const weft_value_type_t *type, const char *text, uint64_t *number)
 {
     static const char *const nouns[] = {
@@ -77,6 +90,10 @@ int weft_value_parse(const weft_value_type_t *type, const char *text, uint64_t *
     *number = 0;
     if (type->kind == WEFT_VALUE_TEXT)
         return 0;
+    if (type->kind == WEFT_VALUE_PORTS)
+        return parse_ports(text, number)
+                   ? 0
+                   : weft_fail(-EINVAL, "expected LOW-HIGH within 1-65535, as in 50000-50999");
     if (type->kind == WEFT_VALUE_SWITCH) {
         place = find_word("0|1|off|on|no|yes|false|true|n|y", text);
         *number = (uint64_t)place % 2;

@@ -10,6 +10,7 @@ typedef enum weft_value_kind {
     WEFT_VALUE_POWER_OF_TWO, /* a count or a size */
     WEFT_VALUE_SIZE,         /* bytes: 4096, 64k, 64KiB, 1.5M */
     WEFT_VALUE_TIME,         /* nanoseconds: 500ms, 1.5s, 2min; bare numbers are seconds */
+    WEFT_VALUE_PORTS,        /* 5000-5099, 5000 or nothing: the lowest, plus the highest << 16 */
     WEFT_VALUE_SWITCH,
     WEFT_VALUE_CHOICE, /* the place of a word in `words` */
 } weft_value_kind_t;

@@ -5,7 +5,10 @@
 
 #include "tcp/tcp.h"
 
-/* Version, count, port, network, secrets and the loopback address; then `count` addresses. */
+/*
+ * Version, count, port, network, secrets and the loopback address; then `count` addresses. A later
+ * release may add more, which this one ignores.
+ */
 enum { FIXED_PART = 1 + 1 + 2 + 8 + sizeof(weft_tcp_secrets_t) + sizeof(weft_tcp_ip_t) };
 
 _Static_assert(FIXED_PART + WEFT_TCP_IPS * sizeof(weft_tcp_ip_t) <= WEFT_TL_MAX_ADDRESS,
@@ -136,8 +139,7 @@ int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t le
     if (length > 0 && at[0] != WEFT_TCP_VERSION)
         return weft_fail(-EPROTO, "the peer speaks version %u of the tcp protocol, and we speak %d",
                          at[0], WEFT_TCP_VERSION);
-    if (length < FIXED_PART || at[1] > WEFT_TCP_IPS ||
-        length != FIXED_PART + at[1] * sizeof(ips[0]))
+    if (length < FIXED_PART || at[1] > WEFT_TCP_IPS || length < FIXED_PART + at[1] * sizeof(ips[0]))
         return weft_fail(-EINVAL, "the peer's tcp address is damaged");
     at++;
     count = weft_unpack(&at, 1);

@@ -1,8 +1,6 @@
-/* The listening socket, and callers until they have presented the token: all on the event thread.
- */
+/* The listening socket, and callers until they have presented the token, on the event thread. */
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -172,27 +170,6 @@ static void accept_callers(weft_watch_t *watch, uint32_t events)
 
 /* ---- Opening the socket ---- */
 
-static int port_range(const weft_env_t *env, uint32_t *low, uint32_t *high)
-{
-    const char *text = weft_setting_text(env, "WEFT_TCP_PORTS");
-    unsigned long first, last;
-    char *end;
-
-    *low = *high = 0;
-    if (!text[0])
-        return 0;
-    first = strtoul(text, &end, 10);
-    last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
-    if (*end || first < 1 || first > last || last > UINT16_MAX)
-        return weft_fail(-EINVAL,
-                         "WEFT_TCP_PORTS=%s is not a range of ports: give LOW-HIGH, as in "
-                         "50000-50999, within 1-65535",
-                         text);
-    *low = first;
-    *high = last;
-    return 0;
-}
-
 /* The address to bind: loopback if nothing else was chosen, or else the widest that is needed. */
 static weft_tcp_ip_t bound_ip(const weft_tcp_device_t *device)
 {
@@ -221,8 +198,7 @@ static int listen_on(weft_tcp_iface_t *iface, uint16_t port)
     if (address.any.sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)); /* accepted sockets inherit it */
-    /* The kernel keeps a caller until it speaks, so that a crowd of real ones never fills the list.
-     */
+    /* The kernel keeps a caller until it speaks, so a crowd of real ones never fills the list. */
     setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
     if (bind(fd, &address.any, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
         getsockname(fd, &address.any, &length) != 0) {
@@ -237,13 +213,11 @@ static int listen_on(weft_tcp_iface_t *iface, uint16_t port)
 
 int weft_tcp_listen(weft_tcp_iface_t *iface)
 {
-    uint32_t low, high;
-    int status;
+    uint32_t ports = (uint32_t)weft_setting_number(iface->env, "WEFT_TCP_PORTS");
+    uint32_t low = ports & UINT16_MAX, high = ports >> 16;
+    int status = 0;
 
     weft_timer_init(&iface->listener_pause, resume);
-    status = port_range(iface->env, &low, &high);
-    if (status < 0)
-        return status;
     /* Workers start at different places, so that many on one host do not try the same ports. */
     for (uint32_t i = 0, count = high - low + 1; i < count; i++) {
         status = listen_on(iface, low + (iface->tl.worker->id % count + i) % count);

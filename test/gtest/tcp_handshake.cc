@@ -231,7 +231,7 @@ TEST(TcpPorts, AWorkerListensInTheRangeAndAFullRangeIsNamed)
 TEST(TcpPorts, AMalformedRangeIsRefused)
 {
     for (std::string range : {"high", "0-10", "9-8", "1-65536", "5000-", "-5000", "5000-5001x"})
-        EXPECT_PRED_FORMAT2(IsSubstring, "WEFT_TCP_PORTS=" + range + " is not a range",
+        EXPECT_PRED_FORMAT2(IsSubstring, range + " (from the program): expected LOW-HIGH",
                             error_of("WEFT_TCP_PORTS=" + range));
 }
 
