@@ -1,5 +1,4 @@
-/* The shm component and its interface. An address is: version (1), network (8), uid (4), name (8).
- */
+/* The shm component and its interface. An address: version (1), network (8), uid (4), name (8). */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -69,7 +69,7 @@ static int add(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_r
     return 0;
 }
 
-bool weft_shm_has_exited(uint32_t pid)
+static bool has_exited(uint32_t pid)
 {
     struct pollfd process = {(int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0};
     bool exited = process.fd < 0 ? errno == ESRCH : poll(&process, 1, 0) == 1;
@@ -79,34 +79,35 @@ bool weft_shm_has_exited(uint32_t pid)
     return exited;
 }
 
-void weft_shm_warn_of_stopped_copy(uint32_t pid)
+bool weft_shm_await_copy(uint32_t pid, const uint32_t *word, uint32_t busy, uint64_t deadline)
 {
-    weft_log(WEFT_LOG_WARN,
-             "shm: process %u has stopped in the middle of a copy, and may yet finish it in "
-             "memory that is now released",
-             pid);
+    while (__atomic_load_n(word, __ATOMIC_SEQ_CST) == busy && !has_exited(pid)) {
+        if (weft_now() > deadline) {
+            weft_log(WEFT_LOG_WARN,
+                     "shm: process %u has stopped in the middle of a copy, and may yet finish it "
+                     "in memory that is now released",
+                     pid);
+            return false;
+        }
+        sched_yield();
+    }
+    return true;
 }
 
-/* Waits for the copies that had begun. Each is one system call. */
 static void await_holders(const weft_shm_keys_t *keys, weft_shm_slot_t *slot)
 {
-    uint64_t end = 0;
+    uint64_t deadline = 0;
 
-    for (size_t i = 0; i < WEFT_SHM_HOLDERS; i++) {
-        uint32_t pid;
-
+    for (uint32_t *holder = slot->holders; holder < slot->holders + WEFT_SHM_HOLDERS; holder++) {
         /* Pairs with weft_shm_hold(): it sees the slot dead, or this sees it held. */
-        while ((pid = __atomic_load_n(&slot->holders[i], __ATOMIC_SEQ_CST))) {
-            end = end ? end : weft_now() + keys->patience;
-            if (weft_shm_has_exited(pid)) {
-                __atomic_compare_exchange_n(&slot->holders[i], &pid, 0, false, __ATOMIC_SEQ_CST,
-                                            __ATOMIC_SEQ_CST);
-            } else if (weft_now() > end) {
-                weft_shm_warn_of_stopped_copy(pid);
-                break;
-            }
-            sched_yield();
-        }
+        uint32_t pid = __atomic_load_n(holder, __ATOMIC_SEQ_CST);
+
+        if (!pid)
+            continue;
+        deadline = deadline ? deadline : weft_now() + keys->patience;
+        /* A live process may hold it again by now. It then finds the slot dead, and lets go. */
+        if (weft_shm_await_copy(pid, holder, pid, deadline) && has_exited(pid))
+            __atomic_compare_exchange_n(holder, &pid, 0, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     }
 }
 

@@ -1,7 +1,6 @@
 /*
  * Regions, as peers on this host reach them. A key is: life (8), slot (4), and two of the owner's
- * descriptors: that of the table (4), and that of the memory if it can be mapped (4; else all
- * ones).
+ * descriptors: that of the table (4), and that of the memory (4), or all ones if it has none.
  */
 #ifndef WEFT_SHM_KEYS_H
 #define WEFT_SHM_KEYS_H
@@ -44,8 +43,11 @@ void weft_shm_keys_destroy(weft_shm_keys_t *keys);
 /* Marks the slot as in use, so that its release waits until the result is cleared. May be NULL. */
 uint32_t *weft_shm_hold(weft_shm_slot_t *slot, uint32_t pid);
 
-bool weft_shm_has_exited(uint32_t pid);
-void weft_shm_warn_of_stopped_copy(uint32_t pid);
+/*
+ * Waits for a process's copy, which is one system call: until it changes `*word` from `busy`, or
+ * exits. At the deadline it warns, and returns false.
+ */
+bool weft_shm_await_copy(uint32_t pid, const uint32_t *word, uint32_t busy, uint64_t deadline);
 
 /* NULL if this process may copy to and from its peers, else why not. */
 const char *weft_shm_why_no_copies(void);

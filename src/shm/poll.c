@@ -46,8 +46,7 @@ static void consider_unfencing(weft_shm_link_t *link)
 
 static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t header)
 {
-    /* After a wait, the record is likely alone, and a look at the next line would delay its answer.
-     */
+    /* After a wait the record is likely alone, and a look past it would delay its answer. */
     int count = 0, budget = link->waited ? 1 : BUDGET;
 
     link->waited = link->tl.out_of_receives = false;
@@ -165,17 +164,24 @@ static __attribute__((noinline)) void sweep(weft_shm_iface_t *iface)
         cool(iface, busy ? busy : 1);
 }
 
+static uint64_t peek_cold(const weft_shm_link_t *link)
+{
+    return link->reading && link->mode == WEFT_SHM_COLD ? weft_ring_peek(&link->reader) : 0;
+}
+
 static int serve(weft_shm_iface_t *iface, weft_shm_link_t *link)
 {
     int count = link->reading ? weft_shm_help(link) : 0;
+    uint64_t header;
 
     if (link->reading && link->sharing)
         count += weft_shm_share_poll(link);
-    if (link->reading && link->mode == WEFT_SHM_COLD && weft_ring_peek(&link->reader)) {
+    header = peek_cold(link);
+    if (header) {
         if (iface->hot_count < WEFT_SHM_HOT)
             heat(iface, link);
-        count += receive(link, weft_ring_peek(&link->reader));
-        if (link->reading && link->mode == WEFT_SHM_COLD && weft_ring_peek(&link->reader))
+        count += receive(link, header);
+        if (peek_cold(link))
             ring_own_bell(link);
     }
     if (link->reading && link->blocked &&

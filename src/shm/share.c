@@ -5,7 +5,6 @@
  * get never waits for an owner that is busy elsewhere, only for one that is inside its copy.
  */
 #include <errno.h>
-#include <sched.h>
 
 #include "shm/keys.h"
 
@@ -27,12 +26,16 @@ static uint32_t state_of(const weft_shm_link_t *link)
     return __atomic_load_n(&link->in->share.state, __ATOMIC_ACQUIRE);
 }
 
+static weft_shm_keys_t *own_keys(const weft_shm_link_t *link)
+{
+    return weft_container_of(link->tl.iface->device->memory, weft_shm_keys_t, memory);
+}
+
 /* ---- The owner ---- */
 
 static weft_shm_slot_t *own_slot(const weft_shm_link_t *link, uint32_t index)
 {
-    weft_shm_keys_t *keys =
-        weft_container_of(link->tl.iface->device->memory, weft_shm_keys_t, memory);
+    weft_shm_keys_t *keys = own_keys(link);
     weft_shm_slot_t *slot;
 
     pthread_mutex_lock(&keys->lock);
@@ -122,16 +125,9 @@ static bool outlasts(weft_shm_link_t *link, uint64_t patience)
 /* Waits until the owner no longer writes to the caller's buffer, or can be given up. */
 static void await_owner(weft_shm_link_t *link)
 {
-    uint64_t end = weft_now() + weft_setting_number(weft_shm_env(link), "WEFT_CLOSE_TIMEOUT");
-
-    while (state_of(link) == WEFT_SHM_AWAITED && !weft_shm_has_exited(link->shared_with)) {
-        if (weft_now() > end) {
-            weft_shm_warn_of_stopped_copy(link->shared_with);
-            link->unhelped = true;
-            return;
-        }
-        sched_yield();
-    }
+    if (!weft_shm_await_copy(link->peer_pid, &link->in->share.state, WEFT_SHM_AWAITED,
+                             weft_now() + own_keys(link)->patience))
+        link->unhelped = true;
 }
 
 int weft_shm_get_shared(weft_shm_link_t *link, weft_shm_piece_t own,
@@ -146,7 +142,6 @@ int weft_shm_get_shared(weft_shm_link_t *link, weft_shm_piece_t own,
     other.local += own.length;
     other.address += own.length;
     other.length -= own.length;
-    link->shared_with = link->peer_pid;
     ask(link, &other);
     status = weft_shm_copy(link, &own, false);
     if (!outlasts(link, weft_now() - began + GRACE))

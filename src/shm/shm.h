@@ -108,7 +108,6 @@ typedef struct weft_shm_link {
     bool copies_denied;
     bool unhelped;                 /* the peer cannot copy its half of a get */
     uint32_t unshared_gets;        /* are to come before it is asked again */
-    uint32_t shared_with;          /* the process that was last asked to */
     weft_tl_completion_t *sharing; /* of a get that waits for that half; all else waits for it */
     weft_shm_piece_t shared;
 
