@@ -37,4 +37,6 @@ libweft_la_SOURCES += \
     src/base/unmaps.c \
     src/base/unmaps.h \
     src/base/value.c \
-    src/base/value.h
+    src/base/value.h \
+    src/base/version.c \
+    src/base/version.h

@@ -71,8 +71,8 @@ int weft_module_open(const char *file, const char *path, void **module)
 {
     if (!path)
         return weft_fail(-ENOENT,
-                         "its module %s is not installed (build Weft with rdma-core's headers, or "
-                         "set WEFT_MODULE_PATH)",
+                         "its module %s is not installed (install libweft0-rdma, build Weft with "
+                         "rdma-core's headers, or set WEFT_MODULE_PATH)",
                          file);
     /* libibverbs loads providers that it never unloads, so a module stays too. */
     *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);

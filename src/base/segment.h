@@ -7,8 +7,7 @@
 /* A zeroed memfd whose size cannot change, made with more MFD_ `flags`; or a negative errno. */
 int weft_segment_create(const char *name, size_t size, unsigned flags);
 
-/* Maps a memfd, which may be a peer's, if it is sealed and long enough. NULL sets the last error.
- */
+/* Maps a memfd, perhaps a peer's, if it is sealed and long enough. NULL sets the last error. */
 void *weft_segment_map(int fd, size_t size);
 
 #endif

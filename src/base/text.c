@@ -41,7 +41,8 @@ static size_t smaller(size_t a, size_t b)
     return a < b ? a : b;
 }
 
-size_t weft_edit_distance(const char *a, const char *b)
+/* The edits that turn one word into the other, ignoring case. */
+static size_t edit_distance(const char *a, const char *b)
 {
     size_t a_length = strnlen(a, MAX_WORD), b_length = strnlen(b, MAX_WORD);
     size_t row[MAX_WORD + 1];
@@ -63,7 +64,7 @@ size_t weft_edit_distance(const char *a, const char *b)
 
 void weft_nearest_offer(weft_nearest_t *nearest, const char *candidate)
 {
-    size_t distance = weft_edit_distance(nearest->word, candidate);
+    size_t distance = edit_distance(nearest->word, candidate);
 
     if (!nearest->best || distance < nearest->distance) {
         nearest->best = candidate;

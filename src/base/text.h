@@ -13,9 +13,6 @@ void weft_append(char *text, size_t size, const char *format, ...)
 /* Splits at commas and white space. One free() releases the result; NULL if out of memory. */
 char **weft_split(const char *text, size_t *count);
 
-/* The edits that turn one word into the other, ignoring case: a measure of a near miss. */
-size_t weft_edit_distance(const char *a, const char *b);
-
 /* Finds the candidate nearest to a mistyped word. Set `word`, and zero the rest. */
 typedef struct weft_nearest {
     const char *word;

@@ -11,6 +11,8 @@ libweft_la_SOURCES += \
     src/core/connect.c \
     src/core/context.c \
     src/core/context.h \
+    src/core/cursor.c \
+    src/core/cursor.h \
     src/core/domain.c \
     src/core/domain.h \
     src/core/ep.c \

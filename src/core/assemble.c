@@ -96,7 +96,7 @@ void weft_on_offer(void *arg, weft_ep_t *ep, const void *data, size_t length)
     op->arg = ep;
     assembly->pulling = true;
     ep->offers_received++;
-    status = weft_pull(ep, cursor, 0, assembly->buffer.data, assembly->length, op);
+    status = weft_pull(ep, cursor, assembly->buffer.data, assembly->length, op);
     if (status != WEFT_PENDING)
         pulled(op, status);
 }

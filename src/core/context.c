@@ -4,55 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "config.h"
 #include "core/region.h"
 #include "core/worker.h"
-
-enum { MAX_STRUCT = 4096 }; /* a larger `size` was never set */
-
-const char *weft_version(void)
-{
-    return PACKAGE_VERSION;
-}
-
-static int read_size(const void *given, const char *type, size_t *size)
-{
-    if (!given)
-        return weft_fail(-EINVAL, "the %s is NULL", type);
-    memcpy(size, given, sizeof(*size));
-    if (*size <= sizeof(*size) || *size > MAX_STRUCT)
-        return weft_fail(-EINVAL, "a %s has size %zu: set it to sizeof(%s)", type, *size, type);
-    return 0;
-}
-
-int weft_params_read(void *params, size_t size, const void *given, const char *type)
-{
-    size_t given_size;
-
-    memset(params, 0, size);
-    if (!given)
-        return 0;
-    if (read_size(given, type, &given_size))
-        return -EINVAL;
-    for (size_t i = size; i < given_size; i++)
-        if (((const uint8_t *)given)[i])
-            return weft_fail(-E2BIG, "a %s sets a field that Weft %s lacks: upgrade the library",
-                             type, PACKAGE_VERSION);
-    memcpy(params, given, given_size < size ? given_size : size);
-    return 0;
-}
-
-int weft_info_write(void *given, const void *info, size_t size, const char *type)
-{
-    size_t given_size;
-
-    if (read_size(given, type, &given_size))
-        return -EINVAL;
-    memset(given, 0, given_size);
-    memcpy(given, info, given_size < size ? given_size : size);
-    memcpy(given, &given_size, sizeof(given_size));
-    return 0;
-}
 
 int weft_open(const weft_params_t *given, weft_context_t **result)
 {

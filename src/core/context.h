@@ -4,6 +4,7 @@
 
 #include "base/devices.h"
 #include "base/env.h"
+#include "base/version.h"
 #include "core/domain.h"
 
 typedef struct weft_regions {
@@ -31,14 +32,5 @@ struct weft_context {
     weft_regions_t regions;
     weft_cache_t cache;
 };
-
-/*
- * Copies a caller's size-first struct into this version's, which is `size` bytes. Fields that
- * the caller lacks are zero; those that this version lacks must be. NULL gives all zeros.
- */
-int weft_params_read(void *params, size_t size, const void *given, const char *type);
-
-/* Copies as much of a result as the caller's size-first struct holds, and zeroes the rest. */
-int weft_info_write(void *given, const void *info, size_t size, const char *type);
 
 #endif

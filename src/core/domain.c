@@ -6,8 +6,7 @@
 #include "core/context.h"
 #include "core/region.h"
 
-/* A buffer of the RDMA domain lies in a region, which is its context, and has that region's keys.
- */
+/* A buffer of the RDMA domain lies in a region, which is its context and gives it its keys. */
 static int translate_region(void *arg, const weft_translation_t *translation,
                             weft_keyed_iov_t *pieces, size_t capacity)
 {

@@ -15,8 +15,7 @@ enum {
     WEFT_ID_NEXT,                /* more data of that message */
     WEFT_ID_SYNC,                /* asks for an empty reply */
     WEFT_ID_REPLY,               /* data, for the oldest request that has not had all of its own */
-    WEFT_ID_OFFER,  /* id (8), message length (8), an offer; the reply is 0 if read, or 1 for NEXTs
-                     */
+    WEFT_ID_OFFER,  /* the head of FIRST, an offer; the reply is 0 if it was read, or 1 for NEXTs */
     WEFT_ID_PUT,    /* region (8), address (8), data */
     WEFT_ID_GET,    /* region (8), address (8), length (8) */
     WEFT_ID_ATOMIC, /* region, address, value, compare (8 each), op, width, wants reply (1 each) */

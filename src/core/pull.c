@@ -48,8 +48,8 @@ static int step(weft_request_t *request)
     return status;
 }
 
-int weft_pull(weft_ep_t *ep, const uint8_t offer[WEFT_OFFER], uint64_t offset, void *data,
-              size_t length, weft_op_t *op)
+int weft_pull(weft_ep_t *ep, const uint8_t offer[WEFT_OFFER], void *data, size_t length,
+              weft_op_t *op)
 {
     static const weft_request_kind_t kind = {.step = step};
     const uint8_t *cursor = offer;
@@ -57,8 +57,7 @@ int weft_pull(weft_ep_t *ep, const uint8_t offer[WEFT_OFFER], uint64_t offset, v
 
     if (ep->state == WEFT_EP_ENDED)
         return weft_ep_error(ep);
-    request =
-        weft_rma_request(op, ep, &kind, data, length, weft_unpack(&cursor, 8) + offset, NULL, 0);
+    request = weft_rma_request(op, ep, &kind, data, length, weft_unpack(&cursor, 8), NULL, 0);
     memcpy(request->rma.offer, offer, WEFT_OFFER);
     return weft_request_submit_reply(request);
 }

@@ -31,11 +31,11 @@ static inline bool weft_offer_worthwhile(const weft_ep_t *ep, size_t length)
 weft_pin_t *weft_offer(weft_ep_t *ep, const void *data, size_t length, uint8_t offer[WEFT_OFFER]);
 
 /*
- * Reads `length` bytes from `offset` on, of a buffer that the peer has offered. It passes the send
- * queue, and has the results of a public call. -EOPNOTSUPP, at once or in the callback, means that
- * the sender must send the data instead.
+ * Reads `length` bytes of a buffer that the peer has offered. It passes the send queue, and has the
+ * results of a public call. -EOPNOTSUPP, at once or in the callback, means that the sender must
+ * send the data instead.
  */
-int weft_pull(weft_ep_t *ep, const uint8_t offer[WEFT_OFFER], uint64_t offset, void *data,
-              size_t length, weft_op_t *op);
+int weft_pull(weft_ep_t *ep, const uint8_t offer[WEFT_OFFER], void *data, size_t length,
+              weft_op_t *op);
 
 #endif

@@ -7,16 +7,10 @@
 #ifndef WEFT_CORE_REQUEST_H
 #define WEFT_CORE_REQUEST_H
 
+#include "core/cursor.h"
 #include "core/ep.h"
 
 enum { WEFT_MAX_WAITING = 256 }; /* requests that await replies; it bounds the peer's memory */
-
-/* What is left of a list of pieces. */
-typedef struct weft_cursor {
-    const struct iovec *iov;
-    size_t offset; /* in that piece */
-    size_t left;
-} weft_cursor_t;
 
 typedef struct weft_request weft_request_t;
 
@@ -115,10 +109,5 @@ bool weft_requests_unsent(const weft_ep_t *ep);
 
 /* Completes the queued and waiting requests of an endpoint that has ended. */
 void weft_requests_fail(weft_ep_t *ep);
-
-/* Fills up to `count` pieces with up to `*length` bytes, and returns how many. Sets `*length`. */
-size_t weft_cursor_peek(const weft_cursor_t *cursor, struct iovec *iov, size_t count,
-                        size_t *length);
-void weft_cursor_advance(weft_cursor_t *cursor, size_t length);
 
 #endif

@@ -3,23 +3,22 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "core/pull.h"
 
 void weft_ep_name_protocol(const weft_ep_t *ep, char text[WEFT_TL_WHY])
 {
     size_t min = ep->offers_declined ? SIZE_MAX : weft_offer_min(ep);
     size_t zcopy = ep->device->caps & WEFT_CAP_ZCOPY ? ep->worker->zcopy_min : SIZE_MAX;
-    int length = snprintf(text, WEFT_TL_WHY, "copied");
 
+    snprintf(text, WEFT_TL_WHY, "copied");
     if (zcopy < min)
-        length +=
-            snprintf(text + length, WEFT_TL_WHY - length, "; sent in place from %zu B", zcopy);
+        weft_append(text, WEFT_TL_WHY, "; sent in place from %zu B", zcopy);
     if (min > WEFT_TAG_MAX_EAGER + 1)
-        length += snprintf(text + length, WEFT_TL_WHY - length, "; if tagged, offered above %d B",
-                           WEFT_TAG_MAX_EAGER);
+        weft_append(text, WEFT_TL_WHY, "; if tagged, offered above %d B", WEFT_TAG_MAX_EAGER);
     if (min != SIZE_MAX)
-        snprintf(text + length, WEFT_TL_WHY - length, "; read in place from %zu B%s", min,
-                 weft_fetch_is_chosen(ep) ? ", unless streaming proves faster" : "");
+        weft_append(text, WEFT_TL_WHY, "; read in place from %zu B%s", min,
+                    weft_fetch_is_chosen(ep) ? ", unless streaming proves faster" : "");
 }
 
 void weft_ep_print_stats(weft_ep_t *ep)

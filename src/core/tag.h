@@ -21,11 +21,10 @@ enum {
     WEFT_TAG_FIRST_CREDIT = 64 << 10,
     WEFT_TAG_OVERHEAD = 256, /* an eager message costs this much more than its length */
 
-    WEFT_TAG_MAX_EAGER =
-        256 << 10,        /* beyond it, the round trip of an offer costs next to nothing */
-    WEFT_TAG_HEAD = 32,   /* of TAG_FIRST and TAG_OFFER */
-    WEFT_TAG_SPARE = 64,  /* messages with up to so many bytes are recycled */
-    WEFT_TAG_REFUSED = 1, /* in TAG_DONE: the receiver is closing its endpoint */
+    WEFT_TAG_MAX_EAGER = 256 << 10, /* beyond it, an offer's round trip costs next to nothing */
+    WEFT_TAG_HEAD = 32,             /* of TAG_FIRST and TAG_OFFER */
+    WEFT_TAG_SPARE = 64,            /* messages with up to so many bytes are recycled */
+    WEFT_TAG_REFUSED = 1,           /* in TAG_DONE: the receiver is closing its endpoint */
 };
 
 /* In the ticket of an offer: it would have been eager, had there been credit. */

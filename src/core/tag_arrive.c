@@ -258,7 +258,7 @@ int weft_tag_fetch(weft_tag_recv_t *recv, weft_ep_t *ep, const void *how, size_t
     pull->ep = ep;
     pull->began = weft_fetch_is_chosen(ep) ? weft_now() : 0;
     ep->tags.pulls++;
-    status = weft_pull(ep, how, 0, recv->buffer.iov_base, recv->cursor.left, &pull->op);
+    status = weft_pull(ep, how, recv->buffer.iov_base, recv->cursor.left, &pull->op);
     return status == WEFT_PENDING ? status : end_pull(pull, status);
 }
 
