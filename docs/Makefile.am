@@ -1,11 +1,12 @@
 # The manual pages, which are made from the headers and from each command's --help.
 EXTRA_DIST += docs/man/calls.awk docs/man/tool.awk
 
-man/calls.stamp: $(weftinclude_HEADERS) docs/man/calls.awk
+public_headers = $(weftinclude_HEADERS) $(wefttlinclude_HEADERS)
+
+man/calls.stamp: $(public_headers) docs/man/calls.awk
 	$(AM_V_GEN)rm -rf man/man3 && $(MKDIR_P) man/man3 && \
 	$(AWK) -v folder=man/man3 -v version=$(VERSION) -f $(srcdir)/docs/man/calls.awk \
-	    $$(for header in $(weftinclude_HEADERS); do echo $(srcdir)/$$header; done | \
-	       grep -v transport.h) && touch $@
+	    $$(for header in $(public_headers); do echo $(srcdir)/$$header; done) && touch $@
 
 man/tools.stamp: $(bin_PROGRAMS) $(bin_SCRIPTS) docs/man/tool.awk
 	$(AM_V_GEN)rm -rf man/man1 && $(MKDIR_P) man/man1 && \

@@ -4,7 +4,8 @@ LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/aux/tap-driver.sh
 SH_LOG_DRIVER = $(LOG_DRIVER)
 SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export PATH="$(abs_top_builddir):$$PATH" \
-    SRCDIR='$(abs_top_srcdir)' BUILDDIR='$(abs_top_builddir)' SANITIZE='$(SANITIZE)';
+    SRCDIR='$(abs_top_srcdir)' BUILDDIR='$(abs_top_builddir)' SANITIZE='$(SANITIZE)' \
+    COVERAGE='$(COVERAGE)';
 EXTRA_DIST += test/cli/tap.sh
 
 if HAVE_GTEST

@@ -60,6 +60,7 @@ function take_type(text) {
         names[type_count] = substr(text, RSTART + 2, RLENGTH - 3)
     } else {
         comes_before = type_count
+        sub(/\{ /, "{\n    ", text)
         while (match(text, /\n    WEFT_[A-Z0-9_]+/)) {
             name = substr(text, RSTART + 5, RLENGTH - 5)
             text = substr(text, RSTART + RLENGTH)
@@ -71,7 +72,7 @@ function take_type(text) {
 }
 
 function print_types(name, page, wanted, shown, round, i, text) {
-    wanted = declaration[name] about[name]
+    wanted = declaration[name] about[name] (declaration[name] ~ /flags/ ? notes[section_of[name]] : "")
     for (round = 0; round < 2; round++)
         for (i = 1; i <= type_count; i++)
             if (!(i in shown) && wanted ~ "(" names[i] ")") {
@@ -107,6 +108,7 @@ function print_page(name, page, i) {
 FNR == 1 {
     section++
     first = 1
+    comes_before = ""
 }
 
 /^\/\*/ && statement == "" {
@@ -126,12 +128,16 @@ in_comment {
         name = strip(comment)
         sub(/^---- /, "", name)
         sub(/\.? ----/, ".", name)
+        comes_before = ""
         notes[++section] = name ~ /[\n:]|\. / ? name : ""
     }
     next
 }
 
-statement == "" && /^(#|extern|}|$)/ {
+# Macros and inline functions get no page.
+statement == "" && (/^(#|extern|}|$|static inline)/ || in_macro || in_function) {
+    in_macro = /\\$/
+    in_function = /^static inline/ || (in_function && $0 != "}")
     comment = ""
     next
 }

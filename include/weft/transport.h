@@ -130,7 +130,7 @@ typedef struct weft_tl_worker {
  * link sends only after it has received.
  */
 typedef struct weft_tl_ops {
-    size_t size; /* operations that are added past it count as NULL */
+    size_t size; /* its sizeof; the operations of later versions then count as NULL */
 
     /* Copies and sends up to link->max_segment bytes. */
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);

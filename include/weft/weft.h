@@ -20,6 +20,11 @@
 extern "C" {
 #endif
 
+/* The version of these headers. */
+#define WEFT_VERSION_MAJOR 0
+#define WEFT_VERSION_MINOR 1
+#define WEFT_VERSION_PATCH 0
+
 typedef struct weft_context weft_context_t;
 typedef struct weft_worker weft_worker_t;
 typedef struct weft_ep weft_ep_t;
@@ -54,7 +59,7 @@ typedef struct weft_op weft_op_t;
 struct weft_op {
     void (*done)(weft_op_t *op, int status);
     void *arg;
-    uint64_t internal[30];
+    uint64_t internal[38];
 };
 
 /* ---- Library ---- */
@@ -246,8 +251,7 @@ typedef struct weft_ep_info {
     uint64_t segments_sent; /* on its connection, control messages included */
     uint64_t segments_received;
     uint64_t zcopy_bytes; /* sent straight from the caller's buffers */
-    uint64_t
-        offers_sent; /* messages whose data waited for the receiver to ask for it, or read it */
+    uint64_t offers_sent; /* messages whose data waited until the receiver wanted it */
     uint64_t offers_received;
     uint64_t queued;      /* operations that had to wait for the connection, or for room */
     uint64_t unexpected;  /* tagged messages that came before their receives */
@@ -260,7 +264,11 @@ typedef struct weft_ep_info {
 /* Describes an endpoint: its transport and why, its state and its counters. */
 int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *info);
 
-/* ---- Active messages: those of one endpoint arrive whole, once, in the order sent ---- */
+/*
+ * ---- Active messages ----
+ *
+ * Those of one endpoint arrive whole, once, in the order sent. `flags` may have WEFT_MORE.
+ */
 
 /* `data` is aligned to 8 bytes, and is valid until the handler returns. */
 typedef void (*weft_am_handler_t)(void *arg, weft_ep_t *from, const void *data, size_t length);
@@ -284,7 +292,8 @@ int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t co
  *
  * A message goes to the oldest receive that takes it, and a receive gets the oldest message that
  * it takes. Those of one endpoint are matched in the order sent, but may complete in any order.
- * Each carries a tag and `user`, which is any 64 bits; 0 costs least.
+ * Each carries a tag and `user`, which is any 64 bits; 0 costs least. `flags` may have WEFT_MORE
+ * and, except in an inject, WEFT_SYNC.
  *
  * A send may stay open until a receive has matched it. A flush does not wait for that, but an
  * orderly close does. If the receiver closes first, the send fails with -ESHUTDOWN.
@@ -350,8 +359,7 @@ void weft_msg_release(weft_msg_t *msg);
  */
 int weft_op_cancel(weft_op_t *op);
 
-/* ---- Regions and their keys. A region belongs to a context, and these calls to any thread. ----
- */
+/* ---- Regions and keys. A region belongs to a context, and these calls to any thread. ---- */
 
 /* What peers may do to a region. */
 enum {
@@ -410,6 +418,7 @@ void weft_rkey_release(weft_rkey_t *rkey);
  * messages, except by weft_ep_fence() and weft_ep_flush(). A call fails at once, and harms nothing,
  * with -ERANGE outside the region, -EACCES without the right, and -EINVAL for a misaligned atomic.
  * A released key gives -ENOKEY, and ends the endpoint if it is the peer's side that finds it.
+ * `flags` may have WEFT_MORE.
  */
 
 /* Writes up to WEFT_MAX_INJECT bytes now, or returns -EAGAIN. */

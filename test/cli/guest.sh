@@ -91,5 +91,10 @@ fi
 for tl in rc_mlx5 rc_verbs xrc; do
     check_on $tl "8 MiB of locked memory carries messages of 32 MiB" small_lock_limit
 done
-check "the library exports only its own names, and cannot end a process" keeps_to_itself
+name="the library exports only its own names, and cannot end a process"
+if [ -n "${COVERAGE-}" ]; then
+    skip "$name" "gcov's runtime, which is linked in, can"
+else
+    check "$name" keeps_to_itself
+fi
 finish

@@ -52,6 +52,13 @@ round_trip() {
     [ ! -s "$scratch/err" ]
 }
 check "--config prints a file that gives the same settings" round_trip
+stored() {
+    WEFT_CONFIG_FILE=$1 weft-info --config --json 2>"$scratch/err" |
+        jq -r 'select(.source == "file") | "\(.setting)=\(.value)"' | sort |
+        diff - <(grep -v '^#' "$1" | sort)
+    [ ! -s "$scratch/err" ]
+}
+check "a settings file of release 0.1 is read whole" stored "$SRCDIR/test/cli/weft-0.1.conf"
 check "--config and --why combine" info 'any(.setting) and any(.transport)' --config --why
 WEFT_LOG_LEVEL=error WEFT_MODULE_PATH=$'"\\\t\xc3\xa9\xff\xed\xa0\x80' \
     check "JSON carries any bytes of a value" info \

@@ -35,7 +35,7 @@ links() {
 }
 
 call_pages() {
-    diff <(nm -D --defined-only "$BUILDDIR/.libs/libweft.so" | sed -n 's/.* \(.*\)@@WEFT_[0-9].*/\1.3/p' |
+    diff <(nm -D --defined-only "$BUILDDIR/.libs/libweft.so" | sed -n 's/.* \(.*\)@@WEFT_.*/\1.3/p' |
         sort) <(find "$BUILDDIR/man/man3" -type f -printf '%f\n' | sort)
     grep -F 'WEFT_CLOSE_FORCE = 1' "$BUILDDIR/man/man3/weft_ep_close.3"
     grep -F 'weft_ep_close \- flushes the endpoint' "$BUILDDIR/man/man3/weft_ep_close.3"

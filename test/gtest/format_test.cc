@@ -12,11 +12,12 @@ Bytes bytes_of(const std::string &text)
     return {text.begin(), text.end()};
 }
 
-const std::string address = "WF\1\x6a\0"s + // format, length
+const std::string address = "WF\1\x84\0"s + // format, length
                             "\5"
                             "0.1.0" +
-                            "\1\2\3\4\5\6\7\x08" + "\x39\x30\0\0"s + "\5node7" + "\2" + // entries
-                            "\6future\3abc" +          // one that is unknown
+                            "\1\2\3\4\5\6\7\x08" + "\x39\x30\0\0"s + "\5node7" + "\3" + // entries
+                            "\6future\3abc" +                        // one that is unknown
+                            "\3shm\x15\1network.\0\0\0\0its name"s + // version, user 0
                             "\3tcp\x3c\1\0\x50\xc3"s + // version, no addresses, port 50000
                             "network." + std::string(32, 's') + std::string(10, '\0') +
                             "\xff\xff\x7f\0\0\1"s;
@@ -25,11 +26,13 @@ const std::string address = "WF\1\x6a\0"s + // format, length
 
 TEST(StoredFormats, AnAddressNamesItsProcessAndItsTransports)
 {
-    Node node({"WEFT_TLS=tcp"});
+    Node node({"WEFT_TLS=shm,tcp"});
     Bytes bytes = bytes_of(address);
     weft_ep_t *ep;
     EXPECT_EQ(node.try_connect(bytes, &ep), -EHOSTUNREACH);
-    EXPECT_HAS(weft_last_error(), "no transport reaches node7:12345, which offers future, tcp");
+    EXPECT_HAS(weft_last_error(),
+               "no transport reaches node7:12345, which offers future, shm, tcp");
+    EXPECT_HAS(weft_last_error(), "shm: the peer is on another host");
     EXPECT_HAS(weft_last_error(), "loopback");
 }
 

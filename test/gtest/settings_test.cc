@@ -131,6 +131,8 @@ TEST(Settings, NumbersTakeUnits)
         EXPECT_EQ(number("WEFT_PEER_TIMEOUT", text), 1500000000U) << text;
     EXPECT_EQ(number("WEFT_PEER_TIMEOUT", "OFF"), 0U);
     EXPECT_EQ(number("WEFT_SHM_RING", "auto"), WEFT_AUTO);
+    for (const char *text : {"5000-5001", "5000 - 5001"})
+        EXPECT_EQ(number("WEFT_TCP_PORTS", text), 5000U | 5001U << 16) << text;
 }
 
 TEST(Settings, ABadValueIsNamedWithWhatWasExpected)
@@ -141,6 +143,7 @@ TEST(Settings, ABadValueIsNamedWithWhatWasExpected)
                       " (from the program): expected a time from 10ms to 24h, or off");
     EXPECT_HAS(usable("WEFT_SHM_RING=100k"), "expected a power of two from 32k to 16m, or auto");
     EXPECT_HAS(usable("WEFT_LOG_LEVEL=loud"), "expected one of error|warn|info|debug");
+    EXPECT_HAS(usable("WEFT_TCP_PORTS=9-8"), "expected LOW-HIGH");
     EXPECT_HAS(usable("WEFT_TSL=shm"), "the nearest is WEFT_TLS");
     EXPECT_HAS(usable("WEFT_TLS"), "is not NAME=value");
 }
@@ -162,6 +165,13 @@ TEST(Settings, AnUnknownVariableGetsAWarning)
     usable("WEFT_TLS=self");
     unsetenv("WEFT_NET_DEVICE");
     EXPECT_HAS(log.text(), "WEFT_NET_DEVICE is not a setting; the nearest is WEFT_NET_DEVICES");
+}
+
+TEST(Version, TheHeadersHaveTheLibrarys)
+{
+    EXPECT_EQ(weft_version(), std::to_string(WEFT_VERSION_MAJOR) + "." +
+                                  std::to_string(WEFT_VERSION_MINOR) + "." +
+                                  std::to_string(WEFT_VERSION_PATCH));
 }
 
 TEST(Structs, ALongerOneIsTakenOnlyIfItsNewFieldsAreZero)

@@ -18,7 +18,10 @@
 extern "C" {
 #endif
 
+/* Takes the dispatcher's lock. A thread that holds it may take it again. */
 void weft_async_lock(weft_env_t *env);
+
+/* Undoes one weft_async_lock(). */
 void weft_async_unlock(weft_env_t *env);
 
 typedef struct weft_watch weft_watch_t;
@@ -34,9 +37,11 @@ struct weft_watch {
  */
 int weft_watch_add(weft_env_t *env, weft_watch_t *watch, int fd, uint32_t events,
                    void (*ready)(weft_watch_t *watch, uint32_t events));
+
+/* Changes the events of a watch. Does nothing to a zeroed or removed one. */
 void weft_watch_modify(weft_env_t *env, weft_watch_t *watch, uint32_t events);
 
-/* Call it before closing the descriptor. Does nothing to a zeroed or removed watch. */
+/* Ends a watch, before its descriptor is closed. Does nothing to a zeroed or removed one. */
 void weft_watch_remove(weft_env_t *env, weft_watch_t *watch);
 
 typedef struct weft_timer weft_timer_t;
@@ -46,16 +51,19 @@ struct weft_timer {
     void (*expired)(weft_timer_t *timer);
 };
 
+/* Sets up a timer that is not running. */
 void weft_timer_init(weft_timer_t *timer, void (*expired)(weft_timer_t *timer));
 
 /* Runs the callback once, after `delay` nanoseconds. A running timer starts anew. */
 void weft_timer_start(weft_env_t *env, weft_timer_t *timer, uint64_t delay);
+
+/* Stops a timer, if it is running. */
 void weft_timer_stop(weft_env_t *env, weft_timer_t *timer);
 
 /* Starts a thread that takes none of the application's signals, for work that must block. */
 int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
 
-/* Monotonic nanoseconds. */
+/* Reads the monotonic clock, in nanoseconds. */
 uint64_t weft_now(void);
 
 #ifdef __cplusplus

@@ -14,12 +14,16 @@ typedef struct weft_env weft_env_t;
 /* The value of a setting that says "auto". */
 #define WEFT_AUTO UINT64_MAX
 
-/* A setting by its full name, as a count, bytes or nanoseconds; "off" is 0. */
+/* One of Weft's settings as a count, bytes or nanoseconds. "off" and an unknown name give 0. */
 uint64_t weft_setting_number(const weft_env_t *env, const char *name);
+
+/* One of Weft's settings as it was written. An unknown name gives "". */
 const char *weft_setting_text(const weft_env_t *env, const char *name);
 
-/* Objects that components share by name, such as an open card. For use while probing. */
+/* Finds an object that components share, such as an open card; or NULL. For use while probing. */
 void *weft_shared_find(weft_env_t *env, const char *name);
+
+/* Shares an object while probing. `destroy` runs once the context has released its devices. */
 int weft_shared_add(weft_env_t *env, const char *name, void *object, void (*destroy)(void *object));
 
 /* Asks that untouched pages come from the memory nearest a CPU. It is only a wish. */
@@ -35,9 +39,10 @@ typedef struct weft_host {
     char name[65];
 } weft_host_t;
 
+/* Describes this process, as it was when the context was opened. */
 const weft_host_t *weft_host(const weft_env_t *env);
 
-/* Random bytes, fit for a secret. */
+/* Fills a buffer with random bytes, fit for a secret. */
 int weft_random(void *bytes, size_t length);
 
 #ifdef __cplusplus

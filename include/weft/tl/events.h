@@ -26,12 +26,13 @@ struct weft_waiter {
     weft_event_t due;    /* for the next run of the task, if its `device` is set */
     weft_list_t backlog; /* those after it */
     size_t backlog_count;
+    uint64_t reserved[2]; /* for later versions */
 };
 
 /* Starts to wait. If the event is latched, `fired` is queued at once. */
 void weft_waiter_add(weft_env_t *env, weft_queue_t *queue, weft_waiter_t *waiter);
 
-/* Also withdraws a callback that is queued. Does nothing to a zeroed or cancelled waiter. */
+/* Ends a wait, and withdraws its queued callback. Does nothing to a zeroed or cancelled waiter. */
 void weft_waiter_cancel(weft_waiter_t *waiter);
 
 /* Latches an event and queues its waiters. The device's name lasts as long as the context. */

@@ -23,13 +23,19 @@ typedef struct weft_hash {
     weft_list_t first_bucket;
 } weft_hash_t;
 
+/* Sets up an empty table. It allocates nothing. */
 void weft_hash_init(weft_hash_t *hash);
+
+/* Frees a table's buckets, and leaves it empty. Its nodes are the caller's. */
 void weft_hash_free(weft_hash_t *hash);
+
+/* Adds a node, after any others with the same key. */
 void weft_hash_add(weft_hash_t *hash, weft_hash_node_t *node, uint64_t key);
 
-/* Does nothing to a node that is zeroed or was removed before. */
+/* Removes a node. Does nothing to one that is zeroed or was removed before. */
 void weft_hash_remove(weft_hash_t *hash, weft_hash_node_t *node);
 
+/* Components have this compiled in, so it never changes. */
 static inline weft_list_t *weft_hash_bucket(const weft_hash_t *hash, uint64_t key)
 {
     return &hash->buckets[(key * 0x9e3779b97f4a7c15U) >> 32 & hash->mask];

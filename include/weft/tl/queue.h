@@ -17,12 +17,13 @@ struct weft_task {
     void (*run)(weft_task_t *task); /* may post, cancel or free its own task */
 };
 
+/* Sets up a task that is not queued. */
 void weft_task_init(weft_task_t *task, weft_queue_t *queue, void (*run)(weft_task_t *task));
 
-/* From any thread. It wakes a sleeping worker. A task that is already queued runs only once. */
+/* Queues a task, from any thread. It wakes a sleeping worker. One that is queued runs only once. */
 void weft_task_post(weft_task_t *task);
 
-/* From the worker's thread. */
+/* Withdraws a task if it is queued. Call it from the worker's thread. */
 void weft_task_cancel(weft_task_t *task);
 
 #ifdef __cplusplus
