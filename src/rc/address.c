@@ -3,11 +3,9 @@
 
 #include "rc/private.h"
 
-enum { VERSION = 1 };
-
 void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes)
 {
-    weft_pack(&bytes, VERSION, 1);
+    weft_pack(&bytes, WEFT_RC_VERSION, 1);
     weft_pack(&bytes, address->name, 8);
     weft_pack_bytes(&bytes, address->place.gid.raw, 16);
     weft_pack(&bytes, address->place.lid, 2);
@@ -26,12 +24,23 @@ void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes)
     weft_pack(&bytes, address->xrc_srq, 4);
 }
 
+/* Queue pairs 0 and 1 manage the subnet, and the last number means a multicast group. */
+static bool is_sound(const weft_rc_address_t *address)
+{
+    return address->place.mtu >= IBV_MTU_256 && address->place.mtu <= IBV_MTU_4096 &&
+           address->datagram_qp > 1 && address->datagram_qp < WEFT_RC_MAX_NUMBER &&
+           address->xrc_srq <= WEFT_RC_MAX_NUMBER && address->window >= 4 &&
+           address->max_segment >= WEFT_TL_MIN_SEGMENT && address->max_reads;
+}
+
 int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *address)
 {
     const uint8_t *cursor = bytes;
 
-    if (length < WEFT_RC_ADDRESS_LENGTH || weft_unpack(&cursor, 1) != VERSION)
+    if (length && weft_unpack(&cursor, 1) != WEFT_RC_VERSION)
         return weft_fail(-EPROTONOSUPPORT, "the peer has another version of this transport");
+    if (length < WEFT_RC_ADDRESS_LENGTH)
+        return weft_fail(-EINVAL, "the peer's address is cut short");
     address->name = weft_unpack(&cursor, 8);
     weft_unpack_bytes(&cursor, address->place.gid.raw, 16);
     address->place.lid = (uint16_t)weft_unpack(&cursor, 2);
@@ -48,8 +57,5 @@ int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *
     address->flush_rkey = (uint32_t)weft_unpack(&cursor, 4);
     address->xrc_domain = weft_unpack(&cursor, 8);
     address->xrc_srq = (uint32_t)weft_unpack(&cursor, 4);
-    if (address->place.mtu < IBV_MTU_256 || address->place.mtu > IBV_MTU_4096 ||
-        address->window < 4 || address->max_segment < WEFT_TL_MIN_SEGMENT || !address->max_reads)
-        return weft_fail(-EINVAL, "the peer's address is damaged");
-    return 0;
+    return is_sound(address) ? 0 : weft_fail(-EINVAL, "the peer's address is damaged");
 }

@@ -64,7 +64,7 @@ static void post_backlog(weft_rc_datagrams_t *datagrams)
                 .num_sge = 1,
                 .opcode = IBV_WR_SEND,
                 .send_flags = IBV_SEND_SIGNALED,
-                .wr.ud = {next->peer->ah, next->peer->address.datagram_qp & 0xffffff, QKEY},
+                .wr.ud = {next->peer->ah, next->peer->address.datagram_qp, QKEY},
             };
 
         memcpy(buffer, next->bytes, WEFT_RC_DATAGRAM);

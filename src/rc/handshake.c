@@ -1,35 +1,26 @@
 /*
  * The datagrams that make and end links, which the event thread takes.
  *
- * Each has: notice (1), whether its sender made the call (1), call number (4; 0 for no link),
- * the sender's QP number (4), PSN (4), tag (4) and serial (4), the receiver's name (8), the
+ * Each has: version (1), notice (1), whether its sender made the call (1), call number (4; 0 for no
+ * link), the sender's QP number (4), PSN (4), tag (4) and serial (4), the receiver's name (8), the
  * sender's address. A call is repeated until it is answered. A lost RESET is made up for by the
  * next pings.
  */
-#include <errno.h>
-
 #include "rc/private.h"
 
-enum { HEAD = 30 };
-
-_Static_assert(HEAD + WEFT_RC_ADDRESS_LENGTH <= WEFT_RC_DATAGRAM, "it fits");
-
-typedef struct message {
-    weft_rc_notice_t notice;
-    bool from_caller;
-    uint32_t call;
-    weft_rc_end_t end;
-} message_t;
+_Static_assert(WEFT_RC_DATAGRAM_HEAD + WEFT_RC_ADDRESS_LENGTH <= WEFT_RC_DATAGRAM, "it fits");
 
 uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call)
 {
     return peer->address.name + (uint64_t)call * 2 + caller;
 }
 
-static void send_message(weft_rc_peer_t *peer, const message_t *message)
+void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_t *from,
+                          uint64_t to, uint8_t bytes[WEFT_RC_DATAGRAM])
 {
-    uint8_t bytes[WEFT_RC_DATAGRAM] = {0}, *cursor = bytes;
+    uint8_t *cursor = memset(bytes, 0, WEFT_RC_DATAGRAM);
 
+    weft_pack(&cursor, WEFT_RC_VERSION, 1);
     weft_pack(&cursor, message->notice, 1);
     weft_pack(&cursor, message->from_caller, 1);
     weft_pack(&cursor, message->call, 4);
@@ -37,31 +28,39 @@ static void send_message(weft_rc_peer_t *peer, const message_t *message)
     weft_pack(&cursor, message->end.psn, 4);
     weft_pack(&cursor, message->end.tag, 4);
     weft_pack(&cursor, message->end.serial, 4);
-    weft_pack(&cursor, peer->address.name, 8);
-    weft_pack_bytes(&cursor, peer->iface->tl.address, WEFT_RC_ADDRESS_LENGTH);
+    weft_pack(&cursor, to, 8);
+    weft_pack_bytes(&cursor, from->tl.address, WEFT_RC_ADDRESS_LENGTH);
+}
+
+static void send_message(weft_rc_peer_t *peer, const weft_rc_message_t *message)
+{
+    uint8_t bytes[WEFT_RC_DATAGRAM];
+
+    weft_rc_message_pack(message, peer->iface, peer->address.name, bytes);
     weft_rc_datagram_send(peer, bytes);
 }
 
 void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link)
 {
-    message_t message = {.notice = notice};
+    weft_rc_message_t message = {.notice = notice};
 
     if (link)
-        message = (message_t){notice, link->caller, link->call, link->near};
+        message = (weft_rc_message_t){notice, link->caller, link->call, link->near};
     send_message(peer, &message);
 }
 
 void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end)
 {
-    send_message(link->peer, &(message_t){notice, link->caller, link->call, *end});
+    send_message(link->peer, &(weft_rc_message_t){notice, link->caller, link->call, *end});
 }
 
-static void reset(weft_rc_peer_t *peer, const message_t *message)
+static void reset(weft_rc_peer_t *peer, const weft_rc_message_t *message)
 {
-    send_message(peer, &(message_t){WEFT_RC_RESET, !message->from_caller, message->call, {0}});
+    send_message(peer,
+                 &(weft_rc_message_t){WEFT_RC_RESET, !message->from_caller, message->call, {0}});
 }
 
-static weft_rc_link_t *find_link(weft_rc_peer_t *peer, const message_t *message)
+static weft_rc_link_t *find_link(weft_rc_peer_t *peer, const weft_rc_message_t *message)
 {
     uint64_t key = weft_rc_call_key(peer, !message->from_caller, message->call);
     weft_hash_node_t *node = NULL;
@@ -72,7 +71,7 @@ static weft_rc_link_t *find_link(weft_rc_peer_t *peer, const message_t *message)
     return NULL;
 }
 
-static void take_call(weft_rc_peer_t *peer, weft_rc_link_t *link, const message_t *message)
+static void take_call(weft_rc_peer_t *peer, weft_rc_link_t *link, const weft_rc_message_t *message)
 {
     if (link) {
         if (link->answered)
@@ -88,7 +87,7 @@ static void take_call(weft_rc_peer_t *peer, weft_rc_link_t *link, const message_
     weft_task_post(&link->task);
 }
 
-static void take_reply(weft_rc_link_t *link, const message_t *message)
+static void take_reply(weft_rc_link_t *link, const weft_rc_message_t *message)
 {
     if (!link->retry_time)
         return; /* a repeat, or the link is ending */
@@ -99,13 +98,13 @@ static void take_reply(weft_rc_link_t *link, const message_t *message)
     weft_task_post(&link->task);
 }
 
-static bool needs_answer(const message_t *message)
+static bool needs_answer(const weft_rc_message_t *message)
 {
     return message->notice == WEFT_RC_PING || message->notice == WEFT_RC_REPLY ||
            message->notice == WEFT_RC_JOIN;
 }
 
-static void take_message(weft_rc_peer_t *peer, const message_t *message)
+static void take_message(weft_rc_peer_t *peer, const weft_rc_message_t *message)
 {
     weft_rc_link_t *link = find_link(peer, message);
     const weft_rc_carrier_t *carrier = peer->iface->layer->carrier;
@@ -127,13 +126,25 @@ static void take_message(weft_rc_peer_t *peer, const message_t *message)
         weft_rc_dropped(link);
 }
 
+/* The numbers go to the card, which would cut them short. JOINED has its carrier's own codes. */
+static bool is_sound(const weft_rc_message_t *message)
+{
+    const weft_rc_end_t *end = &message->end;
+
+    if (message->notice == WEFT_RC_JOINED)
+        return true;
+    return end->qp_num <= WEFT_RC_MAX_NUMBER && end->psn <= WEFT_RC_MAX_NUMBER &&
+           end->tag <= (message->notice == WEFT_RC_JOIN ? WEFT_RC_MAX_NUMBER : WEFT_RC_TAGS - 1) &&
+           (message->call || message->notice != WEFT_RC_CALL);
+}
+
 void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t length)
 {
     weft_rc_address_t address;
     weft_rc_peer_t *peer;
-    message_t message;
+    weft_rc_message_t message;
 
-    if (length < HEAD)
+    if (length < WEFT_RC_DATAGRAM_HEAD || weft_unpack(&bytes, 1) != WEFT_RC_VERSION)
         return;
     message.notice = (weft_rc_notice_t)weft_unpack(&bytes, 1);
     message.from_caller = weft_unpack(&bytes, 1);
@@ -143,8 +154,8 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
     message.end.tag = (uint32_t)weft_unpack(&bytes, 4);
     message.end.serial = (uint32_t)weft_unpack(&bytes, 4);
     /* One with another name is for an earlier owner of this queue pair's number. */
-    if (weft_unpack(&bytes, 8) != iface->address.name ||
-        weft_rc_address_unpack(bytes, length - HEAD, &address) ||
+    if (weft_unpack(&bytes, 8) != iface->address.name || !is_sound(&message) ||
+        weft_rc_address_unpack(bytes, length - WEFT_RC_DATAGRAM_HEAD, &address) ||
         weft_ib_reach(&iface->port, &address.place))
         return;
     if (message.notice != WEFT_RC_CALL && !needs_answer(&message) &&

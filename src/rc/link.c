@@ -122,7 +122,8 @@ int weft_rc_connect(weft_tl_iface_t *tl, const void *bytes, size_t length, weft_
     if (!status)
         status = weft_rc_peer_get(iface, &address, &peer);
     if (!status) {
-        link = weft_rc_link_new(peer, true, ++iface->calls);
+        iface->calls = iface->calls % UINT32_MAX + 1; /* 0 stands for no link */
+        link = weft_rc_link_new(peer, true, iface->calls);
         weft_rc_peer_put(peer);
     }
     weft_async_unlock(weft_rc_env(iface));
@@ -154,7 +155,7 @@ static void report_failure(weft_rc_link_t *link)
     if (link->state > WEFT_RC_READY)
         return; /* a handler has closed it */
     link->failed = true;
-    link->rx_key = 0;
+    link->rx_key = WEFT_RC_NO_KEY;
     weft_async_lock(env_of(link));
     status = link->status;
     snprintf(why, sizeof(why), "%s", link->why ? link->why : "the connection is broken");
@@ -188,7 +189,7 @@ void weft_rc_close(weft_tl_link_t *tl, bool linger)
 {
     weft_rc_link_t *link = weft_rc_link(tl);
 
-    link->rx_key = 0;
+    link->rx_key = WEFT_RC_NO_KEY;
     link->limit = link->head;
     linger &= link->usable;
     link->usable = false;
@@ -266,6 +267,7 @@ weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool caller, uint32_t cal
         return NULL;
     link->tl = (weft_tl_link_t){.iface = &iface->tl, .max_segment = WEFT_TL_MIN_SEGMENT};
     link->state = caller ? WEFT_RC_CALLING : WEFT_RC_ASKED;
+    link->rx_key = WEFT_RC_NO_KEY;
     link->peer = peer;
     link->caller = caller;
     link->call = call;

@@ -20,6 +20,9 @@ struct weft_rc_peer {
 
 /* ---- address.c ---- */
 
+/* It starts each address and datagram, and covers the segments of the links that they make. */
+enum { WEFT_RC_VERSION = 1 };
+
 void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes);
 int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *address);
 
@@ -157,6 +160,19 @@ typedef enum weft_rc_notice {
     WEFT_RC_JOINED,
 } weft_rc_notice_t;
 
+enum { WEFT_RC_DATAGRAM = 128, WEFT_RC_DATAGRAM_HEAD = 31 };
+
+typedef struct weft_rc_message {
+    weft_rc_notice_t notice;
+    bool from_caller;
+    uint32_t call;
+    weft_rc_end_t end;
+} weft_rc_message_t;
+
+/* `to` is the receiver's name. */
+void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_t *from,
+                          uint64_t to, uint8_t bytes[WEFT_RC_DATAGRAM]);
+
 /* `link` may be NULL for a ping. */
 void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link);
 void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end);
@@ -164,8 +180,6 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
 uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call);
 
 /* ---- datagrams.c; all under the dispatcher's lock ---- */
-
-enum { WEFT_RC_DATAGRAM = 128 };
 
 /* Sets iface->datagrams and its address's `datagram_qp`. Close them even if this fails. */
 int weft_rc_datagrams_open(weft_rc_iface_t *iface);

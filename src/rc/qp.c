@@ -93,7 +93,7 @@ int weft_rc_choose_psn(uint32_t *psn)
 {
     int status = weft_random(psn, sizeof(*psn));
 
-    *psn = status ? 0 : *psn & 0xffffff;
+    *psn = status ? 0 : *psn & WEFT_RC_MAX_NUMBER;
     return status;
 }
 

@@ -18,6 +18,8 @@ enum {
     WEFT_RC_TAG_SHIFT = 10,
     WEFT_RC_ID_GRANT = WEFT_TL_IDS - 1, /* a send that is only a grant, and needs none itself */
     WEFT_RC_POLL_BATCH = 16,            /* receives in one poll, so that sends do not starve */
+    WEFT_RC_MAX_NUMBER = 0xffffff,      /* a queue's number and a PSN have 24 bits */
+    WEFT_RC_TAGS = 1 << (32 - WEFT_RC_TAG_SHIFT),
 };
 
 typedef struct weft_rc_iface weft_rc_iface_t;
@@ -143,7 +145,7 @@ struct weft_rc_link {
      * send has a credit and room, and owes no grant, fence or signal. */
     uint32_t head, limit;
     uint32_t imm;      /* the peer's tag, in place */
-    uint64_t rx_key;   /* see weft_rc_received(); 0 while it delivers nothing */
+    uint64_t rx_key;   /* see weft_rc_received(); WEFT_RC_NO_KEY while it delivers nothing */
     uint64_t grant_at; /* tl.received at which the next quarter is owed */
 
     uint32_t tail;      /* all before it has completed */
@@ -290,6 +292,9 @@ int weft_rc_send(weft_tl_link_t *link, uint32_t id, const void *data, size_t len
 void weft_rc_received_slowly(weft_rc_iface_t *iface, uint32_t qp_num, uint32_t imm,
                              const void *data, uint32_t length);
 void weft_rc_owe_grant(weft_rc_link_t *link);
+
+/* No segment has this key. One may have 0, where links share queue pairs. */
+#define WEFT_RC_NO_KEY UINT64_MAX
 
 static inline uint64_t weft_rc_rx_key(uint32_t qp_num, uint32_t imm)
 {

@@ -4,12 +4,11 @@
 
 #include "rc/private.h"
 
-enum { TAGS = 1 << (32 - WEFT_RC_TAG_SHIFT) };
-
 static int grow_tags(weft_rc_iface_t *iface)
 {
     uint32_t mask = iface->tag_mask * 2 + 1;
-    weft_rc_link_t **table = mask < TAGS ? calloc(mask + 1, sizeof(weft_rc_link_t *)) : NULL;
+    weft_rc_link_t **table =
+        mask < WEFT_RC_TAGS ? calloc(mask + 1, sizeof(weft_rc_link_t *)) : NULL;
 
     if (!table)
         return weft_fail(-ENOMEM, "no room for more than %u connections", iface->tag_count);
@@ -27,7 +26,7 @@ static uint32_t free_tag(weft_rc_iface_t *iface)
 {
     while (iface->by_tag[++iface->next_tag & iface->tag_mask])
         continue;
-    return iface->next_tag % TAGS;
+    return iface->next_tag % WEFT_RC_TAGS;
 }
 
 int weft_rc_link_create(weft_rc_link_t *link)

@@ -205,6 +205,9 @@ static int read_export(const weft_mlx5_card_t *card, const uint8_t *cursor, size
         return weft_fail(-EPROTONOSUPPORT, "the export is from another libmlx5: use one for both");
     if (length < HEAD + size)
         return weft_fail(-EINVAL, "an export is cut short at %zu bytes: %s", length, remedy);
+    if (info->kind == WEFT_MLX5_KIND_UMEM ? !info->length || info->length > SIZE_MAX / 2
+                                          : info->length != 0)
+        return weft_fail(-EINVAL, "an export has an impossible length: %s", remedy);
     weft_unpack_bytes(&cursor, opaque, size);
     return 0;
 }

@@ -130,7 +130,7 @@ static void note_eviction(weft_xrc_trunk_t *trunk)
     weft_list_each (node, &trunk->links) {
         if (weft_xrc_link_at(node)->posted) {
             weft_xrc_link_at(node)->evicted = true;
-            weft_xrc_link_at(node)->evicted_psn = trunk->done_psn & WEFT_XRC_PSN_MASK;
+            weft_xrc_link_at(node)->evicted_psn = trunk->done_psn & WEFT_RC_MAX_NUMBER;
         }
     }
 }

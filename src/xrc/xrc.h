@@ -16,9 +16,9 @@
 #include "rc/verbs.h"
 
 /* These are on the wire, and are no queue pair's number. */
-enum { WEFT_XRC_GONE = 1 << 24, WEFT_XRC_REFUSED };
+enum { WEFT_XRC_GONE = WEFT_RC_MAX_NUMBER + 1, WEFT_XRC_REFUSED };
 
-enum { WEFT_XRC_PSN_MASK = 0xffffff, WEFT_XRC_NO_PSN };
+enum { WEFT_XRC_NO_PSN = WEFT_RC_MAX_NUMBER + 1 };
 
 typedef struct weft_xrc_iface weft_xrc_iface_t;
 
