@@ -67,11 +67,6 @@ static int no_services(struct fid_av *av, const char *node, size_t nodes, const 
     return no_service(av, node, service, addresses, flags, context);
 }
 
-static bool holds(const ofi_av_t *av, fi_addr_t address)
-{
-    return address < av->count && ofi_name_valid(&av->names[address]);
-}
-
 /* Connections stay, as the peer may be using them. */
 static int remove_names(struct fid_av *fid, fi_addr_t *addresses, size_t count, uint64_t flags)
 {
@@ -82,7 +77,7 @@ static int remove_names(struct fid_av *fid, fi_addr_t *addresses, size_t count, 
         return -FI_EBADFLAGS;
     ofi_lock(av->domain);
     for (size_t i = 0; i < count; i++) {
-        if (!holds(av, addresses[i])) {
+        if (!ofi_av_holds(av, addresses[i])) {
             status = -FI_EINVAL;
             continue;
         }
@@ -103,7 +98,7 @@ static int lookup(struct fid_av *fid, fi_addr_t address, void *name, size_t *len
     int status;
 
     ofi_lock(av->domain);
-    status = holds(av, address) ? 0 : -FI_EINVAL;
+    status = ofi_av_holds(av, address) ? 0 : -FI_EINVAL;
     if (!status && *length)
         memcpy(name, &av->names[address],
                *length < sizeof(ofi_name_t) ? *length : sizeof(ofi_name_t));

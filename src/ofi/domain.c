@@ -114,21 +114,41 @@ static bool crowded(void)
            strtol(ranks, NULL, 10) > 2 * CPU_COUNT(&cpus);
 }
 
+weft_setting_info_t ofi_setting(weft_context_t *context, const char *name)
+{
+    weft_setting_info_t setting = {.size = sizeof(setting)};
+
+    for (size_t i = 0; weft_setting_query(context, i, &setting) == 0; i++)
+        if (strcmp(setting.name, name) == 0)
+            break;
+    return setting;
+}
+
+/* `context` is NULL if there is no settings file. */
+static bool is_set(weft_context_t *context, const char *name)
+{
+    return context ? strcmp(ofi_setting(context, name).source, "default") != 0 : !!getenv(name);
+}
+
 /*
  * Long rings pay when both sides copy at once. Ranks that take turns never do: one copy in place
  * is then faster than two, and short rings stay in the cache.
  */
-static int open_context(weft_context_t **context)
+static int open_crowded(weft_context_t **context)
 {
     const char *settings[3] = {NULL};
+    weft_context_t *plain = NULL; /* only a context can tell what a settings file has set */
     size_t count = 0;
+    int status = getenv("WEFT_CONFIG_FILE") ? weft_open(NULL, &plain) : 0;
 
-    if (crowded()) {
-        if (!getenv("WEFT_SHM_RING"))
-            settings[count++] = "WEFT_SHM_RING=32k";
-        if (!getenv("WEFT_RNDV_MIN"))
-            settings[count] = "WEFT_RNDV_MIN=16k";
-    }
+    if (status)
+        return status;
+    if (!is_set(plain, "WEFT_SHM_RING"))
+        settings[count++] = "WEFT_SHM_RING=32k";
+    if (!is_set(plain, "WEFT_RNDV_MIN"))
+        settings[count] = "WEFT_RNDV_MIN=16k";
+    if (plain)
+        weft_close(plain);
     return weft_open(&(weft_params_t){sizeof(weft_params_t), settings}, context);
 }
 
@@ -150,10 +170,11 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
         .query_atomic = ofi_query_atomic,
     };
     ofi_domain_t *domain = calloc(1, sizeof(*domain));
-    int status = domain ? open_context(&domain->context) : 0;
+    int status;
 
     if (!domain)
         return -FI_ENOMEM;
+    status = crowded() ? open_crowded(&domain->context) : weft_open(NULL, &domain->context);
     if (status) {
         free(domain);
         return ofi_complain(status, weft_last_error());

@@ -271,7 +271,6 @@ static int ep_close(struct fid *fid)
 static const char *interfaces(weft_context_t *context)
 {
     weft_transport_info_t transport = {.size = sizeof(transport)};
-    weft_setting_info_t setting = {.size = sizeof(setting)};
     bool reaches_hosts = false;
     char *chosen = NULL;
 
@@ -281,10 +280,7 @@ static const char *interfaces(weft_context_t *context)
         return NULL;
     if (fi_param_get_str(&ofi_provider, "iface", &chosen) == 0)
         return chosen;
-    for (size_t i = 0; weft_setting_query(context, i, &setting) == 0; i++)
-        if (strcmp(setting.name, "WEFT_NET_DEVICES") == 0)
-            return setting.value;
-    return "";
+    return ofi_setting(context, "WEFT_NET_DEVICES").value;
 }
 
 static int start_worker(ofi_ep_t *ep)

@@ -149,39 +149,50 @@ void ofi_directory_answer(const ofi_directory_t *directory, int fd)
     close(fd);
 }
 
+/* Adds a caller to the `count` that wait, oldest first, and returns their new number. */
+static size_t admit(const ofi_directory_t *directory, int listener, struct pollfd *callers,
+                    size_t count)
+{
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (fd < 0)
+        poll(NULL, 0, 10); /* without descriptors, the listener stays readable */
+    if (count == CALLERS || (fd < 0 && count)) {
+        ofi_directory_answer(directory, callers->fd);
+        memmove(callers, callers + 1, --count * sizeof(*callers));
+    }
+    if (fd >= 0)
+        callers[count++] = (struct pollfd){fd, POLLIN, 0};
+    return count;
+}
+
+/* The callers have no gaps between them: poll() refuses more entries than ulimit -n allows. */
 static void *serve(void *arg)
 {
     const ofi_directory_t *directory = arg;
-    struct pollfd fds[FIXED_FDS + CALLERS];
-    size_t oldest = 0;
+    struct pollfd fds[FIXED_FDS + CALLERS], *callers = fds + FIXED_FDS;
+    size_t count = 0;
 
-    for (size_t i = 0; i < FIXED_FDS + CALLERS; i++)
-        fds[i] = (struct pollfd){i < FIXED_FDS ? directory->fds[i] : -1, POLLIN, 0};
+    for (size_t i = 0; i < FIXED_FDS; i++)
+        fds[i] = (struct pollfd){directory->fds[i], POLLIN, 0};
     while (!fds[STOP].revents) {
-        if (poll(fds, FIXED_FDS + CALLERS, -1) <= 0)
-            continue;
-        for (size_t i = FIXED_FDS; i < FIXED_FDS + CALLERS; i++) {
-            if (fds[i].revents) {
-                ofi_directory_answer(directory, fds[i].fd);
-                fds[i].fd = -1;
-            }
-        }
-        for (size_t i = LOCAL; i <= REMOTE; i++) {
-            struct pollfd *slot = &fds[FIXED_FDS + oldest % CALLERS];
+        size_t silent = 0;
 
-            if (!fds[i].revents)
-                continue;
-            if (slot->fd >= 0)
-                close(slot->fd);
-            slot->fd = accept4(fds[i].fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-            if (slot->fd < 0)
-                poll(fds, 1, 10); /* without descriptors, the listener stays readable */
-            oldest++;
+        if (poll(fds, FIXED_FDS + count, -1) <= 0)
+            continue;
+        for (size_t i = 0; i < count; i++) {
+            if (callers[i].revents)
+                ofi_directory_answer(directory, callers[i].fd);
+            else
+                callers[silent++] = callers[i];
         }
+        count = silent;
+        for (size_t i = LOCAL; i <= REMOTE; i++)
+            if (fds[i].revents)
+                count = admit(directory, fds[i].fd, callers, count);
     }
-    for (size_t i = FIXED_FDS; i < FIXED_FDS + CALLERS; i++)
-        if (fds[i].fd >= 0)
-            close(fds[i].fd);
+    while (count)
+        close(callers[--count].fd);
     return NULL;
 }
 

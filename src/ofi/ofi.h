@@ -227,6 +227,9 @@ void ofi_domain_hold(ofi_domain_t *domain);
 /* Stops counting it, unless it has `*users`: that gives -FI_EBUSY. */
 int ofi_domain_release(ofi_domain_t *domain, const size_t *users);
 
+/* Describes one of a context's settings. The name must be known to Weft. */
+weft_setting_info_t ofi_setting(weft_context_t *context, const char *name);
+
 uint64_t ofi_now(void); /* in nanoseconds */
 
 /* Gives up the processor, and learns whether that is worth doing sooner. It takes no lock. */
@@ -258,6 +261,11 @@ int ofi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struc
                      void *context);
 int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
                 void *context);
+
+static inline bool ofi_av_holds(const ofi_av_t *av, fi_addr_t address)
+{
+    return address < av->count && ofi_name_valid(&av->names[address]);
+}
 
 bool ofi_cq_grow(ofi_cq_t *cq);
 

@@ -4,10 +4,7 @@
  * The side that comes first asks for the other's address, and then sends its own name. So the
  * other side need not ask, and can still name the source of a message whose sender has gone.
  */
-#include <inttypes.h>
 #include <search.h>
-#include <stdio.h>
-#include <unistd.h>
 
 #include "ofi/rma.h"
 
@@ -83,7 +80,7 @@ int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, bool may_be_gone, ofi_peer_t 
 
     if (!ep->enabled)
         return -FI_EOPBADSTATE;
-    if (address >= av->count || !ofi_name_valid(&av->names[address]))
+    if (!ofi_av_holds(av, address))
         return -FI_EINVAL;
     if (address >= ep->address_count) {
         ofi_peer_t **table = reallocarray(ep->by_address, av->size, sizeof(void *));

@@ -99,9 +99,14 @@ protected:
 
     void SetUp() override
     {
-        std::string transport = GetParam();
-        if (transport[0] == 'r' && !getenv("SYSFS_PATH"))
+        if (GetParam()[0] == 'r' && !getenv("SYSFS_PATH"))
             GTEST_SKIP() << "built without rdma-core";
+        open_ends();
+    }
+
+    void open_ends()
+    {
+        std::string transport = GetParam();
         setenv("WEFT_TLS", GetParam(), 1);
         setenv("WEFT_NET_DEVICES", transport == "tcp" ? "lo" : "all", 1);
         setenv("WEFT_TAG_MEMORY", "128k", 1);

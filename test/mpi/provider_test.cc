@@ -1,9 +1,12 @@
 // The provider, against libfabric's manual pages: what MPI libraries rarely or never do.
 #include "provider.h"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
+#include <fstream>
 #include <future>
 #include <numeric>
 
@@ -27,6 +30,72 @@ TEST(ProviderHints, OnlyWhatIsDoneIsOffered)
     };
     for (const auto &change : impossible)
         EXPECT_FALSE(find_provider(change)) << &change - impossible;
+}
+
+// For what does not depend on the transport. Each test opens the ends itself.
+class ProviderOnShm : public Provider
+{
+    void SetUp() override {}
+};
+
+INSTANTIATE_TEST_SUITE_P(, ProviderOnShm, testing::Values("shm"));
+
+TEST_P(ProviderOnShm, NamesAreAnsweredUnderALowDescriptorLimit)
+{
+    rlimit before{};
+    require(getrlimit(RLIMIT_NOFILE, &before));
+    rlimit low = {64, before.rlim_max};
+    require(setrlimit(RLIMIT_NOFILE, &low));
+    open_ends();
+    EXPECT_NO_THROW(retry([&] { return fi_tinject(a->ep, "", 0, 0, 1); }));
+    require(setrlimit(RLIMIT_NOFILE, &before));
+}
+
+TEST_P(ProviderOnShm, SilentCallersMakeRoomOldestFirst)
+{
+    open_ends();
+    const auto *id = reinterpret_cast<const uint8_t *>(b->name) + 4;
+    sockaddr_un place = {AF_UNIX, {}};
+    socklen_t length = offsetof(sockaddr_un, sun_path) + 1 +
+                       snprintf(place.sun_path + 1, sizeof(place.sun_path) - 1,
+                                "weft-fi-%02x%02x%02x%02x", id[0], id[1], id[2], id[3]);
+    int callers[70];
+    for (int &fd : callers) {
+        fd = socket(AF_UNIX, SOCK_STREAM, 0);
+        require(connect(fd, reinterpret_cast<sockaddr *>(&place), length));
+    }
+    retry([&] { return fi_tinject(a->ep, "", 0, 0, 1); });
+    for (int i = 0; i < 70; i++) { // of 71 callers, 64 may wait
+        char byte;
+        EXPECT_EQ(recv(callers[i], &byte, 1, MSG_DONTWAIT), i < 7 ? 0 : -1) << i;
+    }
+    for (int fd : callers)
+        close(fd);
+}
+
+TEST_P(ProviderOnShm, ASettingsFileWinsOverTheDefaultsForCrowdedRanks)
+{
+    std::string path = testing::TempDir() + "weft-provider-" + std::to_string(getpid());
+    auto statistics = [&](const char *line) {
+        std::ofstream(path) << "WEFT_STATS=1\n" << line;
+        setenv("WEFT_CONFIG_FILE", path.c_str(), 1);
+        setenv("MPI_LOCALNRANKS", "100000", 1);
+        open_ends();
+        unsetenv("MPI_LOCALNRANKS");
+        unsetenv("WEFT_CONFIG_FILE");
+        unlink(path.c_str());
+        retry([&] { return fi_tinject(a->ep, "", 0, 0, 1); });
+        testing::internal::CaptureStderr();
+        a.reset();
+        b.reset();
+        return testing::internal::GetCapturedStderr();
+    };
+    std::string crowded = statistics("");
+    ASSERT_NE(crowded.find(" over shm: "), std::string::npos);
+    if (crowded.find("read in place") == std::string::npos)
+        GTEST_SKIP() << "copies between processes are denied here";
+    EXPECT_NE(crowded.find("from 16384 B"), std::string::npos);
+    EXPECT_NE(statistics("WEFT_RNDV_MIN=20000").find("from 20000 B"), std::string::npos);
 }
 
 TEST_P(Provider, TaggedAndPlainMessagesDoNotMeet)
