@@ -20,7 +20,8 @@ typedef struct question {
 } question_t;
 
 static struct {
-    weft_mem_t *mem;   /* the responder's */
+    weft_mem_t *mem; /* the responder's, like the size of its slots */
+    uint64_t slot_size;
     weft_rkey_t *rkey; /* the driver's, like the next three */
     uint64_t address;
     uint64_t size;
@@ -76,11 +77,23 @@ static size_t share(perf_side_t *side)
     weft_mem_release(state.mem);
     state.mem = NULL;
     perf_check(side, weft_mem_alloc(side->context, &params, &state.mem));
+    state.slot_size = side->size;
     memset(weft_mem_address(state.mem), 0, params.length); /* so that no get reads a hole */
     perf_check(side, weft_rkey_pack(state.mem, &key, &length));
     state.answer[0] = htole64((uintptr_t)weft_mem_address(state.mem));
     memcpy(state.answer + 1, key, length);
     return sizeof(state.answer[0]) + length;
+}
+
+/* Slots may be filled or checked only in a region that was shared for this round's size. */
+static bool makes_sense(const perf_side_t *side, const question_t *question)
+{
+    uint64_t task = le64toh(question->task), count = le64toh(question->count);
+
+    if (task == SHARE || task == END)
+        return !count;
+    return (task == FILL || task == CHECK) && state.mem && state.slot_size == side->size &&
+           count <= slot_count(side);
 }
 
 static void on_question(void *arg, weft_ep_t *from, const void *data, size_t length)
@@ -90,8 +103,7 @@ static void on_question(void *arg, weft_ep_t *from, const void *data, size_t len
     perf_side_t *side = arg;
     uint64_t task;
 
-    if (length != sizeof(*question) || le64toh(question->count) > slot_count(side) ||
-        (!state.mem && question->task != SHARE))
+    if (length != sizeof(*question) || !makes_sense(side, question))
         perf_fail(side, "the other side sent a malformed question");
     task = le64toh(question->task);
     for (uint64_t i = 0; i < le64toh(question->count); i++) {
