@@ -34,7 +34,7 @@ needs() {
 
 # The folder of conda-forge's MPICH and libfabric, or a skip.
 needs_conda() {
-    [ -x "${CONDA_MPICH-}/bin/mpirun" ] ||
+    [[ -n ${CONDA_MPICH-} && -x $CONDA_MPICH/bin/mpirun ]] ||
         skip_all "$1" "CONDA_MPICH names no folder with conda-forge's mpich (see docs/mpi.md)"
 }
 
