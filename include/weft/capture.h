@@ -1,8 +1,9 @@
 /*
  * Receives and sends UDP over IPv4 at the rate of the line, past the kernel where a card allows it.
  *
- * A capture or a sender needs no context, and belongs to one thread at a time. Errors and
- * size-first structs are as in weft.h. WEFT_CAPTURE names the back end: mlx5, verbs or socket.
+ * A capture or a sender needs no context, and belongs to one thread at a time. In a child of
+ * fork(), it may only be closed, which does nothing. Errors and size-first structs are as in
+ * weft.h. WEFT_CAPTURE names the back end: mlx5, verbs or socket.
  */
 #ifndef WEFT_CAPTURE_H
 #define WEFT_CAPTURE_H

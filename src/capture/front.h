@@ -1,5 +1,4 @@
-/* What a capture and a sender share: their site, their choice of back end, and the card's events.
- */
+/* What a capture and a sender share: a site, the choice of back end, and the card's events. */
 #ifndef WEFT_CAPTURE_FRONT_H
 #define WEFT_CAPTURE_FRONT_H
 

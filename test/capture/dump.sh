@@ -199,6 +199,11 @@ warns_of_a_smaller_buffer() {
     grep 'mlx5_0:1 can queue only 4194304 bytes, not 67108864' log
 }
 
+prints_its_version() {
+    [ "$(weft-dump --version)" = "$(weft-info --version)" ]
+}
+
+check "--version is as weft-info's" prints_its_version
 check "bad commands are refused" refuses_bad_commands
 check "it says why it uses sockets" says_why_it_uses_sockets
 [ -z "${SOFTMLX5_HOST-}" ] || check "it warns of a smaller buffer" warns_of_a_smaller_buffer

@@ -115,7 +115,7 @@ static void take_option(dump_options_t *options, int letter)
         options->ttl = number("--ttl", 1000, 255);
         break;
     case 'v':
-        exit(puts(weft_version()) < 0);
+        exit(printf("Weft %s\n", weft_version()) < 0);
     case 'h':
         exit(fputs(usage, stdout) < 0);
     default:
