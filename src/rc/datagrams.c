@@ -1,5 +1,4 @@
-/* An interface's unreliable queue pair, through which any peer can call it from its address alone.
- */
+/* An interface's unreliable queue pair, through which a peer calls it from its address alone. */
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -11,7 +10,7 @@ enum {
     SENDS = 32,
     RECEIVES = 128,
     GRH = 40, /* comes before each datagram that is received */
-    QKEY = 0x57454654,
+    MAX_MTU = 4096,
     MAX_BACKLOG = 65536,
 };
 
@@ -24,6 +23,8 @@ typedef struct outgoing {
 typedef struct buffers {
     uint8_t out[SENDS][WEFT_RC_DATAGRAM];
     uint8_t in[RECEIVES][GRH + WEFT_RC_DATAGRAM];
+    /* The tail of all receives, never read: a datagram that does not fit stops a queue pair. */
+    uint8_t excess[MAX_MTU - WEFT_RC_DATAGRAM];
 } buffers_t;
 
 struct weft_rc_datagrams {
@@ -64,7 +65,7 @@ static void post_backlog(weft_rc_datagrams_t *datagrams)
                 .num_sge = 1,
                 .opcode = IBV_WR_SEND,
                 .send_flags = IBV_SEND_SIGNALED,
-                .wr.ud = {next->peer->ah, next->peer->address.datagram_qp, QKEY},
+                .wr.ud = {next->peer->ah, next->peer->address.datagram_qp, WEFT_RC_QKEY},
             };
 
         memcpy(buffer, next->bytes, WEFT_RC_DATAGRAM);
@@ -98,9 +99,12 @@ void weft_rc_datagram_send(weft_rc_peer_t *peer, const uint8_t bytes[WEFT_RC_DAT
 
 static int post_receive(weft_rc_datagrams_t *datagrams, uint64_t index)
 {
-    struct ibv_sge piece = {(uintptr_t)datagrams->buffers->in[index], GRH + WEFT_RC_DATAGRAM,
-                            datagrams->mr->lkey};
-    struct ibv_recv_wr *bad, wr = {.wr_id = index, .sg_list = &piece, .num_sge = 1};
+    buffers_t *buffers = datagrams->buffers;
+    struct ibv_sge pieces[] = {
+        {(uintptr_t)buffers->in[index], sizeof(buffers->in[index]), datagrams->mr->lkey},
+        {(uintptr_t)buffers->excess, sizeof(buffers->excess), datagrams->mr->lkey},
+    };
+    struct ibv_recv_wr *bad, wr = {.wr_id = index, .sg_list = pieces, .num_sge = 2};
 
     return ibv_post_recv(datagrams->qp, &wr, &bad);
 }
@@ -117,7 +121,8 @@ static void take_completion(weft_rc_datagrams_t *datagrams, const struct ibv_wc 
     } else if (wc->status == IBV_WC_WR_FLUSH_ERR) {
         weft_rc_break_iface(datagrams->iface, -EIO, "the card has stopped this worker's queues");
     } else if (listening) {
-        if (wc->status == IBV_WC_SUCCESS && wc->byte_len >= GRH)
+        if (wc->status == IBV_WC_SUCCESS && wc->byte_len >= GRH &&
+            wc->byte_len <= GRH + WEFT_RC_DATAGRAM)
             weft_rc_take_datagram(datagrams->iface, datagrams->buffers->in[wc->wr_id] + GRH,
                                   wc->byte_len - GRH);
         post_receive(datagrams, wc->wr_id);
@@ -154,7 +159,7 @@ static int start_qp(weft_rc_datagrams_t *datagrams)
     weft_rc_iface_t *iface = datagrams->iface;
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT,
-        .qkey = QKEY,
+        .qkey = WEFT_RC_QKEY,
         .pkey_index = (uint16_t)weft_setting_number(weft_rc_env(iface), "WEFT_IB_PKEY_INDEX"),
         .port_num = iface->port.number,
     };
@@ -193,7 +198,7 @@ int weft_rc_datagrams_open(weft_rc_iface_t *iface)
     weft_ib_card_t *card = iface->port.card;
     struct ibv_pd *pd = card->shared.pd ? card->shared.pd : card->pd;
     weft_rc_datagrams_t *datagrams = calloc(1, sizeof(*datagrams));
-    struct ibv_qp_init_attr attr = {.cap = {SENDS, RECEIVES, 1, 1, 0}, .qp_type = IBV_QPT_UD};
+    struct ibv_qp_init_attr attr = {.cap = {SENDS, RECEIVES, 1, 2, 0}, .qp_type = IBV_QPT_UD};
     int status;
 
     if (!datagrams)

@@ -11,8 +11,6 @@
 
 #include "rc/private.h"
 
-enum { FIRST_RETRY = 20 * 1000 * 1000, LAST_RETRY = 1000 * 1000 * 1000 };
-
 static weft_rc_iface_t *iface_of(const weft_rc_link_t *link)
 {
     return weft_rc_iface(link->tl.iface);
@@ -99,7 +97,7 @@ static void expired(weft_timer_t *timer)
     if (link->retry_time) {
         weft_rc_notify(link->peer, WEFT_RC_CALL, link);
         weft_timer_start(env_of(link), timer, link->retry_time);
-        link->retry_time = link->retry_time < LAST_RETRY / 2 ? link->retry_time * 2 : LAST_RETRY;
+        link->retry_time = weft_rc_next_retry(link->retry_time);
         return;
     }
     link->expired = true;
@@ -135,7 +133,7 @@ int weft_rc_connect(weft_tl_iface_t *tl, const void *bytes, size_t length, weft_
         return status;
     }
     weft_async_lock(weft_rc_env(iface));
-    link->retry_time = link->status ? 0 : FIRST_RETRY;
+    link->retry_time = link->status ? 0 : WEFT_RC_FIRST_RETRY;
     expired(&link->timer);
     weft_async_unlock(weft_rc_env(iface));
     *result = &link->tl;

@@ -169,6 +169,14 @@ typedef struct weft_rc_message {
     weft_rc_end_t end;
 } weft_rc_message_t;
 
+/* In nanoseconds, between the repeats of a notice that has had no answer. */
+enum { WEFT_RC_FIRST_RETRY = 20 * 1000 * 1000, WEFT_RC_LAST_RETRY = 1000 * 1000 * 1000 };
+
+static inline uint64_t weft_rc_next_retry(uint64_t interval)
+{
+    return interval < WEFT_RC_LAST_RETRY / 2 ? interval * 2 : WEFT_RC_LAST_RETRY;
+}
+
 /* `to` is the receiver's name. */
 void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_t *from,
                           uint64_t to, uint8_t bytes[WEFT_RC_DATAGRAM]);
@@ -180,6 +188,8 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
 uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call);
 
 /* ---- datagrams.c; all under the dispatcher's lock ---- */
+
+enum { WEFT_RC_QKEY = 0x57454654 }; /* on the wire */
 
 /* Sets iface->datagrams and its address's `datagram_qp`. Close them even if this fails. */
 int weft_rc_datagrams_open(weft_rc_iface_t *iface);

@@ -1,5 +1,4 @@
-/* A queue pair's making, its way to ready, and its end; and the carrier that gives each link one.
- */
+/* A queue pair's making, its way to ready and its end; and the carrier that gives a link one. */
 #include <errno.h>
 
 #include "rc/private.h"

@@ -84,8 +84,7 @@ typedef struct weft_rc_record {
     bool atomic, misaligned, unentitled; /* to explain a refusal */
 } weft_rc_record_t;
 
-/* What carries the entries of links. Unless it says otherwise, each runs on the worker, unlocked.
- */
+/* What carries the entries of links. Unless noted, each call runs on the worker, unlocked. */
 typedef struct weft_rc_carrier {
     /* Sets iface->srq; or makes all the queues, if the layer has no `create_cq`. */
     int (*open)(weft_rc_iface_t *iface);

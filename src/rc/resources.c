@@ -9,8 +9,7 @@
 enum {
     MAX_AUTO_BUFFERS = 512,
     MIN_BUFFERS = 16,
-    LIMIT_SHARE =
-        5, /* of the locked-memory limit; the rest is for queues, regions, other workers */
+    LIMIT_SHARE = 5, /* of the locked-memory limit; the rest is for queues, regions and others */
     PLAIN_RECORDS = 256,
     TAIL = 4096, /* after the buffers: the scratch word, and the word that peers may read */
 };

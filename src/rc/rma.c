@@ -44,8 +44,7 @@ static int post_recorded(weft_rc_link_t *link, weft_rc_work_t *work, const weft_
     if (bounce) {
         record->copy_to = rma->local;
         record->length = work->length;
-        /* The kernel asks the card for 64-bit replies in host order; there is no such mode for 32.
-         */
+        /* The kernel asks the card for 64-bit replies in host order; 32 has no such mode. */
         record->big_endian = work->atomic && work->length == 4;
         work->local = record->bounce;
         work->lkey = weft_rc_iface(link->tl.iface)->lkey;

@@ -135,8 +135,7 @@ static int adopt_device(weft_tl_device_t *device)
     return status;
 }
 
-/* A feature that is `on` rules out each card that lacks it, and fails the context if none is left.
- */
+/* A feature that is `on` rules out the cards that lack it. If none is left, the context fails. */
 static int mlx5_probe(weft_tl_probe_t *probe)
 {
     const char *insistent = weft_mlx5_insistent_setting(probe->env);

@@ -3,7 +3,7 @@
 
 #include "xrc/xrc.h"
 
-enum { FIRST_RETRY = 20 * 1000 * 1000, LAST_RETRY = 1000 * 1000 * 1000, MAX_MISSES = 8 };
+enum { MAX_MISSES = 8 };
 
 static bool is_joining(const weft_xrc_link_t *link)
 {
@@ -79,12 +79,12 @@ void weft_xrc_ask(weft_xrc_trunk_t *trunk, uint64_t now)
         weft_rc_tell(&link->rc, WEFT_RC_JOIN, &trunk->end);
         weft_async_unlock(weft_xrc_env(trunk->iface));
         if (!link->asked)
-            trunk->ask_interval = FIRST_RETRY;
+            trunk->ask_interval = WEFT_RC_FIRST_RETRY;
         link->asked = true;
         trunk->ask_at = now + trunk->ask_interval;
     }
-    if (again && trunk->ask_interval < LAST_RETRY / 2)
-        trunk->ask_interval *= 2;
+    if (again)
+        trunk->ask_interval = weft_rc_next_retry(trunk->ask_interval);
     if (!waiting)
         trunk->ask_at = 0;
 }

@@ -51,9 +51,8 @@ static void qp_failed(weft_waiter_t *waiter, const weft_event_t *event)
         if (event->type == WEFT_EVENT_QP_ERROR)
             weft_xrc_fail(weft_xrc_link_at(node), -EIO,
                           "the card has stopped its queue pair, after a fault");
-        else
-            weft_xrc_halt(
-                weft_xrc_link_at(node)); /* the card has failed, which the interface reports */
+        else /* the card has failed, which the interface reports */
+            weft_xrc_halt(weft_xrc_link_at(node));
     }
     weft_xrc_replace_qp(trunk);
 }

@@ -260,10 +260,58 @@ static weft_rc_end_t end_for(weft_rc_notice_t notice, const weft_ep_t *from, con
     return link->near;
 }
 
+static void start_datagram_qp(struct ibv_qp *qp, uint8_t port)
+{
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = port};
+
+    FUZZ_CHECK(
+        !ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+    attr.qp_state = IBV_QPS_RTR;
+    FUZZ_CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE));
+    attr.qp_state = IBV_QPS_RTS;
+    FUZZ_CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
+}
+
+/* Sends an interface a datagram of zeros through the card, which alone can show what a length does.
+ */
+static void send_zeros(weft_rc_iface_t *to, uint32_t length)
+{
+    static uint8_t zeros[4096];
+    const weft_ib_card_t *card = to->port.card;
+    struct ibv_ah_attr path = weft_ib_path(&to->port, &to->address.place);
+    struct ibv_ah *ah = ibv_create_ah(card->pd, &path);
+    struct ibv_mr *mr = ibv_reg_mr(card->pd, zeros, sizeof(zeros), 0);
+    struct ibv_cq *cq = ibv_create_cq(card->verbs, 1, NULL, NULL, 0);
+    struct ibv_qp_init_attr attr = {.send_cq = cq,
+                                    .recv_cq = cq,
+                                    .cap = {1, 1, 1, 1, 0},
+                                    .qp_type = IBV_QPT_UD,
+                                    .sq_sig_all = 1};
+    struct ibv_qp *qp = cq ? ibv_create_qp(card->pd, &attr) : NULL;
+    struct ibv_sge piece = {(uintptr_t)zeros, length, mr ? mr->lkey : 0};
+    struct ibv_send_wr *bad, wr = {.sg_list = &piece,
+                                   .num_sge = length != 0,
+                                   .opcode = IBV_WR_SEND,
+                                   .wr.ud = {ah, to->address.datagram_qp, WEFT_RC_QKEY}};
+    struct ibv_wc wc;
+
+    FUZZ_CHECK(ah && mr && qp);
+    start_datagram_qp(qp, to->port.number);
+    FUZZ_CHECK(!ibv_post_send(qp, &wr, &bad));
+    while (ibv_poll_cq(cq, 1, &wc) == 0)
+        usleep(50);
+    FUZZ_CHECK(wc.status == IBV_WC_SUCCESS);
+    ibv_destroy_qp(qp);
+    ibv_destroy_cq(cq);
+    ibv_dereg_mr(mr);
+    ibv_destroy_ah(ah);
+}
+
 /*
  * Each step is a code (1), a count (1) and that many bytes to XOR onto a true datagram. The code
  * has the notice (3 bits), and then a bit each: it goes to the caller, it is cut to the count, a
- * message follows, the workers get a moment. In the variant, the call has not been answered yet.
+ * message follows, the workers get a moment, 32 times the count of zeros follow through the card.
+ * In the variant, the call has not been answered yet.
  */
 static void try_datagrams(pair_t *pair, const uint8_t *data, const uint8_t *end, bool calling)
 {
@@ -291,6 +339,8 @@ static void try_datagrams(pair_t *pair, const uint8_t *data, const uint8_t *end,
         weft_rc_take_datagram(to, memcpy(bytes, whole, length), length);
         weft_async_unlock(weft_rc_env(to));
         free(bytes);
+        if (code & 128)
+            send_zeros(to, 32 * (uint32_t)count);
         if (code & 32)
             send_message(pair, 8);
         if (code & 64)
