@@ -39,10 +39,12 @@ static void await_end(weft_worker_t *worker, const weft_list_t *links)
             sched_yield();
 }
 
-/* The event thread answers, or hangs up. */
+/* The event thread answers, or hangs up. libFuzzer's alarm may interrupt the wait. */
 static void await_answer(int fd)
 {
-    FUZZ_CHECK(poll(&(struct pollfd){fd, POLLIN, 0}, 1, PATIENCE) == 1);
+    struct pollfd answer = {fd, POLLIN, 0};
+
+    FUZZ_CHECK(TEMP_FAILURE_RETRY(poll(&answer, 1, PATIENCE)) == 1);
 }
 
 /* ---- tcp ---- */
@@ -79,7 +81,7 @@ static void call_over_tcp(const uint8_t *data, size_t size)
     call = mutate(sound, &length, data, size);
     to.sin_port = htons(iface->port);
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
-    FUZZ_CHECK(connect(fd, &to, sizeof(to)) == 0);
+    FUZZ_CHECK(connect(fd, &to, sizeof(to)) == 0 || errno == EINTR);
     send(fd, call, length, MSG_NOSIGNAL);
     if (length >= WEFT_TCP_GREETING)
         await_answer(fd);
