@@ -29,7 +29,10 @@ void ofi_on_key_ask(void *arg, weft_ep_t *from, const void *data, size_t length)
     found = tfind(&wanted, &ep->domain->regions, compare_keys);
     if (found && (*found)->mem && weft_rkey_pack((*found)->mem, &packed, &length) == 0)
         answer[1] = (struct iovec){(void *)packed, length};
-    ofi_tell(ep, from, OFI_AM_KEY, answer, 2);
+    /* The asker waits for an answer, and a refusal needs no memory. */
+    if (ofi_tell(ep, from, OFI_AM_KEY, answer, 2) == -FI_ENOMEM &&
+        weft_am_inject(from, OFI_AM_KEY, data, 8, 0))
+        ofi_complain(-FI_ENOMEM, "out of memory to give a peer the key of a region");
 }
 
 static int region_close(struct fid *fid)

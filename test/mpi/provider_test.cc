@@ -367,6 +367,62 @@ TEST_P(Provider, MemoryIsWrittenReadAndUpdated)
     EXPECT_EQ(fi_close(&mr->fid), 0);
 }
 
+TEST_P(ProviderOnShm, ACompletionQueueGrowsAndKeepsItsOrder)
+{
+    open_ends();
+    std::vector<char> contexts(1000);
+    retry([&] { return fi_tinject(a->ep, "", 0, 0, 1); });
+    for (char &context : contexts)
+        ASSERT_EQ(fi_trecv(b->ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 2, 0, &context), 0);
+    for (size_t i = 0; i < contexts.size(); i++)
+        while (fi_tinject(a->ep, "", 0, 0, 2) == -FI_EAGAIN)
+            a->poll(), fi_cntr_read(b->counter); // progress that takes no completion
+    for (char &context : contexts)
+        ASSERT_EQ(next(b).op_context, &context);
+}
+
+TEST_P(ProviderOnShm, ACounterIsSetAddedToAndAwaited)
+{
+    open_ends();
+    fi_cntr_attr attr{};
+    fid_cntr *counter;
+    attr.wait_obj = FI_WAIT_UNSPEC;
+    require(fi_cntr_open(a->domain, &attr, &counter, nullptr));
+    require(fi_cntr_set(counter, 5));
+    require(fi_cntr_add(counter, 2));
+    require(fi_cntr_seterr(counter, 1));
+    require(fi_cntr_adderr(counter, 2));
+    EXPECT_EQ(fi_cntr_read(counter), 7U);
+    EXPECT_EQ(fi_cntr_readerr(counter), 3U);
+    EXPECT_EQ(fi_cntr_wait(counter, 7, 0), 0);
+    EXPECT_EQ(fi_cntr_wait(counter, 8, 1), -FI_ETIMEDOUT);
+    EXPECT_EQ(fi_cntr_wait(a->counter, 0, 0), -FI_ENOSYS); // it has no wait object
+    EXPECT_EQ(fi_close(&counter->fid), 0);
+}
+
+TEST_P(ProviderOnShm, OptionsFlagsAndNamesReadBack)
+{
+    open_ends();
+    size_t wanted = 77, found = 0, length = sizeof(found);
+    require(fi_setopt(&a->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &wanted, length));
+    require(fi_getopt(&a->ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &found, &length));
+    EXPECT_EQ(found, wanted);
+
+    uint64_t flags = FI_SEND | FI_COMPLETION;
+    require(fi_control(&a->ep->fid, FI_SETOPSFLAG, &flags));
+    flags = FI_SEND;
+    require(fi_control(&a->ep->fid, FI_GETOPSFLAG, &flags));
+    EXPECT_EQ(flags, FI_COMPLETION);
+    flags = FI_SEND | FI_MULTI_RECV;
+    EXPECT_EQ(fi_control(&a->ep->fid, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS);
+
+    char name[FI_NAME_MAX] = {};
+    length = sizeof(name);
+    require(fi_av_lookup(a->av, 0, name, &length));
+    EXPECT_EQ(memcmp(name, b->name, sizeof(name)), 0);
+    EXPECT_EQ(fi_av_lookup(a->av, 1, name, &length), -FI_EINVAL);
+}
+
 TEST_P(Provider, MisuseIsRefused)
 {
     char name[FI_NAME_MAX] = "not a name";
