@@ -113,10 +113,10 @@ typedef struct weft_capture_sender_params {
     const char *interface;        /* its IPv4 address */
     const char *const *endpoints; /* the destinations, written as for a capture */
     const char *const *settings;
-    uint64_t rate;        /* bits of payload a second, for all destinations; 0 for no limit */
-    uint32_t burst;       /* the bytes that leave back to back; 0 for those of 100 microseconds */
-    uint16_t ttl;         /* 0 for 1 to groups, and 64 to hosts */
-    uint16_t source_port; /* in host byte order; 0 for any */
+    uint64_t rate;       /* bits of payload a second, for all destinations; 0 for no limit */
+    uint32_t burst;      /* the bytes that leave back to back; 0 for those of 100 microseconds */
+    uint16_t ttl;        /* 0 for 1 to groups, and 64 to hosts */
+    uint16_t local_port; /* in host byte order, unlike a packet's ports; 0 for any */
 } weft_capture_sender_params_t;
 
 typedef struct weft_capture_sender_info {

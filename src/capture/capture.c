@@ -3,8 +3,8 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "base/version.h"
 #include "capture/front.h"
-#include "core/context.h"
 
 enum { DEFAULT_MAX_PAYLOAD = 9000 };
 

@@ -2,8 +2,8 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "base/version.h"
 #include "capture/front.h"
-#include "core/context.h"
 
 enum {
     BURSTS_A_SECOND = 10000,
@@ -46,7 +46,7 @@ static int start(weft_capture_sender_t *sender, const weft_capture_sender_params
     *setup = (weft_transmitter_setup_t){.site = &sender->front.site,
                                         .socket = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0),
                                         .source = {.sin_family = AF_INET,
-                                                   .sin_port = htons(params->source_port),
+                                                   .sin_port = htons(params->local_port),
                                                    .sin_addr = sender->front.site.address},
                                         .group_ttl = params->ttl ? params->ttl : GROUP_TTL,
                                         .host_ttl = params->ttl ? params->ttl : HOST_TTL};

@@ -36,7 +36,7 @@ uint64_t time_of_day()
 
 TEST_P(AnyCapture, DescribesAPacket)
 {
-    sender_params.source_port = free_port();
+    sender_params.local_port = free_port();
     open({group(1)});
     uint64_t before = time_of_day();
     send({pattern(100, 1)});
@@ -45,7 +45,7 @@ TEST_P(AnyCapture, DescribesAPacket)
     EXPECT_EQ(payload_of(packet), pattern(100, 1));
     EXPECT_EQ(name_of(packet.destination, packet.destination_port), group(1));
     EXPECT_EQ(name_of(packet.source, packet.source_port),
-              "127.0.0.1:" + std::to_string(sender_params.source_port));
+              "127.0.0.1:" + std::to_string(sender_params.local_port));
     EXPECT_GT(packet.timestamp, before - 1000000);
     EXPECT_LT(packet.timestamp, time_of_day() + 1000000);
     EXPECT_EQ(info().backend, backend);
@@ -74,7 +74,7 @@ TEST_P(AnyCapture, DescribesEachPacketWhenSourcesAndLengthsChange)
         {backend == "socket" ? "127.0.0.8" : "127.0.0.1", other, 30}};
     for (const auto &[address, source_port, size] : cases) {
         interface = address;
-        sender_params.source_port = source_port;
+        sender_params.local_port = source_port;
         ASSERT_EQ(try_sender({group(1)}), 0);
         send({pattern(size, 1)});
         weft_packet_t packet = receive(1)[0];

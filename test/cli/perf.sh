@@ -102,6 +102,12 @@ spoiled() {
 check "--verify finds one wrong bit" spoiled 500 'wrong data: byte 500 of message [0-9]+ '
 check "--verify finds one in the last byte" spoiled 1002 'wrong data: byte 1002 of message'
 check "--verify finds a message that came twice" spoiled repeat 'wrong data: byte 0 of message'
+unshared() {
+    fails env SPOIL=unshared LD_PRELOAD="$BUILDDIR/test/cli/.libs/spoil.so" \
+        ASAN_OPTIONS=verify_asan_link_order=0 weft-perf get_bw -n 10 --verify 2>"$scratch/err"
+    grep 'malformed question' "$scratch/err"
+}
+check "a responder refuses to fill a region of an earlier size" unshared
 
 check "no test is refused with the list" refused 2 'am_bw' weft-perf
 check "an unknown test is refused with the list" refused 2 'am_lat' weft-perf am_speed
@@ -132,6 +138,7 @@ help_text() {
         grep -e "$word" "$scratch/help"
     done
 }
+check "--version prints it" grep -xE 'Weft [0-9.]+' <(weft-perf --version)
 check "--help names every test and option" help_text
 
 finish

@@ -1,4 +1,5 @@
 /* weft-dump: reads the command line, and then records UDP to a pcap file or replays one. */
+#include <ctype.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -68,10 +69,10 @@ static _Noreturn void refuse(const char *problem)
 /* The option's value, from 1 to `max`. k, M and G are powers of `unit`. */
 static uint64_t number(const char *option, double unit, double max)
 {
-    static const char suffixes[] = "kMG";
+    static const char suffixes[] = "kmg";
     char *end;
     double value = strtod(optarg, &end);
-    const char *suffix = *end ? strchr(suffixes, *end == 'K' ? 'k' : *end) : NULL;
+    const char *suffix = *end ? strchr(suffixes, tolower((unsigned char)*end)) : NULL;
 
     for (const char *at = suffixes; suffix && at <= suffix; at++)
         value *= unit;

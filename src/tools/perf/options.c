@@ -22,6 +22,7 @@ static const char flags_help[] =
     "  --cpus A,B             the CPUs of the driver and the responder (default: two cores)\n"
     "  --listen [HOST:]PORT   be the responder for one run; port 0 picks a free one\n"
     "  --connect HOST:PORT    be the driver, which chooses the test and prints the results\n"
+    "  --version              print the library's version\n"
     "  -h, --help             print this text\n"
     "\n"
     "WEFT_TLS chooses the transport, as in: WEFT_TLS=tcp weft-perf am_lat -s 8\n";
@@ -147,11 +148,17 @@ static void take_test(const char *name, perf_options_t *options)
 void perf_parse(int argc, char **argv, perf_options_t *options)
 {
     static const struct option flags[] = {
-        {"size", required_argument, NULL, 's'},    {"count", required_argument, NULL, 'n'},
-        {"cpus", required_argument, NULL, 'P'},    {"listen", required_argument, NULL, 'L'},
-        {"connect", required_argument, NULL, 'C'}, {"verify", no_argument, NULL, 'V'},
-        {"json", no_argument, NULL, 'J'},          {"sleep", no_argument, NULL, 'S'},
-        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0},
+        {"size", required_argument, NULL, 's'},
+        {"count", required_argument, NULL, 'n'},
+        {"cpus", required_argument, NULL, 'P'},
+        {"listen", required_argument, NULL, 'L'},
+        {"connect", required_argument, NULL, 'C'},
+        {"verify", no_argument, NULL, 'V'},
+        {"json", no_argument, NULL, 'J'},
+        {"sleep", no_argument, NULL, 'S'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {NULL, 0, NULL, 0},
     };
     const char *name = NULL;
     int flag, word = optind;
@@ -160,6 +167,8 @@ void perf_parse(int argc, char **argv, perf_options_t *options)
     for (; (flag = getopt_long(argc, argv, "-:s:n:h", flags, NULL)) != -1; word = optind) {
         if (flag == 'h')
             help();
+        if (flag == 'v')
+            exit(printf("Weft %s\n", weft_version()) < 0);
         if (flag == '?')
             refuse("unknown option '%s'", argv[word]);
         if (flag == ':')
