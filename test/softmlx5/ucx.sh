@@ -69,7 +69,9 @@ try_version() {
 }
 
 if [ -x /usr/bin/ucx_perftest ]; then
-    try_version "the system's UCX" /usr/bin/ucx_perftest
+    # On some AMD processors UCX 1.13 asks for relaxed ordering, which it gets right only with
+    # indirect keys. The model has none.
+    UCX_IB_PCI_RELAXED_ORDERING=off try_version "the system's UCX" /usr/bin/ucx_perftest
 else
     skip "the system's UCX" "ucx_perftest is missing (Debian: ucx-utils)"
 fi
