@@ -112,6 +112,9 @@ typedef struct weft_tl_upcalls {
     /* Where the core would copy the link's next segment to, or NULL. The transport may put it there
      * and deliver it from there, unaligned. The place lasts until then, or until `closed`. */
     void *(*landing)(weft_tl_link_t *link, uint32_t id, size_t length);
+    /* Locked memory is short. The core gives up the registrations that it has cached, and says
+     * whether there were any, and so whether to try again. Any operation may call this one. */
+    bool (*relieve)(weft_tl_iface_t *iface);
 } weft_tl_upcalls_t;
 
 /* What a worker lends to its interfaces. */

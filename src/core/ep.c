@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/pin.h"
 #include "core/protocol.h"
 #include "core/request.h"
 
@@ -287,4 +288,9 @@ static void closed(weft_tl_link_t *link)
         weft_task_post(&ep->task);
 }
 
-const weft_tl_upcalls_t weft_upcalls = {accepted, writable, failed, closed, weft_landing};
+static bool relieve(weft_tl_iface_t *iface)
+{
+    return weft_cache_clear(weft_container_of(iface->worker, weft_worker_t, tl)->context);
+}
+
+const weft_tl_upcalls_t weft_upcalls = {accepted, writable, failed, closed, weft_landing, relieve};

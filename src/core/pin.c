@@ -143,15 +143,25 @@ int weft_mem_invalidate(weft_context_t *context, const void *address, size_t len
     return 0;
 }
 
+bool weft_cache_clear(weft_context_t *context)
+{
+    bool any;
+
+    pthread_mutex_lock(&context->cache.lock);
+    any = context->cache.count != 0;
+    evict_span(&context->cache, (weft_span_t){0, UINTPTR_MAX});
+    pthread_mutex_unlock(&context->cache.lock);
+    return any;
+}
+
 int weft_pin_make(weft_context_t *context, weft_tl_memory_t *memory, const weft_tl_range_t *range,
                   weft_pin_t **pin)
 {
     int status = make(context, memory, *range, pin);
 
-    if (status != -ENOMEM)
-        return status;
-    weft_mem_invalidate(context, NULL, SIZE_MAX);
-    return make(context, memory, *range, pin);
+    if (status == -ENOMEM && weft_cache_clear(context))
+        status = make(context, memory, *range, pin);
+    return status;
 }
 
 weft_pin_t *weft_pin(weft_context_t *context, const weft_tl_device_t *device, const void *data,
@@ -223,7 +233,7 @@ void weft_cache_init(weft_context_t *context)
 
 void weft_cache_destroy(weft_context_t *context)
 {
-    weft_mem_invalidate(context, NULL, SIZE_MAX);
+    weft_cache_clear(context);
     if (context->cache.joined)
         weft_unmaps_leave();
     pthread_mutex_destroy(&context->cache.lock);

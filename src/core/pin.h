@@ -51,6 +51,9 @@ int weft_pin_make(weft_context_t *context, weft_tl_memory_t *memory, const weft_
                   weft_pin_t **pin);
 void weft_pin_free(weft_pin_t *pin);
 
+/* Drops all that is cached. Says whether there was anything. */
+bool weft_cache_clear(weft_context_t *context);
+
 void weft_cache_init(weft_context_t *context);
 void weft_cache_destroy(weft_context_t *context);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "core/pin.h"
 #include "core/worker.h"
 
 enum { MAX_NETWORKS = 4 }; /* for one wire protocol, so that the address has room for the rest */
@@ -89,6 +90,8 @@ static int open_iface(weft_worker_t *worker, const weft_tl_device_t *device,
     if (worker->slot_count == WEFT_MAX_SLOTS)
         return weft_fail(-E2BIG, "a worker has at most %d interfaces: %s", WEFT_MAX_SLOTS, fewer);
     status = device->component->open(&worker->tl, device, iface);
+    if (status == -ENOMEM && weft_cache_clear(worker->context))
+        status = device->component->open(&worker->tl, device, iface);
     if (status)
         return status;
     ops = (*iface)->ops;

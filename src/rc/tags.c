@@ -29,6 +29,16 @@ static uint32_t free_tag(weft_rc_iface_t *iface)
     return iface->next_tag % WEFT_RC_TAGS;
 }
 
+/* Queues are locked memory, and matter more than cached registrations. */
+static int place_on_carrier(weft_rc_iface_t *iface, weft_rc_link_t *link)
+{
+    int status = iface->layer->carrier->create(link);
+
+    if (status == -ENOMEM && iface->tl.worker->up->relieve(&iface->tl))
+        status = iface->layer->carrier->create(link);
+    return status;
+}
+
 int weft_rc_link_create(weft_rc_link_t *link)
 {
     weft_rc_iface_t *iface = weft_rc_iface(link->tl.iface);
@@ -36,7 +46,7 @@ int weft_rc_link_create(weft_rc_link_t *link)
 
     link->depth = iface->tx_depth;
     if (!status)
-        status = iface->layer->carrier->create(link);
+        status = place_on_carrier(iface, link);
     if (status)
         return status;
     weft_async_lock(weft_rc_env(iface));

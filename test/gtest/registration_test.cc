@@ -128,6 +128,33 @@ TEST_P(ModelPath, ARegionPastTheLockedMemoryLimitNamesItAndAMessageStillGoes)
     setrlimit(RLIMIT_MEMLOCK, &limit);
 }
 
+TEST_P(ModelPath, CachedRegistrationsGiveWayToQueues)
+{
+    const Settings settings = {"WEFT_MLX5_ODP=off", "WEFT_RNDV_MIN=off", "WEFT_REG_CACHE=2m"};
+    rlimit limit;
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    // Leaves no locked memory but that of a buffer which `a` has sent, and still has in its cache.
+    auto crowded = [&](const std::function<void()> &step) {
+        Bytes data = pattern(1536 << 10, 1);
+        Op op;
+        ASSERT_OK(wait(op.started(weft_am_send(ep, 0, data.data(), data.size(), 0, &op))));
+        rlimit tight = {rlim_t(model::stat("pinned_bytes")), limit.rlim_max};
+        ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, one() ? &tight : &limit), 0);
+        step();
+        setrlimit(RLIMIT_MEMLOCK, &limit);
+    };
+    restart(settings);
+    crowded([&] {
+        for (int i = 0; i < 4; i++)
+            EXPECT_OK(send_and_wait(a->connect(*b), 0, pattern(8, 1)));
+    });
+    crowded([&] {
+        weft_worker_t *second = nullptr;
+        EXPECT_OK(weft_worker_create(a->context, nullptr, &second));
+        weft_worker_destroy(second);
+    });
+}
+
 TEST_P(ModelPath, RegionsAskForRelaxedOrderingAndAFenceThenReads)
 {
     long before = model::stat("relaxed_registrations");
