@@ -47,7 +47,7 @@ static void ask(weft_worker_t *worker, weft_ep_t *ep)
 {
     bool finished = false;
 
-    check(weft_mlx5_qp_query(ep, 100, answered, &finished));
+    check(weft_mlx5_qp_query_async(ep, 100, answered, &finished));
     while (!finished)
         weft_progress(worker);
 }
@@ -99,7 +99,7 @@ static void borrow(int fd, const void *bytes, size_t length)
     check(weft_mlx5_join(context, fd, &card));
     check(weft_mlx5_import(card, bytes, length, &counter));
     check(weft_mlx5_counter_read(counter, &packets, &octets));
-    weft_mlx5_release(counter); /* the owner's counter lives on */
+    weft_mlx5_object_release(counter); /* the owner's counter lives on */
     printf("the imported counter has %" PRIu64 " packets\n", packets);
     weft_close(context);
 }
@@ -116,7 +116,7 @@ static void lend(weft_mlx5_t *card)
     fd = check(weft_mlx5_share(card));
     borrow(fd, bytes, length); /* to another process, fd goes by SCM_RIGHTS */
     close(fd);
-    weft_mlx5_release(counter);
+    weft_mlx5_object_release(counter);
 }
 
 int main(void)

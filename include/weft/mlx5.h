@@ -25,7 +25,7 @@ enum {
     WEFT_MLX5_NO_DBR = 1 << 1,       /* send queues have no doorbell record */
     WEFT_MLX5_ODP = 1 << 2,          /* regions may be paged on demand */
     WEFT_MLX5_CONFIDENTIAL = 1 << 3, /* the card touches only memory from ibv_alloc_buf() */
-    WEFT_MLX5_ASYNC = 1 << 4,        /* weft_mlx5_qp_query() */
+    WEFT_MLX5_ASYNC = 1 << 4,        /* weft_mlx5_qp_query_async() */
     WEFT_MLX5_EXPORT = 1 << 5,       /* weft_mlx5_export() and weft_mlx5_import() */
 };
 
@@ -99,7 +99,7 @@ int weft_mlx5_import(weft_mlx5_t *card, const void *bytes, size_t length,
 
 /* Releases an object. One that was made here is destroyed; that of an import stays alive. Accepts
  * NULL. */
-void weft_mlx5_release(weft_mlx5_object_t *object);
+void weft_mlx5_object_release(weft_mlx5_object_t *object);
 
 /* ---- Confidential memory ---- */
 
@@ -144,7 +144,8 @@ typedef void (*weft_mlx5_qp_handler_t)(void *arg, const weft_mlx5_qp_report_t *r
  * the worker ends first. The report lasts until the handler returns. An endpoint has a queue pair
  * from its first use; before that the result is -ENOTCONN. Needs WEFT_MLX5_ASYNC.
  */
-int weft_mlx5_qp_query(weft_ep_t *ep, uint64_t request, weft_mlx5_qp_handler_t handler, void *arg);
+int weft_mlx5_qp_query_async(weft_ep_t *ep, uint64_t request, weft_mlx5_qp_handler_t handler,
+                             void *arg);
 
 #ifdef __cplusplus
 }

@@ -20,7 +20,6 @@ libweft_la_SOURCES += \
     src/base/log.h \
     src/base/maps.c \
     src/base/maps.h \
-    src/base/mlx5_calls.h \
     src/base/modules.c \
     src/base/modules.h \
     src/base/queue.c \

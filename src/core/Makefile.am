@@ -55,4 +55,5 @@ libweft_la_SOURCES += \
     src/core/tag_send.c \
     src/core/target.c \
     src/core/worker.c \
-    src/core/worker.h
+    src/core/worker.h \
+    src/rc_mlx5/calls.h

@@ -1,9 +1,9 @@
 /* The calls of weft/mlx5.h: checks their arguments, and hands them to the rc_mlx5 module. */
 #include <errno.h>
 
-#include "base/mlx5_calls.h"
 #include "core/ep.h"
 #include "core/region.h"
+#include "rc_mlx5/calls.h"
 
 static bool is_mlx5(const weft_tl_device_t *device)
 {
@@ -131,7 +131,7 @@ int weft_mlx5_import(weft_mlx5_t *card, const void *bytes, size_t length,
     return card->calls->unpack(card, bytes, length, object);
 }
 
-void weft_mlx5_release(weft_mlx5_object_t *object)
+void weft_mlx5_object_release(weft_mlx5_object_t *object)
 {
     if (object)
         object->card->calls->release(object);
@@ -191,10 +191,11 @@ int weft_mlx5_prefetch(weft_mem_t *mem, const void *address, size_t length, uint
     return cards;
 }
 
-int weft_mlx5_qp_query(weft_ep_t *ep, uint64_t request, weft_mlx5_qp_handler_t handler, void *arg)
+int weft_mlx5_qp_query_async(weft_ep_t *ep, uint64_t request, weft_mlx5_qp_handler_t handler,
+                             void *arg)
 {
     if (!ep || !handler)
-        return weft_fail(-EINVAL, "weft_mlx5_qp_query needs an endpoint and a handler");
+        return weft_fail(-EINVAL, "weft_mlx5_qp_query_async needs an endpoint and a handler");
     if (!calls_of(ep->device))
         return weft_fail(-EOPNOTSUPP, "the endpoint uses %s, and only rc_mlx5 can be asked",
                          ep->device->component->name);

@@ -4,8 +4,8 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "base/mlx5_calls.h"
 #include "ib/ib.h"
+#include "rc_mlx5/calls.h"
 #include "rc_mlx5/prm.h"
 
 enum { WEFT_MLX5_FEATURES = 6 };

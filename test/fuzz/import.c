@@ -40,7 +40,7 @@ static void use(weft_mlx5_object_t *object)
         FUZZ_CHECK(info.kind == WEFT_MLX5_KIND_UMEM && info.length && info.length <= SIZE_MAX / 2);
     if (weft_mlx5_export(object, &bytes, &length) == 0)
         FUZZ_CHECK(bytes && length);
-    weft_mlx5_release(object);
+    weft_mlx5_object_release(object);
 }
 
 FUZZ_TARGET(import)

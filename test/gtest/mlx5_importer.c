@@ -33,7 +33,7 @@ static int show(weft_mlx5_t *card, const char *hex)
     else
         printf("counter %" PRIu32 ": %" PRIu64 " packets, %" PRIu64 " bytes\n", info.id, packets,
                octets);
-    weft_mlx5_release(object);
+    weft_mlx5_object_release(object);
     return status;
 }
 

@@ -186,7 +186,7 @@ protected:
         auto keep = [](void *arg, const weft_mlx5_qp_report_t *report) {
             static_cast<Mlx5 *>(arg)->reports.push_back(*report);
         };
-        return weft_mlx5_qp_query(way, request, keep, this);
+        return weft_mlx5_qp_query_async(way, request, keep, this);
     }
 
     void TearDown() override
@@ -573,8 +573,8 @@ TEST_P(Mlx5, AnotherProcessSeesTheSameUmemAndCounterAndLeavesThemAlive)
     close(fd);
     EXPECT_EQ(umems() + objects(), 0);
     EXPECT_EQ(counter.packets(), 7U);
-    weft_mlx5_release(umem.handle);
-    weft_mlx5_release(counter.handle);
+    weft_mlx5_object_release(umem.handle);
+    weft_mlx5_object_release(counter.handle);
     EXPECT_EQ(umems() + objects(), -2);
 }
 

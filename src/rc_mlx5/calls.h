@@ -1,6 +1,6 @@
 /* How the calls of weft/mlx5.h reach the rc_mlx5 module, which libweft does not link. */
-#ifndef WEFT_BASE_MLX5_CALLS_H
-#define WEFT_BASE_MLX5_CALLS_H
+#ifndef WEFT_RC_MLX5_CALLS_H
+#define WEFT_RC_MLX5_CALLS_H
 
 #include <weft/mlx5.h>
 #include <weft/transport.h>
