@@ -56,7 +56,7 @@ build_against_installation() {
     {
         (cd "$prefix/include" && printf '#include <%s>\n' weft/*.h)
         echo 'int main() { weft_context_t *context; return weft_open(nullptr, &context); }'
-    } | c++ -Wall -Wextra -Werror -x c++ - -o "$shipped/open" "${flags[@]}"
+    } | c++ -Wall -Wextra -Wshadow -Werror -x c++ - -o "$shipped/open" "${flags[@]}"
     LD_LIBRARY_PATH=$prefix/lib timeout 60 "$shipped/open"
 
     cc -Wall -Wextra -Werror -shared -fPIC examples/component/example.c \

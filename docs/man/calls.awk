@@ -52,7 +52,9 @@ function take_call(text, name) {
 # An enum without a name is known by its constants, and belongs to the call that follows it.
 function take_type(text) {
     types[++type_count] = comment text
-    if (match(text, /^(typedef )?(struct|enum) weft_[a-z0-9_]+ \{/)) {
+    if (match(text, /\n\} weft_[a-z0-9_]+_t;/)) {
+        names[type_count] = substr(text, RSTART + 3, RLENGTH - 4)
+    } else if (match(text, /^struct weft_[a-z0-9_]+ \{/)) {
         text = substr(text, 1, RLENGTH - 2)
         sub(/.* /, "", text)
         names[type_count] = text "_t"

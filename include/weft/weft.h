@@ -446,7 +446,7 @@ typedef enum weft_atomic_op {
 } weft_atomic_op_t;
 
 /* It is atomic against all of Weft's atomics of the same width, over any transport. */
-typedef struct weft_atomic {
+typedef struct weft_atomic_operands {
     weft_atomic_op_t op;
     uint32_t width; /* 4 or 8 bytes, to which the word is aligned */
     uint64_t value;

@@ -8,8 +8,7 @@
 
 enum { MAX_NETWORKS = 4 }; /* for one wire protocol, so that the address has room for the rest */
 
-/* The size of the first release's operations. Any that come later must be checked against `size`.
- */
+/* The size of the first release's operations. A later one must be checked against `size`. */
 enum { FIRST_OPS = offsetof(weft_tl_ops_t, qp_state) + sizeof(void (*)(void)) };
 
 static const char fewer[] = "name fewer devices in WEFT_NET_DEVICES";

@@ -272,8 +272,7 @@ static void start_datagram_qp(struct ibv_qp *qp, uint8_t port)
     FUZZ_CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN));
 }
 
-/* Sends an interface a datagram of zeros through the card, which alone can show what a length does.
- */
+/* Sends an interface a datagram of zeros through the card, which alone shows what a length does. */
 static void send_zeros(weft_rc_iface_t *to, uint32_t length)
 {
     static uint8_t zeros[4096];

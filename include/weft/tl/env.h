@@ -30,7 +30,7 @@ int weft_shared_add(weft_env_t *env, const char *name, void *object, void (*dest
 void weft_memory_place(weft_env_t *env, int32_t cpu, void *address, size_t length);
 
 /* Where a process runs. Two processes share a thing if they have the same number for it. */
-typedef struct weft_host {
+typedef struct weft_host_identity {
     uint64_t kernel;
     uint64_t network; /* the kernel and the network namespace */
     uint64_t pids;    /* the kernel and the PID namespace; 0 if that is unknown */
