@@ -93,7 +93,6 @@ int weft_address_parse(const void *bytes, size_t length, weft_address_t *address
 {
     static const char remedy[] = "pass all the bytes of the peer's weft_worker_address()";
     const uint8_t *start = bytes, *cursor;
-    weft_bytes_t version;
     uint64_t format;
 
     if (!bytes || length < FIXED_HEAD || memcmp(bytes, magic, sizeof(magic)) != 0)
@@ -104,14 +103,18 @@ int weft_address_parse(const void *bytes, size_t length, weft_address_t *address
     if (address->length > length)
         return weft_fail(-EINVAL, "an address has only %zu of its %zu bytes: %s", length,
                          address->length, remedy);
-    if (!take_name(&cursor, start + address->length, &version))
+    if (!take_name(&cursor, start + address->length, &address->release))
         return weft_fail(-EINVAL, "an address is damaged: %s", remedy);
     if (format != FORMAT)
         return weft_fail(-EPROTONOSUPPORT,
                          "the peer runs Weft %.*s (address format %d), and this process runs "
                          "Weft %s (format %d): upgrade the older",
-                         (int)version.length, version.data, (int)format, weft_version(), FORMAT);
-    if (address->length > WEFT_MAX_ADDRESS || !parse_body(cursor, start + address->length, address))
+                         (int)address->release.length, address->release.data, (int)format,
+                         weft_version(), FORMAT);
+    if (address->length > WEFT_MAX_ADDRESS)
+        return weft_fail(-EINVAL, "an address claims %zu bytes, and the limit is %d: %s",
+                         address->length, WEFT_MAX_ADDRESS, remedy);
+    if (!parse_body(cursor, start + address->length, address))
         return weft_fail(-EINVAL, "an address is damaged: %s", remedy);
     return 0;
 }

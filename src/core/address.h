@@ -22,6 +22,7 @@ typedef struct weft_bytes {
 /* It points into the packed bytes. */
 typedef struct weft_address {
     size_t length;
+    weft_bytes_t release;
     uint64_t id;
     uint32_t pid;
     weft_bytes_t host;

@@ -59,6 +59,9 @@ int weft_rkey_unpack(weft_ep_t *ep, const void *key, size_t length, weft_rkey_t 
         return weft_fail(-EPROTONOSUPPORT, "a key has format %u, and Weft %s reads %d: upgrade it",
                          cursor[-1], weft_version(), FORMAT);
     count = weft_unpack(&cursor, 1);
+    if (HEAD + count * ENTRY > WEFT_MAX_KEY)
+        return weft_fail(-EINVAL, "a key claims %zu bytes, and the limit is %d: %s",
+                         HEAD + count * ENTRY, WEFT_MAX_KEY, remedy);
     if (length < HEAD + count * ENTRY)
         return weft_fail(-EINVAL, "a key has only %zu of its %zu bytes: %s", length,
                          HEAD + count * ENTRY, remedy);

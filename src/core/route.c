@@ -32,6 +32,11 @@ static weft_address_t peer_address(const weft_ep_t *ep)
     return address;
 }
 
+static bool is(weft_bytes_t bytes, const char *text)
+{
+    return bytes.length == strlen(text) && memcmp(bytes.data, text, bytes.length) == 0;
+}
+
 /* The first entry from `entry` on that the interface reaches. Else -1, with the last error. */
 static int first_reached(weft_tl_iface_t *iface, const weft_address_t *address, size_t entry)
 {
@@ -39,10 +44,9 @@ static int first_reached(weft_tl_iface_t *iface, const weft_address_t *address, 
     bool offered = false;
 
     for (; entry < address->count; entry++) {
-        const weft_bytes_t *name = &address->entries[entry].wire;
         const weft_bytes_t *own = &address->entries[entry].address;
 
-        if (name->length != strlen(wire) || memcmp(name->data, wire, name->length) != 0)
+        if (!is(address->entries[entry].wire, wire))
             continue;
         if (iface->ops->reach(iface, own->data, own->length) == 0)
             return (int)entry;
@@ -78,16 +82,19 @@ static int no_route(const weft_ep_t *ep)
 {
     weft_address_t address = peer_address(ep);
     reasons_t reasons = {""};
-    char offers[256] = "";
+    char offers[256] = "", releases[WEFT_TL_WHY] = "";
 
     for (size_t i = 0; i < address.count; i++)
         weft_append(offers, sizeof(offers), "%s%.*s", i ? ", " : "",
                     (int)address.entries[i].wire.length, address.entries[i].wire.data);
+    if (!is(address.release, weft_version()))
+        weft_append(releases, sizeof(releases), "It runs Weft %.*s, and this process Weft %s. ",
+                    (int)address.release.length, address.release.data, weft_version());
     add_better(&reasons, ep, INT32_MAX);
     return weft_fail(-EHOSTUNREACH,
                      "no transport reaches %s, which offers %s (set WEFT_TLS so that both sides "
-                     "share one). %s",
-                     ep->peer, offers, reasons.text);
+                     "share one). %s%s",
+                     ep->peer, offers, releases, reasons.text);
 }
 
 int weft_route_find(weft_ep_t *ep)

@@ -61,7 +61,8 @@ static bool covered(const weft_worker_t *worker, const weft_tl_device_t *device)
 }
 
 /* What is missing from an interface, which may come from a module of anyone's; or NULL. */
-static const char *flaw_of(const weft_tl_device_t *device, const weft_tl_iface_t *iface)
+static const char *flaw_of(const weft_worker_t *worker, const weft_tl_device_t *device,
+                           const weft_tl_iface_t *iface)
 {
     const weft_tl_ops_t *ops = iface->ops;
 
@@ -72,10 +73,14 @@ static const char *flaw_of(const weft_tl_device_t *device, const weft_tl_iface_t
         return "`send_zcopy` or `memory`, which WEFT_CAP_ZCOPY needs";
     if (device->caps & WEFT_CAP_RMA && (!ops->attach || !ops->put || !ops->get || !device->memory))
         return "`attach`, `put`, `get` or `memory`, which WEFT_CAP_RMA needs";
+    if (device->atomics && !ops->atomic)
+        return "`atomic`, which a device with `atomics` needs";
     if (device->max_segment < WEFT_TL_MIN_SEGMENT)
         return "segments of WEFT_TL_MIN_SEGMENT bytes";
-    if (iface->device != device || iface->address_length > WEFT_TL_MAX_ADDRESS)
-        return "its `device`, or an address within WEFT_TL_MAX_ADDRESS";
+    if (iface->worker != &worker->tl || iface->device != device)
+        return "its `worker` or its `device`";
+    if (iface->address_length > WEFT_TL_MAX_ADDRESS)
+        return "an address within WEFT_TL_MAX_ADDRESS";
     return NULL;
 }
 
@@ -96,7 +101,7 @@ static int open_iface(weft_worker_t *worker, const weft_tl_device_t *device,
     ops = (*iface)->ops;
     if (!ops || ops->size < FIRST_OPS || !ops->destroy)
         return weft_fail(-ENOEXEC, "its operations lack their `size` or `destroy`: %s", mend);
-    flaw = flaw_of(device, *iface);
+    flaw = flaw_of(worker, device, *iface);
     if (!flaw)
         return 0;
     ops->destroy(*iface);

@@ -38,7 +38,10 @@ int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *
     const uint8_t *cursor = bytes;
 
     if (length && weft_unpack(&cursor, 1) != WEFT_RC_VERSION)
-        return weft_fail(-EPROTONOSUPPORT, "the peer has another version of this transport");
+        return weft_fail(
+            -EPROTONOSUPPORT,
+            "the peer has version %u of this transport, and this process has %d: upgrade the older",
+            cursor[-1], WEFT_RC_VERSION);
     if (length < WEFT_RC_ADDRESS_LENGTH)
         return weft_fail(-EINVAL, "the peer's address is cut short");
     address->name = weft_unpack(&cursor, 8);

@@ -21,8 +21,13 @@ static int shm_reach(weft_tl_iface_t *tl, const void *address, size_t length)
     const weft_host_t *host = weft_host(tl->worker->env);
     const uint8_t *cursor = address;
 
-    if (length < ADDRESS_LENGTH || weft_unpack(&cursor, 1) != WEFT_SHM_VERSION)
-        return weft_fail(-EPROTONOSUPPORT, "the peer has another version of this transport");
+    if (length && weft_unpack(&cursor, 1) != WEFT_SHM_VERSION)
+        return weft_fail(
+            -EPROTONOSUPPORT,
+            "the peer has version %u of this transport, and this process has %d: upgrade the older",
+            cursor[-1], WEFT_SHM_VERSION);
+    if (length < ADDRESS_LENGTH)
+        return weft_fail(-EINVAL, "the peer's address is cut short");
     if (weft_unpack(&cursor, 8) != host->network)
         return weft_fail(-EHOSTUNREACH, "the peer is on another host, or in another network "
                                         "namespace");

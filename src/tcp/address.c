@@ -137,8 +137,10 @@ int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t le
     size_t count;
 
     if (length > 0 && at[0] != WEFT_TCP_VERSION)
-        return weft_fail(-EPROTO, "the peer speaks version %u of the tcp protocol, and we speak %d",
-                         at[0], WEFT_TCP_VERSION);
+        return weft_fail(
+            -EPROTONOSUPPORT,
+            "the peer has version %u of this transport, and this process has %d: upgrade the older",
+            at[0], WEFT_TCP_VERSION);
     if (length < FIXED_PART || at[1] > WEFT_TCP_IPS || length < FIXED_PART + at[1] * sizeof(ips[0]))
         return weft_fail(-EINVAL, "the peer's tcp address is damaged");
     at++;
