@@ -95,9 +95,13 @@ int weft_value_parse(const weft_value_type_t *type, const char *text, uint64_t *
                    ? 0
                    : weft_fail(-EINVAL, "expected LOW-HIGH within 1-65535, as in 50000-50999");
     if (type->kind == WEFT_VALUE_SWITCH) {
-        place = find_word("0|1|off|on|no|yes|false|true|n|y", text);
-        *number = (uint64_t)place % 2;
-        return place < 0 ? weft_fail(-EINVAL, "expected on or off, or 1 or 0") : 0;
+        int truth = find_word("0|1|off|on|no|yes|false|true|n|y", text);
+
+        *number = place >= 0 ? WEFT_AUTO : (uint64_t)truth % 2;
+        if (place >= 0 || truth >= 0)
+            return 0;
+        return weft_fail(-EINVAL, "expected on or off, or 1 or 0%s",
+                         type->words ? ", or auto" : "");
     }
     if (type->kind == WEFT_VALUE_CHOICE) {
         *number = (uint64_t)place;

@@ -18,7 +18,7 @@ typedef enum weft_value_kind {
 typedef struct weft_value_type {
     weft_value_kind_t kind;
     const char *min, *max; /* as a user would write them */
-    const char *words;     /* "a|b": the choices; for a number, any of "auto" and "off" */
+    const char *words;     /* "a|b": the choices; else any of "auto" and "off" */
 } weft_value_type_t;
 
 /* Reads `text`, which has no space at its ends. An error says what was expected. */

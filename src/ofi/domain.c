@@ -124,10 +124,9 @@ weft_setting_info_t ofi_setting(weft_context_t *context, const char *name)
     return setting;
 }
 
-/* `context` is NULL if there is no settings file. */
-static bool is_set(weft_context_t *context, const char *name)
+static bool is_auto(weft_context_t *context, const char *name)
 {
-    return context ? strcmp(ofi_setting(context, name).source, "default") != 0 : !!getenv(name);
+    return strcasecmp(ofi_setting(context, name).value, "auto") == 0;
 }
 
 /*
@@ -137,18 +136,17 @@ static bool is_set(weft_context_t *context, const char *name)
 static int open_crowded(weft_context_t **context)
 {
     const char *settings[3] = {NULL};
-    weft_context_t *plain = NULL; /* only a context can tell what a settings file has set */
+    weft_context_t *plain; /* only a context can tell what a settings file has set */
     size_t count = 0;
-    int status = getenv("WEFT_CONFIG_FILE") ? weft_open(NULL, &plain) : 0;
+    int status = weft_open(NULL, &plain);
 
     if (status)
         return status;
-    if (!is_set(plain, "WEFT_SHM_RING"))
+    if (is_auto(plain, "WEFT_SHM_RING"))
         settings[count++] = "WEFT_SHM_RING=32k";
-    if (!is_set(plain, "WEFT_RNDV_MIN"))
+    if (is_auto(plain, "WEFT_RNDV_MIN"))
         settings[count] = "WEFT_RNDV_MIN=16k";
-    if (plain)
-        weft_close(plain);
+    weft_close(plain);
     return weft_open(&(weft_params_t){sizeof(weft_params_t), settings}, context);
 }
 

@@ -5,7 +5,7 @@
 
 #include "rc_mlx5/devx.h"
 
-enum { OFF, ON, AUTO }; /* the order of a setting's words */
+enum { OFF, ON }; /* a setting's other value is WEFT_AUTO */
 
 enum {
     RC_PAGING = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ,
@@ -74,7 +74,7 @@ static int use_devx(weft_mlx5_card_t *card)
         return weft_fail(-EOPNOTSUPP, "the kernel or the firmware offers no DevX");
     if (!prm_get(caps, PRM_CAP_LOG_RMPS))
         return weft_fail(-EOPNOTSUPP, "the firmware makes no shared receive queue (log_max_rmp)");
-    if (wish(card, WEFT_MLX5_ODP) == ON && wish(card, WEFT_MLX5_DEVX) == AUTO &&
+    if (wish(card, WEFT_MLX5_ODP) == ON && wish(card, WEFT_MLX5_DEVX) == WEFT_AUTO &&
         prm_get(caps, PRM_CAP_PAGING) && !pages_for_devx(card))
         return weft_fail(-EOPNOTSUPP, "WEFT_MLX5_ODP is on, and the card pages only without DevX");
     card->pd_number = pd.pdn;
@@ -122,7 +122,7 @@ static int use_paging(weft_mlx5_card_t *card)
 
 static int use_shared_memory(weft_mlx5_card_t *card)
 {
-    if (!card->ib->confidential && wish(card, WEFT_MLX5_CONFIDENTIAL) == AUTO)
+    if (!card->ib->confidential && wish(card, WEFT_MLX5_CONFIDENTIAL) == WEFT_AUTO)
         return weft_fail(-EOPNOTSUPP, "the card reaches all memory");
     return needs_devx(card) ? -EOPNOTSUPP : weft_ib_share_only(card->ib);
 }

@@ -1,5 +1,6 @@
 // Settings, the choice of transports, addresses, and the log.
 #include <random>
+#include <set>
 
 #include "core/context.h"
 #include "fixtures.h"
@@ -131,6 +132,9 @@ TEST(Settings, NumbersTakeUnits)
         EXPECT_EQ(number("WEFT_PEER_TIMEOUT", text), 1500000000U) << text;
     EXPECT_EQ(number("WEFT_PEER_TIMEOUT", "OFF"), 0U);
     EXPECT_EQ(number("WEFT_SHM_RING", "auto"), WEFT_AUTO);
+    for (const char *text : {"off", "0", "No"})
+        EXPECT_EQ(number("WEFT_MLX5_DEVX", text), 0U) << text;
+    EXPECT_EQ(number("WEFT_MLX5_DEVX", "Auto"), WEFT_AUTO);
     for (const char *text : {"5000-5001", "5000 - 5001"})
         EXPECT_EQ(number("WEFT_TCP_PORTS", text), 5000U | 5001U << 16) << text;
 }
@@ -235,6 +239,39 @@ TEST(Addresses, AnotherFormatNamesBothVersions)
               -EPROTONOSUPPORT);
     EXPECT_HAS(weft_last_error(), "the peer runs Weft 9.0.0");
     EXPECT_HAS(weft_last_error(), std::string("this process runs Weft ") + weft_version());
+}
+
+TEST_P(EachTransport, AnotherVersionOfItNamesBothVersions)
+{
+    Bytes address = b->address();
+    const std::string host = weft_host(&a->context->env)->name;
+    size_t release = 6, entry = release + strlen(weft_version()) + 12 + 1 + host.size() + 1;
+    address[release] = '9';
+    address[entry + 1 + address[entry] + 1] = 200;
+    weft_ep_t *other;
+    ASSERT_EQ(a->try_connect(address, &other), -EHOSTUNREACH);
+    EXPECT_HAS(weft_last_error(), "It runs Weft 9.");
+    EXPECT_HAS(weft_last_error(), std::string("this process Weft ") + weft_version());
+    const std::set<std::string> own = {"shm", "tcp", "rc_verbs", "rc_mlx5", "xrc"};
+    if (own.count(GetParam().to.name)) {
+        EXPECT_HAS(weft_last_error(), "version 200 of this transport, and this process has 1");
+    }
+}
+
+TEST(Limits, AnAddressOrAKeyPastItsLimitNamesIt)
+{
+    Node a({"WEFT_TLS=self"});
+    Bytes address = a.address(), key = {'W', 'K', 1, 255};
+    address.resize(2048);
+    address[3] = 0;
+    address[4] = 8;
+    key.resize(9000);
+    weft_ep_t *ep;
+    weft_rkey_t *rkey;
+    EXPECT_EQ(a.try_connect(address, &ep), -EINVAL);
+    EXPECT_HAS(weft_last_error(), "claims 2048 bytes, and the limit is 1024");
+    EXPECT_EQ(weft_rkey_unpack(a.connect(a), key.data(), key.size(), &rkey), -EINVAL);
+    EXPECT_HAS(weft_last_error(), "the limit is 512");
 }
 
 TEST(Log, HandlersFormAStackAndEachHasItsLevel)
