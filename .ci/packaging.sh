@@ -46,18 +46,20 @@ use_installation() {
     FI_PROVIDER=weft FI_PROVIDER_PATH=$prefix/lib/libfabric fi_info -p weft | grep 'provider: weft'
     grep -q "'$prefix/lib/libfabric'" "$prefix/bin/weft-mpirun"
     test -s "$prefix/share/man/man3/weft_open.3"
+    (cd "$prefix/share/doc/weft" && grep -ohE '\]\([^)#:]+' ./*.md | cut -c 3- | xargs ls >/dev/null)
 }
 
 build_against_installation() {
     local flags strict=(-Wall -Wextra -Wpedantic -Werror)
     read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs weft)
-    cc -std=c11 "${strict[@]}" examples/hello.c -o "$shipped/hello" "${flags[@]}"
-    LD_LIBRARY_PATH=$prefix/lib timeout 60 "$shipped/hello" | grep 'received "hello"'
+    flags+=("-Wl,-rpath,$prefix/lib")
+    cc -std=c11 "${strict[@]}" "$prefix/share/doc/weft/examples/hello.c" -o "$shipped/hello" "${flags[@]}"
+    timeout 60 "$shipped/hello" | grep 'received "hello"'
     {
         (cd "$prefix/include" && printf '#include <%s>\n' weft/*.h)
         echo 'int main() { weft_context_t *context; return weft_open(nullptr, &context); }'
     } | c++ -Wall -Wextra -Wshadow -Werror -x c++ - -o "$shipped/open" "${flags[@]}"
-    LD_LIBRARY_PATH=$prefix/lib timeout 60 "$shipped/open"
+    timeout 60 "$shipped/open"
 
     cc -Wall -Wextra -Werror -shared -fPIC examples/component/example.c \
         -o "$shipped/weft_tl_example.so" "${flags[@]}"
@@ -80,11 +82,26 @@ abi_of() {
         --suppressions .ci/private.abignore --out-file "$1" build/.libs/libweft.so
 }
 
+# Each public constant with its value. Most are in enums without a name, which abidw leaves out.
+constants() {
+    {
+        printf '#include "%s"\n' include/weft/*.h include/weft/tl/*.h stdio.h
+        echo 'int main(void) {'
+        grep -ohE '^( +|enum \{ |#define )WEFT_[A-Z0-9_]+( [^ ]|,)' include/weft/*.h include/weft/tl/*.h |
+            grep -oE 'WEFT_\w+' | grep -vE '^WEFT_(VERSION_|TL_ABI)' |
+            sed 's/.*/printf("& %llu\\n", (unsigned long long)&);/'
+        echo '}'
+    } | cc -I. -Iinclude -x c - -o build/constants
+    build/constants | LC_ALL=C sort
+}
+
 # Additions pass. Then, or after a harmless change such as a new last field of a struct that starts
-# with its size, copy build/libweft.abi over .ci/libweft.abi.
+# with its size, copy build/libweft.abi and build/constants.txt over those in .ci/.
 compare_abi() {
     build_in build libweft.la
     abi_of build/libweft.abi
+    constants >build/constants.txt
+    LC_ALL=C comm -23 .ci/constants.txt build/constants.txt | diff /dev/null -
     abidiff --no-added-syms .ci/libweft.abi build/libweft.abi
 }
 

@@ -27,12 +27,19 @@ install-data-local: $(man_stamps)
 	    $(MKDIR_P) '$(DESTDIR)$(mandir)'/$$section && \
 	    $(INSTALL_DATA) man/$$section/* '$(DESTDIR)$(mandir)'/$$section || exit; \
 	done
-	$(MKDIR_P) '$(DESTDIR)$(docdir)'
-	$(INSTALL_DATA) $(srcdir)/docs/*.md $(srcdir)/docs/*.svg '$(DESTDIR)$(docdir)'
+	$(MKDIR_P) man/docs '$(DESTDIR)$(docdir)/examples/component'
+	for page in $$(cd $(srcdir)/docs && echo *.md *.svg); do \
+	    sed 's|](\.\./include/|]($(includedir)/|; s|](\.\./examples/|](examples/|' \
+	        $(srcdir)/docs/$$page >man/docs/$$page || exit; \
+	done
+	$(INSTALL_DATA) man/docs/* '$(DESTDIR)$(docdir)' && rm -r man/docs
+	$(INSTALL_DATA) $(srcdir)/examples/*.c '$(DESTDIR)$(docdir)/examples'
+	$(INSTALL_DATA) $(srcdir)/examples/component/*.c '$(DESTDIR)$(docdir)/examples/component'
 
 uninstall-local:
 	for page in $$(cd man && echo man?/*); do rm -f '$(DESTDIR)$(mandir)'/$$page; done
 	for page in $$(cd $(srcdir)/docs && echo *.md *.svg); do rm -f '$(DESTDIR)$(docdir)'/$$page; done
+	rm -rf '$(DESTDIR)$(docdir)/examples'
 
 clean-local:
 	rm -rf man

@@ -7,7 +7,8 @@
  * which weft_last_error() has a sentence. Callbacks run inside weft_progress(), on the worker's
  * thread, and may send, cancel and close.
  *
- * Parameter and result structs start with their size: zero one, then set `size` to its sizeof.
+ * A struct that starts with `size` may grow in later versions: zero one, then set `size` to its
+ * sizeof. The others never change.
  */
 #ifndef WEFT_WEFT_H
 #define WEFT_WEFT_H
