@@ -350,6 +350,17 @@ TEST_P(Steering, GivesAFrameToTheBestRuleAlone)
     EXPECT_EQ(ibv_destroy_qp(best), EBUSY);
 }
 
+TEST_P(Steering, TakesAnImportedContextForItsOwner)
+{
+    Wire owner, importer(owner.context), stranger;
+
+    owner.steer(owner.qp, 0);
+    importer.send(Frame{"239.0.0.1:7"}.bytes());
+    EXPECT_FALSE(has_frame(owner.qp->recv_cq));
+    stranger.send(Frame{"239.0.0.1:7"}.bytes());
+    EXPECT_TRUE(has_frame(owner.qp->recv_cq));
+}
+
 // The key, the addresses and the hash 0x51ccc178 are the first example of the RSS specification.
 TEST_P(Steering, HashesAsToeplitzDoes)
 {

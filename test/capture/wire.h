@@ -58,12 +58,15 @@ public:
         return object;
     }
 
-    Wire()
+    // With `shared`, it imports that context.
+    explicit Wire(const ibv_context *shared = nullptr)
     {
         ibv_device **devices = ibv_get_device_list(nullptr);
         for (ibv_device **device = devices; device && *device; device++)
             if (strcmp(ibv_get_device_name(*device), "mlx5_0") == 0)
-                context = own(ibv_open_device(*device), ibv_close_device);
+                context =
+                    own(shared ? ibv_import_device(dup(shared->cmd_fd)) : ibv_open_device(*device),
+                        ibv_close_device);
         ibv_free_device_list(devices);
         pd = own(ibv_alloc_pd(context), ibv_dealloc_pd);
         mr = own(ibv_reg_mr(pd, buffer_.data(), buffer_.size(), IBV_ACCESS_LOCAL_WRITE),

@@ -33,11 +33,13 @@ passes_stdin() {
 }
 
 passes_signals() {
+    local status=0
     softmlx5 bash -c 'trap "exit 9" TERM; : >"$0"; for _ in {1..2000}; do sleep 0.01; done' \
         "$scratch/trapped" &
     await test -e "$scratch/trapped"
     kill -TERM $!
-    wait $! || [ $? = 9 ]
+    wait $! || status=$?
+    [ $status = 9 ]
 }
 
 takes_its_command_along() {
@@ -61,6 +63,31 @@ starts_and_leaves_in_a_crowd() {
     await no_fabric
 }
 
+# One who has opened the file still reads the old state, and never an empty one.
+replaces_the_port_state() {
+    softmlx5 bash -ec '
+        state=$SYSFS_PATH/class/infiniband/mlx5_0/ports/1/state
+        exec <"$state"
+        softmlx5 --inject port-down
+        grep ACTIVE
+        grep DOWN "$state"'
+}
+
+# The names of faults and counters are those that the model prints, and of options those of --help.
+documents_each_name() {
+    local name faults options counters
+    faults=$(fails softmlx5 --fault oops true 2>&1 | sed 's/.*there are//; s/[,)]//g')
+    options=$(softmlx5 --help | grep -Eo -- '--[a-z-]+')
+    counters=$(softmlx5 softmlx5 --stats | cut -d = -f 1)
+    set -f
+    for name in $faults; do
+        softmlx5 --help | grep -F -- " $name"
+    done
+    for name in $faults $options $counters; do
+        grep -qwF -- "$name" "$SRCDIR/docs/softmlx5.md" || { echo "$name is missing" && false; }
+    done
+}
+
 runs_from_a_moved_prefix() {
     make -C "$BUILDDIR" install-binPROGRAMS install-softmlx5LTLIBRARIES bin_PROGRAMS=softmlx5 \
         lib_LTLIBRARIES= DESTDIR="$scratch/staged"
@@ -82,6 +109,8 @@ check "each card has its local CPUs" exits 0 $'0-3,8\n5' \
 check "--fault holds from the start" exits 0 DOWN \
     softmlx5 --fault port-down sh -c 'cat "$SYSFS_PATH"/class/infiniband/mlx5_0/ports/1/state'
 
+check "a port's state changes in one step" replaces_the_port_state
+check "the manual has each option, fault and counter" documents_each_name
 check "a missing command is named" exits 127 'cannot run no-such-thing' softmlx5 no-such-thing
 check "no command is refused" exits 2 'no command' softmlx5 --cards 2
 check "a bad link is refused" exits 2 'expected ib or roce' softmlx5 --link token-ring true

@@ -108,6 +108,23 @@ TEST_F(Devx, AQpMovesOnlyInOrderAndUnderItsOwnNumber)
     EXPECT_EQ(move(PRM_RST2INIT_QP), EINVAL);
 }
 
+TEST_F(Devx, ARawPacketQpIsNoQpOfTheFirmwares)
+{
+    Node ethernet(kRoce);
+    auto query = [&](ibv_qp_type type) {
+        ibv_qp *made_by_verbs = ethernet.qp(ethernet.qp_attributes(type));
+        uint8_t command[PRM_HEAD_BYTES] = {}, context[PRM_QUEUE_BYTES];
+
+        prm_set(command, PRM_OPCODE, PRM_QUERY_QP);
+        prm_set(command, PRM_NUMBER, made_by_verbs->qp_num);
+        return mlx5dv_devx_qp_query(made_by_verbs, command, sizeof(command), context,
+                                    sizeof(context));
+    };
+
+    EXPECT_EQ(query(IBV_QPT_UD), 0);
+    EXPECT_EQ(query(IBV_QPT_RAW_PACKET), EINVAL);
+}
+
 TEST_F(Devx, AnEventComesWithItsCookieAndItsEntry)
 {
     start(false);

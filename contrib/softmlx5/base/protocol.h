@@ -63,7 +63,7 @@ struct sm_message {
     uint32_t op;
     int32_t error; /* in a reply: zero or a positive errno */
     uint32_t host;
-    int32_t device; /* a card's index, SM_ALL_CARDS or SM_DEVICE_CM */
+    int32_t device; /* a card's index, SM_ALL_CARDS, SM_DEVICE_CM or SM_DEVICE_SHARED */
     /* In an ioctl's reply with a descriptor: where its number goes, and in `value` how wide. */
     uint64_t address;
     uint64_t value;

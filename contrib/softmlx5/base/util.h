@@ -23,6 +23,12 @@ static inline bool sm_is_power_of_two(uint64_t value)
     return value && !(value & (value - 1));
 }
 
+/* Rounded down, and 0 for 0. */
+static inline uint32_t sm_log2(uint32_t value)
+{
+    return value ? 31 - __builtin_clz(value) : 0;
+}
+
 /* A fabric without memory cannot model anything. It exits, and its launchers say so. */
 static inline void *sm_allocated(void *memory)
 {

@@ -1,4 +1,5 @@
 /* The firmware commands that describe the card and its port. */
+#include "base/util.h"
 #include "devx/devx.h"
 
 enum {
@@ -7,11 +8,6 @@ enum {
     ALL_ATOMICS = 0xf,
     ATOMIC_SIZES = 4 | 8,
 };
-
-static uint32_t log_of(uint32_t value)
-{
-    return 31 - __builtin_clz(value);
-}
 
 static void general(uint8_t *caps, const struct sm_card *card)
 {
@@ -27,19 +23,19 @@ static void general(uint8_t *caps, const struct sm_card *card)
                                       PRM_CAP_BLUEFLAME,
                                       PRM_CAP_SHORT_ADDRESSES};
 
-    for (size_t i = 0; i < sizeof(always) / sizeof(always[0]); i++)
+    for (size_t i = 0; i < SM_COUNT(always); i++)
         prm_set(caps, always[i], 1);
     prm_set(caps, PRM_CAP_VHCA_ID, card->lid);
-    prm_set(caps, PRM_CAP_LOG_SRQ_SIZE, log_of(SM_MAX_QUEUE));
-    prm_set(caps, PRM_CAP_LOG_QP_SIZE, log_of(SM_MAX_QUEUE));
-    prm_set(caps, PRM_CAP_LOG_CQ_SIZE, log_of(SM_MAX_CQ));
-    prm_set(caps, PRM_CAP_LOG_QPS, log_of(SM_MAX_OBJECTS));
-    prm_set(caps, PRM_CAP_LOG_CQS, log_of(SM_MAX_OBJECTS));
-    prm_set(caps, PRM_CAP_LOG_RMPS, log_of(SM_MAX_OBJECTS));
-    prm_set(caps, PRM_CAP_LOG_READS_OUT, log_of(SM_MAX_READS));
-    prm_set(caps, PRM_CAP_LOG_READS_IN, log_of(SM_MAX_READS));
-    prm_set(caps, PRM_CAP_LOG_MESSAGE, log_of(SM_MAX_MESSAGE));
-    prm_set(caps, PRM_CAP_LOG_BLUEFLAME, log_of(2 * SM_BLUEFLAME_SIZE));
+    prm_set(caps, PRM_CAP_LOG_SRQ_SIZE, sm_log2(SM_MAX_QUEUE));
+    prm_set(caps, PRM_CAP_LOG_QP_SIZE, sm_log2(SM_MAX_QUEUE));
+    prm_set(caps, PRM_CAP_LOG_CQ_SIZE, sm_log2(SM_MAX_CQ));
+    prm_set(caps, PRM_CAP_LOG_QPS, sm_log2(SM_MAX_OBJECTS));
+    prm_set(caps, PRM_CAP_LOG_CQS, sm_log2(SM_MAX_OBJECTS));
+    prm_set(caps, PRM_CAP_LOG_RMPS, sm_log2(SM_MAX_OBJECTS));
+    prm_set(caps, PRM_CAP_LOG_READS_OUT, sm_log2(SM_MAX_READS));
+    prm_set(caps, PRM_CAP_LOG_READS_IN, sm_log2(SM_MAX_READS));
+    prm_set(caps, PRM_CAP_LOG_MESSAGE, sm_log2(SM_MAX_MESSAGE));
+    prm_set(caps, PRM_CAP_LOG_BLUEFLAME, sm_log2(2 * SM_BLUEFLAME_SIZE));
     prm_set(caps, PRM_CAP_ETHERNET, card->profile.roce);
     prm_set(caps, PRM_CAP_ROCE, card->profile.roce);
     prm_set(caps, PRM_CAP_ATOMICS, !card->profile.no_atomics);
@@ -85,7 +81,7 @@ int sm_fw_query_caps(struct sm_command *command)
         atomics(caps, card);
     } else if (page == PRM_PAGE_GENERAL_2 && card->profile.no_dbr_qps) {
         prm_set(caps, PRM_CAP2_NO_RECORD, 1);
-        prm_set(caps, PRM_CAP2_LOG_NO_RECORD_QPS, log_of(card->profile.no_dbr_qps));
+        prm_set(caps, PRM_CAP2_LOG_NO_RECORD_QPS, sm_log2(card->profile.no_dbr_qps));
     }
     return 0;
 }

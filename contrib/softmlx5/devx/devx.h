@@ -7,7 +7,7 @@
 
 #include <rdma/mlx5_user_ioctl_cmds.h>
 
-enum { SM_FIRST_EVENT_QUEUE = 0x10 };
+enum { SM_FIRST_EVENT_QUEUE = 0x10, SM_RING_ALIGNMENT = 64 };
 
 /* Like a call's handler, that of a command returns 0 or a positive errno. */
 struct sm_command {

@@ -52,8 +52,7 @@ static int make_channel(struct sm_call *call, uint16_t id, enum channel_kind kin
         return errno;
     /* It lives on until the application closes its end. */
     sm_channel_release(channel);
-    sm_out_fd(call, reader, call->request->address + ((char *)&handle->data - (char *)call->header),
-              sizeof(handle->data));
+    sm_out_fd_handle(call, reader, handle);
     return 0;
 }
 

@@ -1,8 +1,6 @@
 /* The firmware command that makes an RC queue pair. */
 #include "devx/devx.h"
 
-enum { RING_ALIGNMENT = 64, RECORD = 8 };
-
 struct devx_qp {
     struct sm_qp_object handle;
     struct sm_shared_qp shared;
@@ -74,12 +72,13 @@ static int lay_out(struct sm_command *command, struct sm_qp *qp)
     if (rq->stride > SM_MAX_RECEIVE_WQE)
         return sm_refuse(command, PRM_BAD_PARAMETER, "its receive entries are too long");
     if (!sm_command_place(command, prm_get(in, PRM_QP_UMEM), prm_get(in, PRM_QP_UMEM_OFFSET),
-                          receive_bytes + (uint64_t)sq->size * MLX5_SEND_WQE_BB, RING_ALIGNMENT,
+                          receive_bytes + (uint64_t)sq->size * MLX5_SEND_WQE_BB, SM_RING_ALIGNMENT,
                           false, &ring))
         return sm_refuse(command, PRM_BAD_PARAMETER, "the rings are not aligned in a UMEM");
     if ((rq->size || !sq->no_record) &&
         !sm_command_place(command, prm_get(context, PRM_QPC_RECORD_UMEM),
-                          prm_get(context, PRM_QPC_RECORD_OFFSET), RECORD, RECORD, false, &record))
+                          prm_get(context, PRM_QPC_RECORD_OFFSET), SM_RECORD_SIZE, SM_RECORD_SIZE,
+                          false, &record))
         return sm_refuse(command, PRM_BAD_PARAMETER, "the record is not aligned in a UMEM");
     rq->memory = sq->memory = ring.memory;
     rq->record_memory = sq->record_memory = record.memory;

@@ -1,4 +1,5 @@
 /* The firmware commands that move a QP through its states and read it back, whoever made it. */
+#include "base/util.h"
 #include "devx/devx.h"
 
 enum { ALL_RIGHTS = PRM_SETS_READ | PRM_SETS_WRITE | PRM_SETS_ATOMIC };
@@ -18,7 +19,8 @@ static struct sm_qp *named_qp(const struct sm_command *command)
 
     if (object->type == &sm_qp_type || object->type == &sm_devx_qp_type)
         qp = &((const struct sm_qp_object *)object)->shared->qp;
-    if (qp && qp->number == prm_get(command->in, PRM_NUMBER))
+    /* To the firmware, a raw-packet QP is a pair of other objects. */
+    if (qp && qp->type != IBV_QPT_RAW_PACKET && qp->number == prm_get(command->in, PRM_NUMBER))
         return qp;
     sm_explain(command->card, 0, "the command and the handle name two objects");
     return NULL;
@@ -30,7 +32,7 @@ static int set_rights(struct sm_command *command, struct sm_qp_settings *setting
 {
     const uint8_t *context = command->in + PRM_QPC_AT;
 
-    for (const struct right *right = rights; right < rights + 3; right++)
+    for (const struct right *right = rights; right < rights + SM_COUNT(rights); right++)
         if (options & right->option)
             settings->access = (settings->access & ~right->access) |
                                (prm_get(context, right->field) ? right->access : 0);
@@ -146,22 +148,17 @@ int sm_fw_modify_qp(struct sm_command *command)
     return 0;
 }
 
-static uint32_t log_of(uint32_t value)
-{
-    return value ? 31 - __builtin_clz(value) : 0;
-}
-
 static void describe_queues(uint8_t *context, const struct sm_qp *qp)
 {
     prm_set(context, PRM_QPC_PD, qp->pd);
     prm_set(context, PRM_QPC_USER_INDEX, qp->user_index);
     prm_set(context, PRM_QPC_NO_SQ, !qp->sq.size);
-    prm_set(context, PRM_QPC_LOG_SQ_SIZE, log_of(qp->sq.size));
+    prm_set(context, PRM_QPC_LOG_SQ_SIZE, sm_log2(qp->sq.size));
     prm_set(context, PRM_QPC_NO_RECORD, qp->sq.no_record);
     prm_set(context, PRM_QPC_SQ_EXECUTED, qp->sq.executed);
     prm_set(context, PRM_QPC_SQ_POSTED, qp->sq.fetched);
-    prm_set(context, PRM_QPC_LOG_RQ_SIZE, log_of(qp->rq.size));
-    prm_set(context, PRM_QPC_LOG_RQ_STRIDE, log_of(qp->rq.stride / 16));
+    prm_set(context, PRM_QPC_LOG_RQ_SIZE, sm_log2(qp->rq.size));
+    prm_set(context, PRM_QPC_LOG_RQ_STRIDE, sm_log2(qp->rq.stride / 16));
     prm_set(context, PRM_QPC_RQ_TYPE,
             qp->srq ? PRM_RQ_SHARED : (qp->rq.size ? PRM_RQ_OWN : PRM_RQ_NONE));
     prm_set(context, PRM_QPC_SRQ, qp->srq ? qp->srq->number : 0);
@@ -171,7 +168,7 @@ static void describe_queues(uint8_t *context, const struct sm_qp *qp)
 
 static void describe_settings(uint8_t *context, uint8_t *path, const struct sm_qp_settings *set)
 {
-    for (const struct right *right = rights; right < rights + 3; right++)
+    for (const struct right *right = rights; right < rights + SM_COUNT(rights); right++)
         prm_set(context, right->field, !!(set->access & right->access));
     prm_set(context, PRM_QPC_MTU, set->mtu);
     prm_set(context, PRM_QPC_PEER, set->peer);
@@ -180,8 +177,8 @@ static void describe_settings(uint8_t *context, uint8_t *path, const struct sm_q
     prm_set(context, PRM_QPC_RETRIES, set->retry_count);
     prm_set(context, PRM_QPC_RNR_RETRIES, set->rnr_retry);
     prm_set(context, PRM_QPC_RNR_TIMER, set->min_rnr_timer);
-    prm_set(context, PRM_QPC_LOG_READS_OUT, log_of(set->initiator_depth));
-    prm_set(context, PRM_QPC_LOG_READS_IN, log_of(set->responder_depth));
+    prm_set(context, PRM_QPC_LOG_READS_OUT, sm_log2(set->initiator_depth));
+    prm_set(context, PRM_QPC_LOG_READS_IN, sm_log2(set->responder_depth));
     prm_set(path, PRM_PATH_PORT, SM_PORT);
     prm_set(path, PRM_PATH_ACK_TIMEOUT, set->timeout);
     prm_set(path, PRM_PATH_LID, set->path.lid);

@@ -1,8 +1,6 @@
 /* The firmware commands that make completion queues and shared receive queues. */
 #include "devx/devx.h"
 
-enum { RING_ALIGNMENT = 64, RECORD = 8 };
-
 static void destroy_cq(struct sm_object *object)
 {
     struct sm_cq *cq = &((struct sm_cq_object *)object)->cq;
@@ -49,10 +47,11 @@ int sm_fw_create_cq(struct sm_command *command)
     if (!cq->uar || prm_get(context, PRM_CQC_EQ) - SM_FIRST_EVENT_QUEUE >= SM_COMPLETION_VECTORS)
         return sm_refuse(command, PRM_BAD_RESOURCE, "there is no such UAR or event queue");
     if (!sm_command_place(command, prm_get(in, PRM_CQ_UMEM), prm_get(in, PRM_CQ_UMEM_OFFSET),
-                          (uint64_t)cq->size * cq->entry_size, RING_ALIGNMENT, true, &ring))
+                          (uint64_t)cq->size * cq->entry_size, SM_RING_ALIGNMENT, true, &ring))
         return sm_refuse(command, PRM_BAD_PARAMETER, "the ring is not aligned in a writable UMEM");
     if (!sm_command_place(command, prm_get(context, PRM_CQC_RECORD_UMEM),
-                          prm_get(context, PRM_CQC_RECORD_OFFSET), RECORD, RECORD, false, &record))
+                          prm_get(context, PRM_CQC_RECORD_OFFSET), SM_RECORD_SIZE, SM_RECORD_SIZE,
+                          false, &record))
         return sm_refuse(command, PRM_BAD_PARAMETER, "the record is not aligned in a UMEM");
     cq->memory = ring.memory;
     cq->ring = ring.address;
@@ -100,9 +99,10 @@ int sm_fw_create_rmp(struct sm_command *command)
         rq->size > SM_MAX_QUEUE || rq->stride < 32 || rq->stride > SM_MAX_RECEIVE_WQE)
         return sm_refuse(command, PRM_BAD_PARAMETER, "the card has no RMP of this size or kind");
     if (!sm_command_place(command, prm_get(queue, PRM_WQ_UMEM), prm_get(queue, PRM_WQ_UMEM_OFFSET),
-                          (uint64_t)rq->size * rq->stride, RING_ALIGNMENT, false, &ring) ||
+                          (uint64_t)rq->size * rq->stride, SM_RING_ALIGNMENT, false, &ring) ||
         !sm_command_place(command, prm_get(queue, PRM_WQ_RECORD_UMEM),
-                          prm_get(queue, PRM_WQ_RECORD_OFFSET), RECORD, RECORD, false, &record))
+                          prm_get(queue, PRM_WQ_RECORD_OFFSET), SM_RECORD_SIZE, SM_RECORD_SIZE,
+                          false, &record))
         return sm_refuse(command, PRM_BAD_PARAMETER, "the ring or record is not aligned in a UMEM");
     rq->memory = ring.memory;
     rq->ring = ring.address;

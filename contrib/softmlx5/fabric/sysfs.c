@@ -173,13 +173,25 @@ static void put_card(struct tree *tree, const struct sm_card *card)
     put_gids(tree, card);
 }
 
+/* In one step, for a reader must not find the file empty. */
+static void replace(struct tree *tree, const char *name, const char *text)
+{
+    char from[256], to[256];
+
+    put(tree, ".new", "%s", text);
+    snprintf(from, sizeof(from), "%s/.new", tree->folder);
+    snprintf(to, sizeof(to), "%s/%s", tree->folder, name);
+    if (!tree->error && rename(from, to))
+        tree->error = errno;
+}
+
 bool sm_sysfs_update(const struct sm_host *host)
 {
     struct tree tree = {0};
 
     for (const struct sm_card *card = host->cards; card < host->cards + host->card_count; card++) {
         enter_card(&tree, host, card);
-        put(&tree, "ports/1/state", sm_card_is_up(card) ? "4: ACTIVE" : "1: DOWN");
+        replace(&tree, "ports/1/state", sm_card_is_up(card) ? "4: ACTIVE" : "1: DOWN");
     }
     errno = tree.error;
     return !tree.error;

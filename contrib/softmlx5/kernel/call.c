@@ -81,6 +81,13 @@ void sm_out_fd(const struct sm_call *call, int fd, uint64_t address, size_t widt
     call->reply->value = width;
 }
 
+void sm_out_fd_handle(const struct sm_call *call, int fd, const struct ib_uverbs_attr *attribute)
+{
+    size_t offset = (const char *)&attribute->data - (const char *)call->header;
+
+    sm_out_fd(call, fd, call->request->address + offset, sizeof(attribute->data));
+}
+
 void *sm_object_in(const struct sm_call *call, uint16_t id, const struct sm_object_type *type)
 {
     return sm_object_find(call->file, type, sm_number_in(call, id));
@@ -161,4 +168,13 @@ int sm_destroy(const struct sm_call *call, struct sm_object *object, uint32_t *e
         *events = sm_unlisten(&object->listener);
     sm_object_destroy(object);
     return 0;
+}
+
+int sm_destroy_queue(const struct sm_call *call, struct sm_object *queue, uint16_t events_id)
+{
+    uint32_t events = 0;
+    int error = sm_destroy(call, queue, &events);
+
+    sm_out_u32(call, events_id, events);
+    return error;
 }

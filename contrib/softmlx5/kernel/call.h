@@ -44,6 +44,8 @@ void sm_out_u32(const struct sm_call *call, uint16_t id, uint32_t value);
 void sm_out_handle(const struct sm_call *call, uint16_t id, const struct sm_object *object);
 /* Gives `fd` to the caller, whose number for it is stored at `address`. */
 void sm_out_fd(const struct sm_call *call, int fd, uint64_t address, size_t width);
+/* The same, where the number goes into the attribute itself. */
+void sm_out_fd_handle(const struct sm_call *call, int fd, const struct ib_uverbs_attr *attribute);
 void *sm_object_in(const struct sm_call *call, uint16_t id, const struct sm_object_type *type);
 
 /* Errands. A handler that needs descriptors and a pin asks in that order. */
@@ -62,5 +64,7 @@ int sm_may_create(const struct sm_call *call);
 /* Destroys an object, or NULL, unless it is in use. `events` gets how many of its events were read.
  */
 int sm_destroy(const struct sm_call *call, struct sm_object *object, uint32_t *events);
+/* The same, with that count as the answer in an attribute. */
+int sm_destroy_queue(const struct sm_call *call, struct sm_object *queue, uint16_t events_id);
 
 #endif

@@ -88,8 +88,7 @@ int sm_alloc_async_events(struct sm_call *call)
     if (!file->events)
         return errno;
     sm_listen(&file->port_listener, &call->card->listeners, file->events, SM_PORT);
-    sm_out_fd(call, reader, call->request->address + ((char *)&handle->data - (char *)call->header),
-              sizeof(handle->data));
+    sm_out_fd_handle(call, reader, handle);
     return 0;
 }
 

@@ -54,7 +54,7 @@ int sm_place_rings(const struct sm_call *call, struct sm_object *object, struct 
     rings->memory = rings->record_memory = &call->file->memory;
     if (sm_attribute(call, rings->record_id)) {
         rings->record_memory = &object->dmabufs[1];
-        error = take(call, rings->record_id, 8, rings->record_memory, &rings->record);
+        error = take(call, rings->record_id, SM_RECORD_SIZE, rings->record_memory, &rings->record);
     } else if (call->card->profile.confidential) {
         error = sm_refuse_private(call->card, rings->record);
     }

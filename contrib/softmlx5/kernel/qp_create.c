@@ -5,7 +5,6 @@
 enum {
     KNOWN_DRIVER_FLAGS =
         MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_UAR_PAGE_INDEX,
-    RAW_DRIVER_FLAGS = MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC,
     KNOWN_FLAGS = IB_UVERBS_QP_CREATE_SQ_SIG_ALL | IB_UVERBS_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
 };
 
@@ -86,7 +85,8 @@ static int lay_out(struct sm_call *call, struct sm_object *object, struct sm_qp 
     int error;
 
     if (!is_queue_size(driver->sq_wqe_count) || !is_queue_size(driver->rq_wqe_count) ||
-        driver->db_addr % 8 || driver->rq_wqe_shift > (uint32_t)__builtin_ctz(SM_MAX_RECEIVE_WQE) ||
+        driver->db_addr % SM_RECORD_SIZE ||
+        driver->rq_wqe_shift > (uint32_t)__builtin_ctz(SM_MAX_RECEIVE_WQE) ||
         (driver->rq_wqe_count && 1U << driver->rq_wqe_shift < sizeof(struct mlx5_wqe_data_seg)))
         return EINVAL;
     receive_bytes = (uint64_t)driver->rq_wqe_count << driver->rq_wqe_shift;
@@ -129,7 +129,7 @@ static int describe(struct sm_call *call, struct sm_object *object, struct sm_sh
         error = sm_describe_raw_qp(call, qp, driver.flags);
         if (error)
             return error;
-        driver.flags &= ~RAW_DRIVER_FLAGS;
+        driver.flags &= ~SM_SELF_LOOPBACK;
     }
     qp->user_index = driver.uidx;
     if ((flags & ~KNOWN_FLAGS) || (driver.flags & ~KNOWN_DRIVER_FLAGS) ||
@@ -211,10 +211,6 @@ int sm_open_qp(struct sm_call *call)
 
 int sm_destroy_qp(struct sm_call *call)
 {
-    uint32_t events = 0;
-    int error =
-        sm_destroy(call, sm_object_in(call, UVERBS_ATTR_DESTROY_QP_HANDLE, &sm_qp_type), &events);
-
-    sm_out_u32(call, UVERBS_ATTR_DESTROY_QP_RESP, events);
-    return error;
+    return sm_destroy_queue(call, sm_object_in(call, UVERBS_ATTR_DESTROY_QP_HANDLE, &sm_qp_type),
+                            UVERBS_ATTR_DESTROY_QP_RESP);
 }

@@ -65,7 +65,7 @@ static int describe_cq(struct sm_call *call, struct sm_cq_object *cq)
     sm_in(call, UVERBS_ATTR_UHW_IN, &driver, sizeof(driver));
     page = sm_object_find(call->file, &sm_uar_type, driver.uar_page_index);
     if (!page || entries >= SM_MAX_CQ || (driver.cqe_size != 64 && driver.cqe_size != 128) ||
-        driver.db_addr % 8)
+        driver.db_addr % SM_RECORD_SIZE)
         return EINVAL;
     if (driver.cqe_comp_en ||
         (flags & ~(IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN | IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION)) ||
@@ -249,10 +249,6 @@ int sm_query_srq(struct sm_call *call)
 
 int sm_destroy_srq(struct sm_call *call)
 {
-    uint32_t events = 0;
-    int error =
-        sm_destroy(call, sm_object_in(call, UVERBS_ATTR_DESTROY_SRQ_HANDLE, &sm_srq_type), &events);
-
-    sm_out_u32(call, UVERBS_ATTR_DESTROY_SRQ_RESP, events);
-    return error;
+    return sm_destroy_queue(call, sm_object_in(call, UVERBS_ATTR_DESTROY_SRQ_HANDLE, &sm_srq_type),
+                            UVERBS_ATTR_DESTROY_SRQ_RESP);
 }

@@ -5,7 +5,6 @@
 #include <string.h>
 
 enum {
-    SELF_LOOPBACK = MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC,
     HASH_IPV4 = MLX5_RX_HASH_SRC_IPV4 | MLX5_RX_HASH_DST_IPV4,
     HASH_IPV6 = MLX5_RX_HASH_SRC_IPV6 | MLX5_RX_HASH_DST_IPV6,
     HASH_TCP = MLX5_RX_HASH_SRC_PORT_TCP | MLX5_RX_HASH_DST_PORT_TCP,
@@ -67,7 +66,7 @@ int sm_describe_raw_qp(struct sm_call *call, struct sm_qp *qp, uint32_t driver_f
 {
     int error = need_ethernet(call);
 
-    qp->raw.domain = call->file;
+    qp->raw.domain = call->file->owner;
     qp->raw.hears_own_unicast = driver_flags & MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC;
     qp->raw.hears_own_multicast = driver_flags & MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC;
     if (!error && sm_attribute(call, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE))
@@ -111,7 +110,8 @@ static int describe_wq(struct sm_call *call, struct wq_object *wq)
         return EOPNOTSUPP;
     if (!pd || !cq || sm_number_in(call, UVERBS_ATTR_CREATE_WQ_TYPE) != IB_UVERBS_WQT_RQ ||
         !sm_is_power_of_two(driver.rq_wqe_count) || driver.rq_wqe_count > SM_MAX_QUEUE ||
-        driver.db_addr % 8 || driver.rq_wqe_shift > (uint32_t)__builtin_ctz(SM_MAX_RECEIVE_WQE) ||
+        driver.db_addr % SM_RECORD_SIZE ||
+        driver.rq_wqe_shift > (uint32_t)__builtin_ctz(SM_MAX_RECEIVE_WQE) ||
         1U << driver.rq_wqe_shift < sizeof(struct mlx5_wqe_data_seg))
         return EINVAL;
     wq->object.uses[0] = &pd->object;
@@ -187,12 +187,8 @@ int sm_modify_wq(struct sm_call *call)
 
 int sm_destroy_wq(struct sm_call *call)
 {
-    uint32_t events = 0;
-    int error =
-        sm_destroy(call, sm_object_in(call, UVERBS_ATTR_DESTROY_WQ_HANDLE, &wq_type), &events);
-
-    sm_out_u32(call, UVERBS_ATTR_DESTROY_WQ_RESP, events);
-    return error;
+    return sm_destroy_queue(call, sm_object_in(call, UVERBS_ATTR_DESTROY_WQ_HANDLE, &wq_type),
+                            UVERBS_ATTR_DESTROY_WQ_RESP);
 }
 
 static void destroy_table(struct sm_object *object)
@@ -252,7 +248,7 @@ int sm_describe_hash_qp(struct sm_call *call, struct sm_object *object, struct s
 
     sm_in(call, UVERBS_ATTR_UHW_IN, &driver, sizeof(driver));
     fields = driver.rx_hash_fields_mask;
-    if (qp->type != IBV_QPT_RAW_PACKET || driver.comp_mask || (driver.flags & ~SELF_LOOPBACK) ||
+    if (qp->type != IBV_QPT_RAW_PACKET || driver.comp_mask || (driver.flags & ~SM_SELF_LOOPBACK) ||
         sm_attribute(call, UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE) || (fields & ~HASH_FIELDS) ||
         driver.rx_hash_function != MLX5_RX_HASH_FUNC_TOEPLITZ)
         return EOPNOTSUPP;

@@ -4,6 +4,8 @@
 
 #include "kernel/verbs.h"
 
+enum { SM_SELF_LOOPBACK = MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC };
+
 /* An errand, which a handler asks for before any other. Returns 0 or EPERM. */
 int sm_need_net_raw(const struct sm_call *call);
 

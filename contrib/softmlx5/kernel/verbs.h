@@ -8,6 +8,9 @@
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/mlx5-abi.h>
 
+/* Of a doorbell record, which is aligned to it. */
+enum { SM_RECORD_SIZE = 8 };
+
 struct sm_pd_object {
     struct sm_object object;
     uint32_t number;
