@@ -1,5 +1,6 @@
 // Active messages: sizes, order, back-pressure and flush.
 #include <list>
+#include <map>
 #include <random>
 #include <set>
 
@@ -280,6 +281,7 @@ TEST_P(CardPath, TheSmallestQueuesStillCarryEverything)
     for (Op &op : ops)
         ASSERT_OK(wait(op));
     ASSERT_TRUE(run_until([&] { return b->inbox.size() == ops.size(); }));
+    std::map<weft_ep_t *, size_t> turns;
     for (const Message &message : b->inbox)
-        ASSERT_TRUE(std::equal(message.data.begin(), message.data.end(), data.begin()));
+        ASSERT_TRUE(message.data == pattern(400 * turns[message.from]++, 1));
 }

@@ -244,7 +244,6 @@ TEST_P(PointToPoint, ClosesThatRaceWithTrafficAndReconnectsLoseNoCallback)
         Side &side = sides[random() % 2];
         unsigned choice = random() % 100;
         if (choice < 60) {
-            run_for(0ms);
             weft_progress(side.node->worker);
             continue;
         }

@@ -54,7 +54,6 @@ void kill_once(Node &node, const Settings &settings, std::mt19937 &random, const
     for (auto end = Clock::now() + 1us * (random() % (16 << random() % 11)); Clock::now() < end;) {
         if (ops.back().finished || ops.size() < 8)
             start_op(random() % 2 ? echo : sink);
-        run_for(0ms);
         weft_progress(node.worker);
         node.inbox.clear();
     }
@@ -262,7 +261,6 @@ TEST_P(AnyPath, ConnectSendAndCloseCyclesLeaveNothingBehind)
         if (i == 20)
             before = footprint();
         weft_ep_t *brief = a->connect(*b);
-        Op close;
         b->on_failure = [&](const Failure &failure) { EXPECT_EQ(failure.status, -ESHUTDOWN); };
         ASSERT_OK(send_and_wait(brief, 0, i % 3 ? pattern(8, i) : data));
         ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));

@@ -103,8 +103,10 @@ TEST_P(ModelPath, ReceiverNotReadyAndLateCompletionsLoseNothing)
 
 TEST_P(ModelPath, LostDatagramsOnlyDelayAConnection)
 {
+    long dropped = model::stat("dropped_datagrams");
     model::inject("drop-datagrams=3");
     establish();
+    EXPECT_GE(model::stat("dropped_datagrams") - dropped, 3);
 }
 
 TEST_P(ModelPath, AFailureOfEachResourceCreationIsAnErrorAndLeaksNothing)

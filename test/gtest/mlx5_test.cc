@@ -1,6 +1,7 @@
 // The features of rc_mlx5, on the cards of mlx5.sh, each of which lacks something else.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -530,13 +531,9 @@ TEST_P(Mlx5, AJoinedContextTakesTheCommandsOfVerbs)
     ASSERT_OK(weft_mlx5_join(other.context, fd, &joined));
     close(fd);
     ASSERT_OK(weft_mlx5_query(joined, &info));
-    // This program does not link libibverbs.
-    auto *make = reinterpret_cast<void *(*)(void *)>(dlsym(RTLD_DEFAULT, "ibv_alloc_pd"));
-    auto *release = reinterpret_cast<int (*)(void *)>(dlsym(RTLD_DEFAULT, "ibv_dealloc_pd"));
-    ASSERT_TRUE(make && release);
-    void *pd = make(info.verbs_context);
+    ibv_pd *pd = ibv_alloc_pd(static_cast<ibv_context *>(info.verbs_context));
     ASSERT_NE(pd, nullptr) << strerror(errno);
-    EXPECT_EQ(release(pd), 0);
+    EXPECT_EQ(ibv_dealloc_pd(pd), 0);
 }
 
 // libibverbs closes the descriptor that it is given after some failures, and not after others.

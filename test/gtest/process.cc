@@ -102,11 +102,6 @@ void Peer::stop() const
     waitpid(pid, nullptr, WUNTRACED);
 }
 
-void Peer::resume() const
-{
-    ::kill(pid, SIGCONT);
-}
-
 PeerRegion::PeerRegion(Node &node, weft_ep_t *ep)
 {
     if (send_and_wait(ep, Peer::share, {}) || !run_until([&] { return !node.inbox.empty(); }))

@@ -20,7 +20,6 @@ public:
 
     void kill();
     void stop() const;
-    void resume() const;
 };
 
 // Runs a program that lies beside this one, and returns what it prints. Throws if it fails.

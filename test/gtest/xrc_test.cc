@@ -11,7 +11,7 @@
 namespace
 {
 
-enum { sink = 0, echo = 1 };
+constexpr uint32_t sink = Peer::sink, echo = Peer::echo;
 
 class Xrc : public PathTest
 {

@@ -25,7 +25,7 @@ both_ends() {
         kill -0 $server || return
         sleep 0.02
     done
-    fi_pingpong "$@" -P $port 127.0.0.1 || kill $server
+    fi_pingpong "$@" -P $port 127.0.0.1 || { kill $server; return 1; }
     wait $server
 }
 export -f both_ends

@@ -42,10 +42,13 @@ one_processor() {
 }
 check_on shm "five ranks share one processor" one_processor
 
-# stops TEXT COMMAND...: it fails, says TEXT, and runs no part of the program.
+# stops TEXT COMMAND...: it fails and does not hang, says TEXT, and runs no part of the program.
 stops() {
-    fails timeout 60 "${@:2}" >"$scratch/job" 2>&1 </dev/null
+    local status=0
+    timeout 60 "${@:2}" >"$scratch/job" 2>&1 </dev/null || status=$?
     cat "$scratch/job"
+    [ $status != 0 ]
+    [ $status != 124 ]
     grep -q -- "$1" "$scratch/job"
     fails grep -q passed "$scratch/job"
 }

@@ -3,7 +3,7 @@ SOFTMLX5_TESTS = test/softmlx5/programs.sh test/softmlx5/pyverbs.sh test/softmlx
     test/softmlx5/ucx.sh
 SOFTMLX5_GTESTS = test/softmlx5/card.sh test/softmlx5/portable.sh
 TESTS += $(SOFTMLX5_TESTS)
-EXTRA_DIST += $(SOFTMLX5_TESTS) $(SOFTMLX5_GTESTS)
+EXTRA_DIST += $(SOFTMLX5_TESTS) $(SOFTMLX5_GTESTS) test/softmlx5/ports.sh
 
 if HAVE_GTEST
 TESTS += $(SOFTMLX5_GTESTS)

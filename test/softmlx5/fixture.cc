@@ -312,7 +312,8 @@ Model::~Model()
         std::string stats = softmlx5("--inject clear --stats");
 
         EXPECT_EQ(value_of("misuses", stats) - misuses_, expected_misuses);
-        for (const char *name : {"mrs", "cqs", "qps", "srqs", "ahs", "xrcds", "pinned_bytes"})
+        for (const char *name : {"mrs", "cqs", "qps", "srqs", "ahs", "xrcds", "umems",
+                                 "devx_objects", "no_dbr_qps", "pinned_bytes"})
             EXPECT_EQ(value_of(name, stats), 0) << name;
     } catch (const std::exception &error) {
         ADD_FAILURE() << error.what();

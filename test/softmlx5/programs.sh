@@ -2,24 +2,19 @@
 # Runs rdma-core's and perftest's programs, unmodified, on the model.
 # shellcheck source=test/cli/tap.sh
 . "$SRCDIR/test/cli/tap.sh"
+# shellcheck source=test/softmlx5/ports.sh
+. "$SRCDIR/test/softmlx5/ports.sh"
 
 card=()
-
-port_in_use() {
-    grep -qs ":$(printf %04X "$1") [0-9A-F]*:[0-9A-F]* $2" /proc/net/tcp /proc/net/tcp6
-}
 
 # pair PROGRAM ARGUMENT...: a server and a client, each on a card of its own, meet over loopback.
 pair() {
     local port server status=0
-    until port=$((20000 + RANDOM % 10000)) && ! port_in_use $port ''; do :; done
-    timeout 60 softmlx5 "${card[@]}" "$@" -p $port &
+    port=$(free_port)
+    timeout 60 softmlx5 "${card[@]}" "$@" -p "$port" &
     server=$!
-    until port_in_use $port 0A; do
-        kill -0 $server
-        sleep 0.01
-    done
-    timeout 60 softmlx5 "${card[@]}" "$@" -p $port 127.0.0.1 || { status=$? && kill $server; }
+    await_listener "$port" $server
+    timeout 60 softmlx5 "${card[@]}" "$@" -p "$port" 127.0.0.1 || { status=$? && kill $server; }
     wait $server
     return $status
 }

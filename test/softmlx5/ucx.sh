@@ -2,15 +2,13 @@
 # Runs UCX's ucx_perftest, unmodified, on the model: Debian's, and conda-forge's from $CONDA_RDMA.
 # shellcheck source=test/cli/tap.sh
 . "$SRCDIR/test/cli/tap.sh"
+# shellcheck source=test/softmlx5/ports.sh
+. "$SRCDIR/test/softmlx5/ports.sh"
 
 count=2000
 card=()
 # The hook of UCX 1.13 replaces mmap, and so the model's, with a system call.
 export UCX_MEM_MMAP_HOOK_MODE=none UCX_NET_DEVICES=mlx5_0:1
-
-port_in_use() {
-    grep -qs ":$(printf %04X "$1") [0-9A-F]*:[0-9A-F]* $2" /proc/net/tcp /proc/net/tcp6
-}
 
 # side ARGUMENT...: one end of a test, on a card of its own, whose counters it then prints.
 side() {
@@ -23,14 +21,11 @@ side() {
 moves() {
     local counter=$1 port server status=0
     shift
-    until port=$((20000 + RANDOM % 10000)) && ! port_in_use $port ''; do :; done
-    side -p $port "$@" >"$scratch/server" 2>&1 &
+    port=$(free_port)
+    side -p "$port" "$@" >"$scratch/server" 2>&1 &
     server=$!
-    until port_in_use $port 0A; do
-        kill -0 $server
-        sleep 0.01
-    done
-    side 127.0.0.1 -p $port "$@" 2>&1 | tee "$scratch/client" || status=$?
+    await_listener "$port" $server
+    side 127.0.0.1 -p "$port" "$@" 2>&1 | tee "$scratch/client" || status=$?
     wait $server || status=$?
     cat "$scratch/server"
     [ $status = 0 ]
