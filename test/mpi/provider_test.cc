@@ -95,6 +95,7 @@ TEST_P(ProviderOnShm, ASettingsFileWinsOverTheDefaultsForCrowdedRanks)
     if (crowded.find("read in place") == std::string::npos)
         GTEST_SKIP() << "copies between processes are denied here";
     EXPECT_NE(crowded.find("from 16384 B"), std::string::npos);
+    EXPECT_NE(statistics("WEFT_RNDV_MIN=auto").find("from 16384 B"), std::string::npos);
     EXPECT_NE(statistics("WEFT_RNDV_MIN=20000").find("from 20000 B"), std::string::npos);
 }
 

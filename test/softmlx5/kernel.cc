@@ -49,6 +49,8 @@ TEST_F(Kernel, LetsAResetQpConnectAgain)
 
 TEST_F(Kernel, DestroysWhatAKilledProcessLeaves)
 {
+    int64_t abandoned = counter("abandoned");
+
     qa = a.qp();
     {
         Child child([&](const Child::Stay &stay) {
@@ -63,6 +65,7 @@ TEST_F(Kernel, DestroysWhatAKilledProcessLeaves)
         EXPECT_EQ(counter("qps"), 2);
     }
     EXPECT_EQ(counter("qps"), 1);
+    EXPECT_EQ(counter("abandoned") - abandoned, 4); // its QP, CQ, MR and PD
     EXPECT_EQ(outcome(request(IBV_WR_RDMA_WRITE), {}), IBV_WC_RETRY_EXC_ERR);
 }
 

@@ -22,7 +22,7 @@ start() {
 }
 
 start mlx5dv suite rc_mlx5 WEFT_MLX5_DEVX=off
-start DevX suite rc_mlx5 WEFT_MLX5_DEVX=on --no-dbr-qps 0
+start DevX suite rc_mlx5 WEFT_MLX5_DEVX=on --max-no-dbr-qps 0
 start "on-demand paging" suite rc_mlx5 WEFT_MLX5_ODP=on
 if has_newer "confidential, and all on rdma-core 65" ibv_alloc_buf; then
     start confidential newer suite rc_mlx5 WEFT_MLX5_CONFIDENTIAL=on --confidential

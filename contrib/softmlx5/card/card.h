@@ -72,6 +72,7 @@ enum sm_counter {
     SM_PREFETCHED_PAGES,
     SM_ASYNC_COMMANDS,
     SM_FAILED_CREATES,
+    SM_ABANDONED,
     SM_MISUSES,
     SM_COUNTERS,
 };

@@ -49,6 +49,7 @@ static const char *const names[SM_COUNTERS] = {
     [SM_PREFETCHED_PAGES] = "prefetched_pages",
     [SM_ASYNC_COMMANDS] = "async_commands",
     [SM_FAILED_CREATES] = "failed_creates",
+    [SM_ABANDONED] = "abandoned",
     [SM_MISUSES] = "misuses",
 };
 

@@ -1,6 +1,7 @@
 /* Keeps a file's handles, the order in which they depend on each other, and its pinned memory. */
 #include "kernel/file.h"
 #include "base/util.h"
+#include "kernel/verbs.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -63,8 +64,13 @@ static void end_context(struct sm_file *owner)
     sm_list_each (node, &owner->files)
         sm_container(node, struct sm_file, link)->memory.gone = true;
     /* An object uses only older ones. */
-    while (!sm_list_empty(&owner->objects))
-        sm_object_destroy(sm_container(owner->objects.previous, struct sm_object, link));
+    while (!sm_list_empty(&owner->objects)) {
+        struct sm_object *object = sm_container(owner->objects.previous, struct sm_object, link);
+
+        /* libmlx5 keeps its doorbell pages to the end. */
+        owner->card->counters[SM_ABANDONED] += object->type != &sm_uar_type;
+        sm_object_destroy(object);
+    }
     sm_dma_flush();
     owner->card->counters[SM_CONTEXTS] -= owner->has_context;
     sm_list_remove(&owner->link);

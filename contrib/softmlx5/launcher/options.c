@@ -1,5 +1,6 @@
 /* Turns the command line into a profile of cards and a list of requests. */
 #include "base/util.h"
+#include "config.h"
 #include "launcher/launcher.h"
 
 #include <arpa/inet.h>
@@ -31,13 +32,14 @@ static const char usage[] =
     "  --no-striding          a card without multi-packet receive queues\n"
     "  --raw-for-all          raw packets need no CAP_NET_RAW\n"
     "  --no-devx              a card without DevX\n"
-    "  --no-dbr-qps N         how many QPs may do without a doorbell record (65536; 0 for none)\n"
+    "  --max-no-dbr-qps N     how many QPs may do without a doorbell record (65536; 0 for none)\n"
     "  --no-odp               a card without on-demand paging\n"
     "  --no-devx-odp          a card that pages for the QPs of verbs alone\n"
     "  --confidential         a card that reaches only dma-bufs, and faults on private memory\n"
     "  --fault FAULT          start with this fault\n"
     "  --inject FAULT         cause this fault now\n"
     "  --stats                print the counters\n"
+    "  --version              print the version\n"
     "\n"
     "FAULT: port-down, port-up, gid-change, device-fatal, retry-exceeded[=QPN], rnr=COUNT,\n"
     "  withhold-last-wqe, late-completions=MS, fail-create=N, drop-datagrams=COUNT,\n"
@@ -60,13 +62,14 @@ static const struct option known[] = {
     {"no-striding", no_argument, NULL, 'T'},
     {"raw-for-all", no_argument, NULL, 'W'},
     {"no-devx", no_argument, NULL, 'X'},
-    {"no-dbr-qps", required_argument, NULL, 'Q'},
+    {"max-no-dbr-qps", required_argument, NULL, 'Q'},
     {"no-odp", no_argument, NULL, 'O'},
     {"no-devx-odp", no_argument, NULL, 'P'},
     {"confidential", no_argument, NULL, 'S'},
     {"fault", required_argument, NULL, 'f'},
     {"inject", required_argument, NULL, 'i'},
     {"stats", no_argument, NULL, 's'},
+    {"version", no_argument, NULL, 'V'},
     {"help", no_argument, NULL, 'h'},
     {0},
 };
@@ -164,7 +167,7 @@ static void set_card_option(struct sm_card_profile *card, int option)
         card->numa_node = number_option("--numa-node", 0, 1023);
         break;
     case 'Q':
-        card->no_dbr_qps = number_option("--no-dbr-qps", 0, 1 << 18);
+        card->no_dbr_qps = number_option("--max-no-dbr-qps", 0, 1 << 18);
         break;
     default:
         if (!flag)
@@ -228,6 +231,9 @@ static void take_option(struct parser *parser, int option)
     switch (option) {
     case 'h':
         fputs(usage, stdout);
+        exit(EXIT_SUCCESS);
+    case 'V':
+        puts("Weft " PACKAGE_VERSION);
         exit(EXIT_SUCCESS);
     case 'd':
         select_device(parser);
