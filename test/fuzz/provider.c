@@ -189,7 +189,8 @@ static void tell(scene_t *scene, uint32_t id, const void *data, size_t length)
 
     while ((status = weft_am_inject(scene->peer.ep, id, data, length, 0)) == -EAGAIN)
         wait_a_step(scene);
-    FUZZ_CHECK(!status);
+    /* A read through a damaged key is refused by the peer, which ends the connection. */
+    FUZZ_CHECK(!status || status == -ENOKEY || status == -ERANGE || status == -EACCES);
 }
 
 static void tell_mutated(scene_t *scene, uint32_t id, const void *original, size_t length,
