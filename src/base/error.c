@@ -29,7 +29,6 @@ static const char *remedy(int error)
 {
     switch (error) {
     case EMFILE:
-    case ETOOMANYREFS:
         return " (raise ulimit -n)";
     case ENFILE:
         return " (raise fs.file-max)";

@@ -2,6 +2,7 @@
 libweft_la_SOURCES += \
     src/shm/barrier.c \
     src/shm/direct.c \
+    src/shm/greeting.c \
     src/shm/iface.c \
     src/shm/keys.c \
     src/shm/keys.h \

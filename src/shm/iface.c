@@ -73,6 +73,7 @@ static void shm_destroy(weft_tl_iface_t *tl)
     weft_async_lock(env);
     weft_timer_stop(env, &iface->tick);
     weft_timer_stop(env, &iface->relisten);
+    weft_timer_stop(env, &iface->regreet);
     weft_watch_remove(env, &iface->listener);
     weft_list_each (node, &iface->links)
         weft_shm_link_free(weft_container_of(node, weft_shm_link_t, node));
@@ -135,8 +136,10 @@ static int shm_open_iface(weft_tl_worker_t *worker, const weft_tl_device_t *devi
     iface->tl.address_length = ADDRESS_LENGTH;
     iface->bell_fd = iface->listen_fd = -1;
     weft_list_init(&iface->links);
+    weft_list_init(&iface->greetings);
     weft_timer_init(&iface->tick, NULL);
     weft_timer_init(&iface->relisten, NULL);
+    weft_timer_init(&iface->regreet, weft_shm_greet_again);
     for (size_t i = 0; i < WEFT_SHM_BITS; i++)
         weft_list_init(&iface->by_bit[i]);
     status = set_up(iface);

@@ -13,6 +13,7 @@ static void hang_up(weft_shm_link_t *link)
     weft_async_lock(env);
     weft_timer_stop(env, &link->redial);
     weft_watch_remove(env, &link->watch);
+    weft_shm_greeting_withdraw(link);
     if (link->fd >= 0)
         close(link->fd);
     link->fd = -1;
@@ -42,8 +43,6 @@ void weft_shm_break(weft_shm_link_t *link, int status, const char *why)
 {
     weft_async_lock(weft_shm_env(link));
     if (link->state != WEFT_SHM_BROKEN) {
-        bool known = link->caller || link->state == WEFT_SHM_MAPPED;
-
         link->state = WEFT_SHM_BROKEN;
         __atomic_store_n(&link->gone, true, __ATOMIC_RELAXED);
         link->status = status;
@@ -51,9 +50,9 @@ void weft_shm_break(weft_shm_link_t *link, int status, const char *why)
         /* The descriptor stays open, as the worker may be using it. */
         weft_timer_stop(weft_shm_env(link), &link->redial);
         weft_watch_remove(weft_shm_env(link), &link->watch);
+        weft_shm_greeting_withdraw(link);
         shutdown(link->fd, SHUT_RDWR);
-        if (known)
-            weft_task_post(&link->task);
+        weft_task_post(&link->task);
     }
     weft_async_unlock(weft_shm_env(link));
 }
@@ -134,9 +133,11 @@ weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool caller)
     link->tl = (weft_tl_link_t){.iface = &iface->tl, .max_segment = iface->tl.device->max_segment};
     link->tl.max_copy = WEFT_SHM_MAX_COPY;
     link->fd = fd;
+    link->segment_fd = -1;
     link->caller = link->held = caller;
     link->state = caller ? WEFT_SHM_DIALING : WEFT_SHM_GREETING;
     weft_list_init(&link->bit_node);
+    weft_list_init(&link->greeting_node);
     weft_timer_init(&link->redial, NULL);
     weft_task_init(&link->task, iface->tl.worker->queue, run);
 

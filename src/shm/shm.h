@@ -23,7 +23,10 @@ enum {
     WEFT_SHM_MAX_RING = 16 << 20,
     WEFT_SHM_APART = 128, /* processors fetch cache lines in pairs */
     WEFT_SHM_HEAD = 4096, /* of a segment, before its rings */
+    WEFT_SHM_RETRY_TIME = 10 * 1000 * 1000,
 };
+
+#define WEFT_SHM_GONE "the peer has exited, or dropped the connection"
 
 #define WEFT_SHM_ASLEEP (UINT64_C(1) << WEFT_SHM_BITS)
 
@@ -68,7 +71,7 @@ typedef struct weft_shm_control {
 
 typedef enum weft_shm_state {
     WEFT_SHM_DIALING,  /* the listener's backlog was full */
-    WEFT_SHM_GREETING, /* it waits for the peer's greeting */
+    WEFT_SHM_GREETING, /* it waits for the peer's greeting, or to send its own */
     WEFT_SHM_MAPPED,
     WEFT_SHM_BROKEN,
 } weft_shm_state_t;
@@ -125,6 +128,8 @@ typedef struct weft_shm_link {
     char *why;
 
     int fd;
+    int segment_fd; /* a callee's, until its greeting has gone; else negative */
+    weft_list_t greeting_node;
     weft_watch_t watch;
     weft_timer_t redial;
     uint64_t peer_pulse;
@@ -145,9 +150,10 @@ struct weft_shm_iface {
     int bell_fd;
     int listen_fd;
     weft_watch_t listener;
-    weft_timer_t tick, relisten;
+    weft_timer_t tick, relisten, regreet;
     uint64_t tick_time; /* 0 if peers never time out */
     weft_list_t links;
+    weft_list_t greetings; /* links that wait to send theirs */
     uint32_t link_count, serial;
 };
 
@@ -213,8 +219,27 @@ void weft_shm_close(weft_tl_link_t *tl, bool linger);
 int weft_shm_listen(weft_shm_iface_t *iface);
 int weft_shm_dial(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **result);
 
+/* Ends a link for the last error, on the event thread. It may free the link. */
+void weft_shm_refuse(weft_shm_link_t *link, int status);
+
 /* Wakes the peer's sleeping worker. */
 void weft_shm_wake(weft_shm_link_t *link);
+
+/* ---- greeting.c; all under the dispatcher's lock ---- */
+
+typedef union weft_shm_descriptors {
+    struct cmsghdr header;
+    char room[CMSG_SPACE(2 * sizeof(int))];
+} weft_shm_descriptors_t;
+
+/* Sends the link's greeting, now or in its turn. */
+int weft_shm_greet(weft_shm_link_t *link);
+void weft_shm_greet_again(weft_timer_t *timer);
+void weft_shm_greeting_withdraw(weft_shm_link_t *link);
+
+/* Takes the peer's, and answers it if this is the callee. `fds` stay the caller's to close. */
+int weft_shm_take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t length,
+                           const int fds[2]);
 
 /* ---- barrier.c ---- */
 

@@ -20,7 +20,13 @@ if [ -n "${SANITIZE-}" ]; then
     finish
     exit
 fi
-check_on shm "256 processes exchange all to all" flat processes 256
+# As an ordinary user has it: the limit also bounds the descriptors on their way between processes.
+ordinary() {
+    ulimit -n 1024
+    [ "$(id -u)" != 0 ] || card+=(setpriv "--bounding-set=-sys_admin,-sys_resource")
+    "$@"
+}
+check_on shm "256 processes exchange all to all" ordinary flat processes 256
 for tl in tcp rc_mlx5 rc_verbs; do
     check_on $tl "64 processes exchange all to all" flat processes 64
 done

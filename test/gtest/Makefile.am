@@ -24,6 +24,7 @@ test_weft_test_SOURCES = \
     test/gtest/scarcity.h \
     test/gtest/scarcity_test.cc \
     test/gtest/settings_test.cc \
+    test/gtest/shm_greeting_test.cc \
     test/gtest/shm_share.c \
     test/gtest/shm_share.h \
     test/gtest/shm_share_test.cc \
