@@ -76,10 +76,25 @@ static void open_link(weft_shm_link_t *link)
     weft_task_post(&link->task);
 }
 
+static int map_rings(weft_shm_link_t *link, int fd)
+{
+    link->segment = weft_segment_map(fd, WEFT_SHM_HEAD + 2 * link->ring_size);
+    return link->segment ? 0 : -ENOMEM;
+}
+
+/* Only the first in line has its segment, so those that wait take no second descriptor. */
+static int make_rings(weft_shm_link_t *link)
+{
+    link->segment_fd = weft_segment_create("weft-rings", WEFT_SHM_HEAD + 2 * link->ring_size, 0);
+    return link->segment_fd < 0 ? link->segment_fd : map_rings(link, link->segment_fd);
+}
+
 static int try_greeting(weft_shm_link_t *link)
 {
-    int status = send_greeting(link);
+    int status = link->caller || link->segment ? 0 : make_rings(link);
 
+    if (!status)
+        status = send_greeting(link);
     if (status != -EAGAIN)
         weft_shm_greeting_withdraw(link);
     if (!status && !link->caller)
@@ -136,22 +151,18 @@ int weft_shm_take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t 
         return weft_fail(-EPROTO, "the peer asks for a ring of %zu bytes", size);
     if (fds[0] < 0 || (fds[1] >= 0) != link->caller)
         return weft_fail(-EMFILE, "the peer's memory did not come through (raise ulimit -n)");
+    link->peer_bell = weft_segment_map(fds[0], sizeof(weft_shm_bell_t));
+    if (!link->peer_bell)
+        return -ENOMEM;
     if (!link->caller) {
         size_t wished = wished_ring(weft_shm_iface(link->tl.iface));
 
-        size = size < wished ? size : wished;
-        link->segment_fd = weft_segment_create("weft-rings", WEFT_SHM_HEAD + 2 * size, 0);
-        if (link->segment_fd < 0)
-            return link->segment_fd;
+        link->ring_size = size < wished ? size : wished;
+        return weft_shm_greet(link);
     }
     link->ring_size = size;
-    link->segment =
-        weft_segment_map(link->caller ? fds[1] : link->segment_fd, WEFT_SHM_HEAD + 2 * size);
-    link->peer_bell = link->segment ? weft_segment_map(fds[0], sizeof(weft_shm_bell_t)) : NULL;
-    if (!link->peer_bell)
+    if (map_rings(link, fds[1]))
         return -ENOMEM;
-    if (!link->caller)
-        return weft_shm_greet(link);
     open_link(link);
     return 0;
 }

@@ -58,6 +58,10 @@ void weft_shm_refuse(weft_shm_link_t *link, int status)
     /* A link that the worker has never been told of is the event thread's to free. */
     bool known = link->caller || link->state == WEFT_SHM_MAPPED;
 
+    if (!weft_list_empty(&link->greeting_node))
+        weft_set_error(
+            "%s, while this user had too many descriptors on their way (raise ulimit -n)",
+            weft_last_error());
     if (known) {
         weft_shm_break(link, status, weft_last_error());
         return;
@@ -70,7 +74,7 @@ void weft_shm_refuse(weft_shm_link_t *link, int status)
 static int take_packet(weft_shm_link_t *link, const uint8_t *packet, size_t length, int fds[2])
 {
     link->silent_ticks = 0;
-    if (!link->segment)
+    if (!link->peer_bell)
         return weft_shm_take_greeting(link, packet, length, fds);
     if (packet[0] == PING)
         __atomic_add_fetch(&weft_shm_iface(link->tl.iface)->bell->pulse, 1, __ATOMIC_RELAXED);
@@ -213,12 +217,8 @@ static void take_pulse(weft_shm_link_t *link)
     link->silent_ticks = pulse == link->peer_pulse ? link->silent_ticks + 1 : 0;
     link->peer_pulse = pulse;
     if (link->silent_ticks > WEFT_TL_SILENT_TICKS) {
-        weft_set_error(
-            "%s for %s (WEFT_PEER_TIMEOUT)",
-            weft_list_empty(&link->greeting_node)
-                ? "the peer has been silent"
-                : "this user has had more descriptors on their way than ulimit -n allows",
-            weft_setting_text(weft_shm_env(link), "WEFT_PEER_TIMEOUT"));
+        weft_set_error("the peer has been silent for %s (WEFT_PEER_TIMEOUT)",
+                       weft_setting_text(weft_shm_env(link), "WEFT_PEER_TIMEOUT"));
         weft_shm_refuse(link, -ETIMEDOUT);
     } else if (link->silent_ticks && link->state == WEFT_SHM_MAPPED) {
         send_byte(link, PING);

@@ -60,11 +60,12 @@ protected:
             close(std::exchange(fd, -1));
     }
 
-    // Two connections wait, and then carry their messages.
+    // Connections wait, and then carry their messages. The limit has no room for three descriptors
+    // each.
     void expect_turns(bool callee_waits)
     {
         Node a({"WEFT_TLS=shm"}), b({"WEFT_TLS=shm"});
-        Op ops[2];
+        Op ops[70];
         if (callee_waits)
             weft_async_lock(&b.context->env);
         else
@@ -80,7 +81,7 @@ protected:
         unjam();
         for (Op &op : ops)
             EXPECT_OK(wait(op));
-        EXPECT_TRUE(run_until([&] { return b.inbox.size() == 2; }));
+        EXPECT_TRUE(run_until([&] { return b.inbox.size() == std::size(ops); }));
     }
 };
 
@@ -96,10 +97,12 @@ TEST_F(ShmGreeting, ACalleeWaitsForItsTurn)
     expect_turns(true);
 }
 
-TEST_F(ShmGreeting, ATurnThatNeverComesNamesTheLimit)
+TEST_F(ShmGreeting, ATurnThatNeverComesNamesTheLimitWhicheverSideGivesUp)
 {
-    Node a({"WEFT_TLS=shm", "WEFT_PEER_TIMEOUT=50ms"}), b({"WEFT_TLS=shm"});
+    Node hasty({"WEFT_TLS=shm", "WEFT_PEER_TIMEOUT=50ms"}), patient({"WEFT_TLS=shm"});
     jam();
-    EXPECT_EQ(send_and_wait(a.connect(b), 0, pattern(8, 1)), -ETIMEDOUT);
+    EXPECT_EQ(send_and_wait(hasty.connect(patient), 0, pattern(8, 1)), -ETIMEDOUT);
+    EXPECT_HAS(weft_last_error(), "ulimit -n");
+    EXPECT_EQ(send_and_wait(patient.connect(hasty), 0, pattern(8, 1)), -ECONNRESET);
     EXPECT_HAS(weft_last_error(), "ulimit -n");
 }
