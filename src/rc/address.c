@@ -1,6 +1,7 @@
 /* The address of an RC interface. Its fields are in the order of weft_rc_address_pack(). */
 #include <errno.h>
 
+#include "base/version.h"
 #include "rc/private.h"
 
 void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes)
@@ -36,14 +37,13 @@ static bool is_sound(const weft_rc_address_t *address)
 int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *address)
 {
     const uint8_t *cursor = bytes;
+    int error = weft_version_check(cursor, length, WEFT_RC_VERSION);
 
-    if (length && weft_unpack(&cursor, 1) != WEFT_RC_VERSION)
-        return weft_fail(
-            -EPROTONOSUPPORT,
-            "the peer has version %u of this transport, and this process has %d: upgrade the older",
-            cursor[-1], WEFT_RC_VERSION);
+    if (error)
+        return error;
     if (length < WEFT_RC_ADDRESS_LENGTH)
         return weft_fail(-EINVAL, "the peer's address is cut short");
+    cursor++; /* past the version */
     address->name = weft_unpack(&cursor, 8);
     weft_unpack_bytes(&cursor, address->place.gid.raw, 16);
     address->place.lid = (uint16_t)weft_unpack(&cursor, 2);

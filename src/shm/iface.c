@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/version.h"
 #include "shm/keys.h"
 
 enum { ADDRESS_LENGTH = 21, NAME_AT = 13, MAX_SEGMENT = (32 << 10) + 64, RNDV_MIN = 1 << 20 };
@@ -20,14 +21,13 @@ static int shm_reach(weft_tl_iface_t *tl, const void *address, size_t length)
 {
     const weft_host_t *host = weft_host(tl->worker->env);
     const uint8_t *cursor = address;
+    int error = weft_version_check(cursor, length, WEFT_SHM_VERSION);
 
-    if (length && weft_unpack(&cursor, 1) != WEFT_SHM_VERSION)
-        return weft_fail(
-            -EPROTONOSUPPORT,
-            "the peer has version %u of this transport, and this process has %d: upgrade the older",
-            cursor[-1], WEFT_SHM_VERSION);
+    if (error)
+        return error;
     if (length < ADDRESS_LENGTH)
         return weft_fail(-EINVAL, "the peer's address is cut short");
+    cursor++; /* past the version */
     if (weft_unpack(&cursor, 8) != host->network)
         return weft_fail(-EHOSTUNREACH, "the peer is on another host, or in another network "
                                         "namespace");

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/version.h"
 #include "tcp/tcp.h"
 
 /*
@@ -135,12 +136,10 @@ int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t le
     weft_tcp_ip_t ips[WEFT_TCP_IPS];
     uint64_t network;
     size_t count;
+    int error = weft_version_check(at, length, WEFT_TCP_VERSION);
 
-    if (length > 0 && at[0] != WEFT_TCP_VERSION)
-        return weft_fail(
-            -EPROTONOSUPPORT,
-            "the peer has version %u of this transport, and this process has %d: upgrade the older",
-            at[0], WEFT_TCP_VERSION);
+    if (error)
+        return error;
     if (length < FIXED_PART || at[1] > WEFT_TCP_IPS || length < FIXED_PART + at[1] * sizeof(ips[0]))
         return weft_fail(-EINVAL, "the peer's tcp address is damaged");
     at++;
