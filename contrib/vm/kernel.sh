@@ -7,7 +7,7 @@ guest_modules=(crc32_generic rdma_rxe rdma_ucm veth sch_netem)
 # image_of PACKAGE: the package that holds the kernel, which a meta-package only depends on.
 image_of() {
     local image
-    apt-cache show "$1" 2>/dev/null | grep -q '^Filename: ' || return
+    apt-cache show "$1" 2>/dev/null | grep '^Filename: ' >/dev/null || return
     image=$(apt-cache depends "$1" | sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p' | head -n 1)
     echo "${image:-$1}"
 }
