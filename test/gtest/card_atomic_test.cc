@@ -59,17 +59,20 @@ TEST_P(CardPath, TheCardReportsEachBadAtomicWithItsOwnError)
         Failure failure = refusal(*a, ep, rma);
         EXPECT_EQ(failure.status, status) << failure.why;
         EXPECT_HAS(failure.why, words);
-        EXPECT_TRUE(region.untouched()) << words;
+        // A local key is needed only for the reply.
+        EXPECT_TRUE(region.untouched() || fault == Fault::local_key) << words;
         EXPECT_EQ(old, 42U);
     }
 }
 
-TEST_P(ModelPath, AtomicsThatTheCardHasAreDoneByItWithoutTheOwner)
+TEST_P(CardPath, AtomicsThatTheCardHasAreDoneByItWithoutTheOwner)
 {
+    if (!(GetParam().from.caps & WEFT_CAP_ATOMIC64))
+        GTEST_SKIP() << "the card has no atomics";
     establish();
     Region region(*b, ep, 8, reachable());
     bool all = GetParam().from.caps & GetParam().to.caps & WEFT_CAP_ATOMIC_ALL;
-    long before = model::stat("atomics"), count = 0;
+    long before = model::present() ? model::stat("atomics") : 0, count = 0;
     b->paused = true;
     for (uint32_t width : {4, 8}) {
         for (int op = WEFT_ATOMIC_ADD; op <= WEFT_ATOMIC_CAS; op++) {
@@ -81,5 +84,7 @@ TEST_P(ModelPath, AtomicsThatTheCardHasAreDoneByItWithoutTheOwner)
             count++;
         }
     }
-    EXPECT_EQ(model::stat("atomics") - before, count);
+    if (model::present()) {
+        EXPECT_EQ(model::stat("atomics") - before, count);
+    }
 }

@@ -141,6 +141,34 @@ TEST_F(Faults, OnlyTheNthCreationFails)
     EXPECT_EQ(counter("failed_creates") - failed, 1);
 }
 
+TEST_F(Faults, AFailedDatagramStopsBothSidesOfItsQp)
+{
+    ibv_qp *qp = a.ud_qp();
+    ibv_ah_attr address = a.address();
+    ibv_send_wr wr = request(IBV_WR_SEND);
+
+    wr.wr.ud = {a.own(ibv_create_ah(a.pd, &address), ibv_destroy_ah), qp->qp_num, kQkey};
+    inject("fail-datagrams=1");
+    post(qp, wr, {});
+    EXPECT_EQ(a.poll().status, IBV_WC_LOC_QP_OP_ERR);
+    EXPECT_EQ(state_of(qp), IBV_QPS_ERR);
+    post(a.ud_qp(), wr, {});
+    EXPECT_EQ(a.poll().status, IBV_WC_SUCCESS);
+}
+
+TEST_F(Faults, WithoutArpOnlyRoceFindsNoPath)
+{
+    Node roce(kRoce);
+    ibv_ah_attr address = roce.address(3);
+
+    inject("no-arp");
+    EXPECT_EQ(ibv_create_ah(roce.pd, &address), nullptr);
+    EXPECT_EQ(errno, ETIMEDOUT);
+    EXPECT_THROW(connect(roce.qp(), address, 1), std::system_error);
+    join();
+    EXPECT_EQ(ping(), IBV_WC_SUCCESS);
+}
+
 TEST_F(Faults, AFatalQpIsFlushed)
 {
     join();

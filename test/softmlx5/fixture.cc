@@ -13,6 +13,12 @@
 namespace
 {
 
+// With TEST_DEVICE, cases run on that in place of each card, to check the model against it.
+const char *other_device()
+{
+    return getenv("TEST_DEVICE");
+}
+
 void require(int error)
 {
     if (error)
@@ -32,12 +38,13 @@ std::string softmlx5(const std::string &arguments)
 
 ibv_context *open_card(Card card)
 {
+    std::string name = other_device() ? other_device() : "mlx5_" + std::to_string(card);
     int count = 0;
     std::unique_ptr<ibv_device *, void (*)(ibv_device **)> list(made(ibv_get_device_list(&count)),
                                                                 ibv_free_device_list);
 
     for (int i = 0; i < count; i++)
-        if (ibv_get_device_name(list.get()[i]) == "mlx5_" + std::to_string(card))
+        if (ibv_get_device_name(list.get()[i]) == name)
             return ibv_open_device(list.get()[i]);
     throw std::runtime_error("no such card: run this through card.sh");
 }
@@ -61,6 +68,14 @@ void inject(const std::string &fault)
 int64_t counter(const std::string &name)
 {
     return value_of(name, softmlx5("--stats"));
+}
+
+void settle()
+{
+    if (other_device())
+        usleep(100000);
+    else
+        softmlx5("--stats");
 }
 
 void await(const std::function<bool()> &condition)
@@ -179,7 +194,7 @@ bool Node::idle() const
 {
     ibv_wc wc;
 
-    counter("completions");
+    settle();
     return ibv_poll_cq(cq, 1, &wc) == 0;
 }
 
@@ -206,7 +221,7 @@ void connect(ibv_qp *qp, const ibv_ah_attr &address, uint32_t peer, const Link &
     attr.sq_psn = link.send_psn;
     attr.max_dest_rd_atomic = attr.max_rd_atomic = attr.min_rnr_timer = 1;
     attr.timeout = link.timeout;
-    attr.retry_cnt = 7;
+    attr.retry_cnt = 6; // Soft-RoCE takes 7 to mean for ever
     attr.rnr_retry = link.rnr_retry;
     attr.qp_state = IBV_QPS_INIT;
     require(ibv_modify_qp(qp, &attr,
@@ -306,8 +321,14 @@ Child::~Child()
     close(socket_);
 }
 
+Model::Model() : misuses_(other_device() ? 0 : counter("misuses"))
+{
+}
+
 Model::~Model()
 {
+    if (other_device())
+        return;
     try {
         std::string stats = softmlx5("--inject clear --stats");
 

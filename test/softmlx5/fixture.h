@@ -20,6 +20,8 @@ constexpr size_t kBufferSize = 1 << 19;
 void inject(const std::string &fault);
 // Also waits until the doorbells rung so far have been served.
 int64_t counter(const std::string &name);
+// Only waits for them.
+void settle();
 // Throws if the condition does not come true.
 void await(const std::function<bool()> &condition);
 bool readable(int fd);
@@ -104,10 +106,11 @@ public:
 // Checks that a test leaves no object and no fault, and misuses the card only as it means to.
 class Model : public testing::Test
 {
-    int64_t misuses_ = counter("misuses");
+    int64_t misuses_;
 
 protected:
     int expected_misuses = 0;
+    Model();
     ~Model() override;
 };
 

@@ -131,10 +131,21 @@ TEST_F(Memory, ARefusedAtomicLeavesItsTargetAlone)
     join();
     EXPECT_EQ(outcome(request(IBV_WR_ATOMIC_FETCH_AND_ADD, &b, 4), {a.sge(8)}),
               IBV_WC_REM_INV_REQ_ERR);
-    join();
+    EXPECT_EQ(b.word(0) | b.word(1), 0U);
+}
+
+TEST_F(Memory, ABadLocalKeyIsFoundOnlyWhenTheReplyComes)
+{
     a.mr = a.own(ibv_reg_mr(a.pd, a.bytes, 8, 0), ibv_dereg_mr);
-    EXPECT_EQ(outcome(request(IBV_WR_ATOMIC_FETCH_AND_ADD, &b), {a.sge(8)}), IBV_WC_LOC_PROT_ERR);
-    EXPECT_EQ(b.word(), 0U);
+    b.word() = 5;
+    for (ibv_wr_opcode opcode : {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_RDMA_READ}) {
+        join();
+        EXPECT_EQ(outcome(request(opcode, &b), {a.sge(8)}), IBV_WC_LOC_PROT_ERR);
+        join();
+        EXPECT_EQ(outcome(request(opcode, &b, kBufferSize), {a.sge(8)}), IBV_WC_REM_ACCESS_ERR);
+    }
+    EXPECT_EQ(a.word(), 0U);
+    EXPECT_EQ(b.word(), 6U) << "the atomic has taken effect";
 }
 
 TEST_F(Memory, ALimitedCardRefusesAtomicsAndRelaxedOrdering)

@@ -125,7 +125,7 @@ TEST_F(Messages, ToAQpInErrorExhaustTheirRetries)
     join();
     set_state(qb, IBV_QPS_ERR);
     EXPECT_EQ(outcome(request(IBV_WR_SEND), {}), IBV_WC_RETRY_EXC_ERR);
-    EXPECT_EQ(counter("retries") - retries, 7);
+    EXPECT_EQ(counter("retries") - retries, 6);
     EXPECT_EQ(state_of(qa), IBV_QPS_ERR);
 }
 
@@ -238,7 +238,7 @@ bool fired(const Node &node)
     ibv_cq *cq;
     void *context;
 
-    counter("cq_events");
+    settle();
     if (!readable(node.channel->fd) || ibv_get_cq_event(node.channel, &cq, &context))
         return false;
     ibv_ack_cq_events(cq, 1);

@@ -13,6 +13,7 @@ enum {
     SM_MAX_CARDS = 8,
     SM_MAX_ADDRESSES = 4,
     SM_MAX_FDS = 3,
+    SM_MAX_MESSAGE = 1 << 30,
     SM_ALL_CARDS = -1,
     SM_DEVICE_CM = -2,
     SM_DEVICE_SHARED = -3, /* the context behind the socket whose inode is `value` */
@@ -87,6 +88,7 @@ struct sm_card_profile {
     bool no_devx, no_odp, no_devx_odp, confidential;
     uint32_t no_dbr_qps; /* how many may do without a doorbell record */
     uint8_t mtu;         /* an enum ibv_mtu, or 0 for the link's usual one */
+    uint32_t max_message;
     int32_t numa_node;
     uint32_t address_count;
     uint8_t addresses[SM_MAX_ADDRESSES][16]; /* IPv6, or IPv4-mapped */

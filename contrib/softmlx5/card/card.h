@@ -19,7 +19,6 @@ enum {
     SM_MAX_SGE = 30,
     SM_MAX_READS = 16,
     SM_COMPLETION_VECTORS = 8,
-    SM_MAX_MESSAGE = 1 << 30,
     SM_MAX_OBJECTS = 1 << 18,
     SM_24_BITS = 0xffffff,
     SM_COUNTED_PACKET = 64, /* the bytes of each that the fault count-packets makes up */
@@ -78,8 +77,8 @@ enum sm_counter {
 };
 
 struct sm_faults {
-    bool port_down, dead, retry_exceeded, withhold_last_wqe;
-    uint32_t rnr, late_ms, fail_create, drop_datagrams;
+    bool port_down, dead, retry_exceeded, withhold_last_wqe, no_arp;
+    uint32_t rnr, late_ms, fail_create, drop_datagrams, fail_datagrams;
 };
 
 /* Where a card's reports go. */

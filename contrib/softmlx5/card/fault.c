@@ -16,6 +16,8 @@ enum fault {
     LATE_COMPLETIONS,
     FAIL_CREATE,
     DROP_DATAGRAMS,
+    FAIL_DATAGRAMS,
+    NO_ARP,
     QP_FATAL,
     CQ_ERROR,
     COUNT_PACKETS,
@@ -35,6 +37,8 @@ static const char *const forms[FAULTS] = {
     [LATE_COMPLETIONS] = "late-completions=MS",
     [FAIL_CREATE] = "fail-create=N",
     [DROP_DATAGRAMS] = "drop-datagrams=COUNT",
+    [FAIL_DATAGRAMS] = "fail-datagrams=COUNT",
+    [NO_ARP] = "no-arp",
     [QP_FATAL] = "qp-fatal=QPN",
     [CQ_ERROR] = "cq-error[=CQN]",
     [COUNT_PACKETS] = "count-packets=COUNT",
@@ -145,6 +149,12 @@ static bool apply(struct sm_card *card, const struct injection *injection)
         break;
     case DROP_DATAGRAMS:
         card->faults.drop_datagrams = injection->number;
+        break;
+    case FAIL_DATAGRAMS:
+        card->faults.fail_datagrams = injection->number;
+        break;
+    case NO_ARP:
+        card->faults.no_arp = true;
         break;
     case COUNT_PACKETS:
         card->counted_packets += injection->number;

@@ -85,6 +85,8 @@ static int execute(struct sm_work *work, struct sm_cqe *cqe)
 
     if (syndrome || work->operation == SM_DO_NOTHING)
         return syndrome;
+    if (qp->type == IBV_QPT_UD && qp->card->faults.fail_datagrams)
+        return MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
     if (qp->type == IBV_QPT_UD) {
         sm_deliver_datagram(work);
         return 0;
@@ -106,6 +108,17 @@ static void start_cqe(const struct sm_work *work, uint8_t syndrome, struct sm_cq
     cqe->error.syndrome = syndrome;
 }
 
+/* A UD QP goes on receiving, unless the fault makes it fail as one of Soft-RoCE does. */
+static enum ibv_qp_state state_after_error(struct sm_qp *qp)
+{
+    if (qp->type != IBV_QPT_UD)
+        return IBV_QPS_ERR;
+    if (!qp->card->faults.fail_datagrams)
+        return IBV_QPS_SQE;
+    qp->card->faults.fail_datagrams--;
+    return IBV_QPS_ERR;
+}
+
 /* Returns true if the entry has a completion. */
 static bool finish(const struct sm_work *work, int syndrome, struct sm_cqe *cqe)
 {
@@ -116,7 +129,7 @@ static bool finish(const struct sm_work *work, int syndrome, struct sm_cqe *cqe)
                    qp->sq.executed, syndrome);
         start_cqe(work, syndrome, cqe);
         if (qp->state != IBV_QPS_ERR)
-            sm_qp_set_state(qp, qp->type == IBV_QPT_UD ? IBV_QPS_SQE : IBV_QPS_ERR);
+            sm_qp_set_state(qp, state_after_error(qp));
     } else {
         cqe->entry.byte_cnt = htobe32(work->local.length);
         count(work);

@@ -135,6 +135,8 @@ static int respond_to_read(const struct responder *responder)
 
     if (error)
         return error;
+    if (work->refuses_reply)
+        return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
     if (work->reply_cqe)
         error = sm_dma_gather(&source, sm_cqe_data(work->reply_cqe, source.length));
     else
@@ -202,6 +204,8 @@ static int respond_to_atomic(const struct responder *responder)
         new.wide = apply(&work->atomic, old.wide);
     if (new.wide != old.wide)
         sm_dma_scatter(&target, &new, work->atomic.size);
+    if (work->refuses_reply)
+        return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
     reply_to_atomic(work, old);
     return 0;
 }

@@ -209,10 +209,14 @@ static int take_data(struct reader *reader)
             continue;
         }
         take(reader, sizeof(*segment));
-        if (!sm_key_translate(work->qp->card, work->qp->pd,
-                              (replies ? IBV_ACCESS_LOCAL_WRITE : 0) | sm_by(work->qp->devx), range,
-                              &work->local))
+        if (sm_key_translate(work->qp->card, work->qp->pd,
+                             (replies ? IBV_ACCESS_LOCAL_WRITE : 0) | sm_by(work->qp->devx), range,
+                             &work->local))
+            continue;
+        if (!replies)
             return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
+        work->refuses_reply = true;
+        work->local.length += range.length;
     }
     return 0;
 }
@@ -222,7 +226,8 @@ static int check_length(const struct sm_work *work)
     struct sm_qp *qp = work->qp;
     uint64_t length = work->local.length;
 
-    if (length > (qp->type == IBV_QPT_UD ? sm_mtu_bytes(qp->card->mtu) : SM_MAX_MESSAGE) ||
+    if (length > (qp->type == IBV_QPT_UD ? sm_mtu_bytes(qp->card->mtu)
+                                         : qp->card->profile.max_message) ||
         (qp->type == IBV_QPT_RAW_PACKET && length > SM_MAX_FRAME) ||
         (work->operation == SM_DO_ATOMIC && length != work->atomic.size))
         return sm_explain(qp->card, MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR,

@@ -34,7 +34,7 @@ static void general(uint8_t *caps, const struct sm_card *card)
     prm_set(caps, PRM_CAP_LOG_RMPS, sm_log2(SM_MAX_OBJECTS));
     prm_set(caps, PRM_CAP_LOG_READS_OUT, sm_log2(SM_MAX_READS));
     prm_set(caps, PRM_CAP_LOG_READS_IN, sm_log2(SM_MAX_READS));
-    prm_set(caps, PRM_CAP_LOG_MESSAGE, sm_log2(SM_MAX_MESSAGE));
+    prm_set(caps, PRM_CAP_LOG_MESSAGE, sm_log2(card->profile.max_message));
     prm_set(caps, PRM_CAP_LOG_BLUEFLAME, sm_log2(2 * SM_BLUEFLAME_SIZE));
     prm_set(caps, PRM_CAP_ETHERNET, card->profile.roce);
     prm_set(caps, PRM_CAP_ROCE, card->profile.roce);

@@ -86,7 +86,7 @@ static int set_peer(struct sm_command *command, struct sm_qp_settings *settings)
     settings->min_rnr_timer = prm_get(context, PRM_QPC_RNR_TIMER);
     settings->responder_depth = reads;
     if (settings->mtu < IBV_MTU_256 || settings->mtu > command->card->mtu || reads > SM_MAX_READS ||
-        1ULL << prm_get(context, PRM_QPC_LOG_MESSAGE) > SM_MAX_MESSAGE)
+        1ULL << prm_get(context, PRM_QPC_LOG_MESSAGE) > command->card->profile.max_message)
         return sm_refuse(command, PRM_BAD_PARAMETER, "the MTU, reads or messages are too large");
     return set_path(command, &settings->path);
 }

@@ -175,7 +175,7 @@ int sm_query_port(struct sm_call *call)
     bool roce = card->profile.roce, up = sm_card_is_up(card);
     struct ib_uverbs_query_port_resp response = {
         .port_cap_flags = roce ? IB_UVERBS_PCF_IP_BASED_GIDS : 0,
-        .max_msg_sz = SM_MAX_MESSAGE,
+        .max_msg_sz = card->profile.max_message,
         .gid_tbl_len = SM_GID_TABLE_SIZE,
         .pkey_tbl_len = 1,
         .lid = roce ? 0 : card->lid,

@@ -180,6 +180,8 @@ int sm_check_path(struct sm_card *card, uint8_t port, const struct sm_path *path
     source = &card->gids[path->source_gid_index];
     if (card->profile.roce && sm_gid_is_ipv4(source->gid.raw) != sm_gid_is_ipv4(path->gid))
         return sm_explain(card, EINVAL, "only one of the two GIDs is an IPv4 address");
+    if (card->profile.roce && card->faults.no_arp)
+        return sm_explain(card, ETIMEDOUT, "no neighbour answers for the destination");
     return 0;
 }
 

@@ -24,6 +24,7 @@ static const char usage[] =
     "\n"
     "  --link ib|roce         the port's link layer (ib)\n"
     "  --mtu BYTES            the port's MTU (4096 on ib, 1024 on roce)\n"
+    "  --max-message BYTES    the longest message of a connection (1073741824)\n"
     "  --address IP           an address of the card, up to 4 (127.0.0.1 and ::1)\n"
     "  --local-cpus LIST      the CPUs near the card, as in 0-3,8 (all)\n"
     "  --numa-node N          the card's NUMA node (none)\n"
@@ -43,7 +44,7 @@ static const char usage[] =
     "\n"
     "FAULT: port-down, port-up, gid-change, device-fatal, retry-exceeded[=QPN], rnr=COUNT,\n"
     "  withhold-last-wqe, late-completions=MS, fail-create=N, drop-datagrams=COUNT,\n"
-    "  qp-fatal=QPN, cq-error[=CQN], count-packets=COUNT, clear\n";
+    "  fail-datagrams=COUNT, no-arp, qp-fatal=QPN, cq-error[=CQN], count-packets=COUNT, clear\n";
 
 static const struct option known[] = {
     {"cards", required_argument, NULL, 'c'},
@@ -54,6 +55,7 @@ static const struct option known[] = {
     {"device", required_argument, NULL, 'd'},
     {"link", required_argument, NULL, 'l'},
     {"mtu", required_argument, NULL, 'm'},
+    {"max-message", required_argument, NULL, 'L'},
     {"address", required_argument, NULL, 'a'},
     {"local-cpus", required_argument, NULL, 'C'},
     {"numa-node", required_argument, NULL, 'n'},
@@ -159,6 +161,11 @@ static void set_card_option(struct sm_card_profile *card, int option)
         break;
     case 'm':
         card->mtu = mtu_option();
+        break;
+    case 'L':
+        card->max_message = number_option("--max-message", 1 << 14, SM_MAX_MESSAGE);
+        if (!sm_is_power_of_two(card->max_message))
+            sm_quit(SM_EXIT_USAGE, "--max-message %s: expected a power of two", optarg);
         break;
     case 'C':
         set_cpus(card);
@@ -277,6 +284,7 @@ void sm_options_parse(struct sm_options *options, int argc, char **argv)
     for (int i = 0; i < SM_MAX_CARDS; i++) {
         profile->cards[i].numa_node = -1;
         profile->cards[i].no_dbr_qps = 1 << 16;
+        profile->cards[i].max_message = SM_MAX_MESSAGE;
         add_cpus(&profile->cards[i], 0, sysconf(_SC_NPROCESSORS_CONF) - 1);
     }
     while ((option = getopt_long(argc, argv, "+h", known, NULL)) != -1)
