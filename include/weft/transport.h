@@ -79,7 +79,8 @@ typedef struct weft_tl_device {
     weft_tl_memory_t *memory; /* with WEFT_CAP_ZCOPY or WEFT_CAP_RMA */
     void *verbs_context;
     void *verbs_pd;
-    void *data; /* the component's own */
+    void *data;         /* the component's own */
+    uint32_t max_keyed; /* if not 0, the longest put or get with WEFT_TL_KEYED that it takes */
 } weft_tl_device_t;
 
 /* What a component is told while it looks for devices. */
@@ -176,8 +177,8 @@ typedef struct weft_tl_ops {
     int (*attach)(weft_tl_link_t *link, weft_tl_remote_t *remote);
     /* Undoes it, perhaps after the link has gone. May be NULL. */
     void (*detach)(weft_tl_remote_t *remote);
-    /* Up to link->max_copy bytes, or WEFT_TL_MAX_KEYED with WEFT_TL_KEYED. A put that is not
-     * keyed never pends, and may have no completion. */
+    /* Up to link->max_copy bytes; with WEFT_TL_KEYED, up to WEFT_TL_MAX_KEYED and the device's
+     * max_keyed. A put that is not keyed never pends, and may have no completion. */
     int (*put)(weft_tl_link_t *link, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
     int (*get)(weft_tl_link_t *link, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
     /* The old value goes to rma->local, unless that is NULL; it then never pends. */

@@ -66,7 +66,7 @@ static const definition_t definitions[] = {
     {"WEFT_RC_WINDOW", "auto", {WEFT_VALUE_POWER_OF_TWO, "4", "16k", "auto"},
      "The segments that a peer may send before it needs a grant; auto is half the buffers"},
     {"WEFT_RC_ACK_TIMEOUT", "1s", {WEFT_VALUE_TIME, "1ms", "1h", NULL},
-     "How long the card waits for an acknowledgement before each of its 7 retries"},
+     "How long the card waits for an acknowledgement before each of its 6 retries"},
     {"WEFT_MLX5_DEVX", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
      "Whether rc_mlx5 is to make its queues by firmware commands (DevX)"},
     {"WEFT_MLX5_NO_DBR", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},

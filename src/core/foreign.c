@@ -23,7 +23,8 @@ static int post_pieces(weft_request_t *request, bool put, const weft_keyed_iov_t
         if (pieces[i].length == 0 || pieces[i].length > left)
             return blame(request, "soundly translate", -EINVAL);
     for (size_t i = 0; i < count; i++) {
-        for (uint64_t done = 0; done < pieces[i].length; done += WEFT_TL_MAX_KEYED) {
+        for (uint64_t start = request->rma.address, done = 0; done < pieces[i].length;
+             done = request->rma.address - start) {
             int status =
                 weft_rma_post_keyed(request, put, (void *)(uintptr_t)(pieces[i].address + done),
                                     pieces[i].length - done, pieces[i].lkey);

@@ -73,6 +73,9 @@ static int post(weft_request_t *request, bool put, weft_tl_rma_t rma)
 int weft_rma_post_keyed(weft_request_t *request, bool put, void *local, size_t length,
                         uint32_t lkey)
 {
+    uint32_t max_keyed = request->ep->device->max_keyed;
+
+    length = smaller(length, max_keyed ? max_keyed : length);
     return post(request, put,
                 (weft_tl_rma_t){.local = local,
                                 .length = smaller(length, WEFT_TL_MAX_KEYED),

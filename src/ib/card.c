@@ -19,7 +19,11 @@ int weft_ib_set_error(const weft_ib_card_t *card, const char *what)
         return weft_fail(status,
                          "%s: cannot %s: the locked-memory limit is %g MiB (raise ulimit -l)",
                          card->name, what, (double)limit.rlim_cur / (1 << 20));
-    return weft_fail(status, "%s: %s", card->name, weft_last_error());
+    /* The kernel takes some commands only under the credentials that opened the device. */
+    return weft_fail(status, "%s: %s%s", card->name, weft_last_error(),
+                     status == -EACCES && card->verbs
+                         ? " (change user, groups or capabilities before weft_open, not after)"
+                         : "");
 }
 
 static unsigned verbs_access(const weft_ib_card_t *card, uint32_t access)

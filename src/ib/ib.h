@@ -60,6 +60,7 @@ typedef struct weft_ib_port {
     uint8_t gid_index;
     weft_ib_place_t place;
     uint64_t mbits;
+    uint32_t max_message;
 } weft_ib_port_t;
 
 /* ---- probe.c ---- */
@@ -72,6 +73,12 @@ int weft_ib_probe(weft_tl_probe_t *probe, int (*adopt)(weft_tl_device_t *device)
 void weft_ib_release(weft_tl_device_t *device);
 
 /* ---- card.c ---- */
+
+/* Says whether it is the kernel's rxe driver, and so no card at all. */
+static inline bool weft_ib_is_soft_roce(const weft_ib_card_t *card)
+{
+    return card->attr.vendor_id == 0xffffff;
+}
 
 /* The context's card for a device, which it opens on first use. */
 int weft_ib_card_get(weft_env_t *env, struct ibv_device *device, weft_ib_card_t **card);
@@ -132,6 +139,8 @@ bool weft_ib_port_has_gid(const weft_ib_port_t *port);
 
 int weft_ib_reach(const weft_ib_port_t *port, const weft_ib_place_t *peer);
 struct ibv_ah_attr weft_ib_path(const weft_ib_port_t *port, const weft_ib_place_t *peer);
+/* As weft_ib_fail(), for a call that takes such a path, which on RoCE the kernel must resolve. */
+int weft_ib_fail_path(const weft_ib_port_t *port, const weft_ib_place_t *peer, const char *what);
 const char *weft_ib_kind_name(uint8_t kind);
 
 /* ---- resolve.c ---- */

@@ -1,4 +1,5 @@
 /* A port's state, its choice of GID, and the path from it to a peer. */
+#include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
 
@@ -117,6 +118,7 @@ int weft_ib_port_refresh(weft_ib_port_t *port)
     port->place.lid = attr.lid;
     port->place.mtu = (uint8_t)attr.active_mtu;
     port->mbits = megabits(&attr);
+    port->max_message = attr.max_msg_sz;
     port->needs_grh =
         attr.link_layer == IBV_LINK_LAYER_ETHERNET || attr.flags & IBV_QPF_GRH_REQUIRED;
     return choose_gid(port, attr.gid_tbl_len);
@@ -155,4 +157,20 @@ struct ibv_ah_attr weft_ib_path(const weft_ib_port_t *port, const weft_ib_place_
         .is_global = port->needs_grh,
         .port_num = port->number,
     };
+}
+
+int weft_ib_fail_path(const weft_ib_port_t *port, const weft_ib_place_t *peer, const char *what)
+{
+    bool ipv4 = peer->kind == WEFT_IB_ROCE_V2_IPV4, silent = errno == ETIMEDOUT;
+    char ip[INET6_ADDRSTRLEN] = "";
+
+    if (peer->kind == WEFT_IB_INFINIBAND ||
+        (!silent && errno != EHOSTUNREACH && errno != ENETUNREACH))
+        return weft_ib_fail(port->card, what);
+    inet_ntop(ipv4 ? AF_INET : AF_INET6, &peer->gid.raw[ipv4 ? 12 : 0], ip, sizeof(ip));
+    return weft_fail(-EHOSTUNREACH,
+                     "%s:%u does not reach %s: %s (try ping from this port's interface, or choose "
+                     "another with WEFT_NET_DEVICES)",
+                     port->card->name, port->number, ip,
+                     silent ? "no neighbour answers for that address" : "there is no route");
 }

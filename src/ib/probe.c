@@ -60,6 +60,7 @@ static void describe(weft_tl_device_t *device, const weft_ib_port_t *port)
                           ? be64toh(port->place.gid.global.subnet_prefix)
                           : port->place.kind;
     device->mbits = port->mbits;
+    device->max_keyed = port->max_message;
     device->caps = WEFT_CAP_PROCESSES | WEFT_CAP_HOSTS | WEFT_CAP_ZCOPY | WEFT_CAP_EVENTS;
     device->memory = &card->memory;
     device->verbs_context = card->verbs;

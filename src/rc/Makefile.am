@@ -16,6 +16,7 @@ librc_la_SOURCES = \
     src/rc/resources.c \
     src/rc/rma.c \
     src/rc/send.c \
+    src/rc/soft_roce.c \
     src/rc/tags.c \
     src/rc/verbs.c \
     src/rc/verbs.h

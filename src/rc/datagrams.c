@@ -37,6 +37,7 @@ struct weft_rc_datagrams {
     weft_list_t backlog, posted;
     size_t backlog_count;
     uint32_t sent, completed;
+    bool stopped; /* a completion has shown that the queue pair is in an error state */
     weft_ib_buffer_t memory;
     buffers_t *buffers;
 };
@@ -54,7 +55,8 @@ static void retire(weft_list_t *list)
 
 static void post_backlog(weft_rc_datagrams_t *datagrams)
 {
-    while (datagrams->backlog_count && datagrams->sent - datagrams->completed < SENDS) {
+    while (datagrams->backlog_count && datagrams->sent - datagrams->completed < SENDS &&
+           !datagrams->stopped) {
         outgoing_t *next = weft_container_of(datagrams->backlog.next, outgoing_t, node);
         uint8_t *buffer = datagrams->buffers->out[datagrams->sent % SENDS];
         struct ibv_sge piece = {(uintptr_t)buffer, WEFT_RC_DATAGRAM, datagrams->mr->lkey};
@@ -70,12 +72,15 @@ static void post_backlog(weft_rc_datagrams_t *datagrams)
 
         memcpy(buffer, next->bytes, WEFT_RC_DATAGRAM);
         datagrams->backlog_count--;
-        if (ibv_post_send(datagrams->qp, &wr, &bad)) {
-            retire(&datagrams->backlog);
-            continue;
-        }
+        /* It counts as posted either way: Soft-RoCE may fail after it has queued the entry. */
         datagrams->sent++;
         weft_list_append(&datagrams->posted, weft_list_pop(&datagrams->backlog));
+        errno = ibv_post_send(datagrams->qp, &wr, &bad);
+        if (errno) {
+            int status = weft_ib_fail(datagrams->iface->port.card, "post a datagram");
+
+            weft_rc_break_iface(datagrams->iface, status, weft_last_error());
+        }
     }
 }
 
@@ -109,51 +114,6 @@ static int post_receive(weft_rc_datagrams_t *datagrams, uint64_t index)
     return ibv_post_recv(datagrams->qp, &wr, &bad);
 }
 
-static void take_completion(weft_rc_datagrams_t *datagrams, const struct ibv_wc *wc, bool listening)
-{
-    if (wc->wr_id == RECEIVES) {
-        datagrams->completed++;
-        retire(&datagrams->posted);
-        /* A failed send stops only the send side, and this starts it again. */
-        if (wc->status != IBV_WC_SUCCESS && wc->status != IBV_WC_WR_FLUSH_ERR)
-            ibv_modify_qp(datagrams->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RTS},
-                          IBV_QP_STATE);
-    } else if (wc->status == IBV_WC_WR_FLUSH_ERR) {
-        weft_rc_break_iface(datagrams->iface, -EIO, "the card has stopped this worker's queues");
-    } else if (listening) {
-        if (wc->status == IBV_WC_SUCCESS && wc->byte_len >= GRH &&
-            wc->byte_len <= GRH + WEFT_RC_DATAGRAM)
-            weft_rc_take_datagram(datagrams->iface, datagrams->buffers->in[wc->wr_id] + GRH,
-                                  wc->byte_len - GRH);
-        post_receive(datagrams, wc->wr_id);
-    }
-}
-
-/* Takes no more than the queue holds: what comes after the arming has an event of its own. */
-static void serve(weft_rc_datagrams_t *datagrams, bool listening)
-{
-    struct ibv_cq *cq;
-    struct ibv_wc wc;
-    void *unused;
-
-    if (ibv_get_cq_event(datagrams->channel, &cq, &unused) == 0)
-        ibv_ack_cq_events(cq, 1);
-    ibv_req_notify_cq(datagrams->cq, 0);
-    for (int i = 0; i < SENDS + RECEIVES && ibv_poll_cq(datagrams->cq, 1, &wc) == 1; i++)
-        take_completion(datagrams, &wc, listening);
-    post_backlog(datagrams);
-}
-
-static void readable(weft_watch_t *watch, uint32_t events)
-{
-    weft_rc_datagrams_t *datagrams = weft_container_of(watch, weft_rc_datagrams_t, watch);
-
-    if (events & (EPOLLHUP | EPOLLERR))
-        weft_watch_remove(weft_rc_env(datagrams->iface), watch); /* the device has been removed */
-    else
-        serve(datagrams, true);
-}
-
 static int start_qp(weft_rc_datagrams_t *datagrams)
 {
     weft_rc_iface_t *iface = datagrams->iface;
@@ -176,6 +136,86 @@ static int start_qp(weft_rc_datagrams_t *datagrams)
     return errno ? weft_ib_fail(iface->port.card, "start a datagram queue pair (check "
                                                   "WEFT_IB_PKEY_INDEX)")
                  : 0;
+}
+
+static void take_completion(weft_rc_datagrams_t *datagrams, const struct ibv_wc *wc, bool listening)
+{
+    bool send = wc->wr_id == RECEIVES;
+
+    datagrams->stopped |= send ? wc->status != IBV_WC_SUCCESS : wc->status == IBV_WC_WR_FLUSH_ERR;
+    if (send && wc->status == IBV_WC_SUCCESS) {
+        datagrams->completed++;
+        retire(&datagrams->posted);
+    } else if (!send && listening) {
+        if (wc->status == IBV_WC_SUCCESS && wc->byte_len >= GRH &&
+            wc->byte_len <= GRH + WEFT_RC_DATAGRAM)
+            weft_rc_take_datagram(datagrams->iface, datagrams->buffers->in[wc->wr_id] + GRH,
+                                  wc->byte_len - GRH);
+        if (!datagrams->stopped)
+            post_receive(datagrams, wc->wr_id);
+    }
+}
+
+/* Takes no more than the queue holds. */
+static void take_completions(weft_rc_datagrams_t *datagrams, bool listening)
+{
+    struct ibv_wc wc;
+
+    for (int i = 0; i < SENDS + RECEIVES && ibv_poll_cq(datagrams->cq, 1, &wc) == 1; i++)
+        take_completion(datagrams, &wc, listening);
+}
+
+/*
+ * A send that fails stops the send side of a card's queue pair, and both sides of Soft-RoCE's,
+ * where a missing route is enough. This drops that datagram, and keeps those behind it, which may
+ * be the heartbeats of other peers. The queue pair keeps its number, which is in the worker's
+ * address.
+ */
+static void restart(weft_rc_datagrams_t *datagrams, bool listening)
+{
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RESET};
+    int error = ibv_modify_qp(datagrams->qp, &attr, IBV_QP_STATE);
+
+    take_completions(datagrams, listening);
+    if (error || start_qp(datagrams)) {
+        weft_rc_break_iface(datagrams->iface, -EIO, "the card has stopped this worker's queues");
+        return;
+    }
+    if (!weft_list_empty(&datagrams->posted))
+        retire(&datagrams->posted);
+    for (; !weft_list_empty(&datagrams->posted); datagrams->backlog_count++) {
+        weft_list_t *last = datagrams->posted.prev;
+
+        weft_list_remove(last);
+        weft_list_append(datagrams->backlog.next, last);
+    }
+    datagrams->completed = datagrams->sent;
+    datagrams->stopped = false;
+}
+
+/* What comes after the arming has an event of its own. */
+static void serve(weft_rc_datagrams_t *datagrams, bool listening)
+{
+    struct ibv_cq *cq;
+    void *unused;
+
+    if (ibv_get_cq_event(datagrams->channel, &cq, &unused) == 0)
+        ibv_ack_cq_events(cq, 1);
+    ibv_req_notify_cq(datagrams->cq, 0);
+    take_completions(datagrams, listening);
+    if (datagrams->stopped)
+        restart(datagrams, listening);
+    post_backlog(datagrams);
+}
+
+static void readable(weft_watch_t *watch, uint32_t events)
+{
+    weft_rc_datagrams_t *datagrams = weft_container_of(watch, weft_rc_datagrams_t, watch);
+
+    if (events & (EPOLLHUP | EPOLLERR))
+        weft_watch_remove(weft_rc_env(datagrams->iface), watch); /* the device has been removed */
+    else
+        serve(datagrams, true);
 }
 
 /* A parent domain tells the provider where a queue's memory is to come from. */

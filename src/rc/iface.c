@@ -118,6 +118,7 @@ static int set_up(weft_rc_iface_t *iface)
     iface->tx_depth = (uint32_t)weft_setting_number(env, "WEFT_RC_TX_DEPTH");
     if (!status)
         status = weft_random(&address->name, sizeof(address->name));
+    iface->mark = weft_ib_is_soft_roce(card) ? address->name | 1 : 0;
     if (!status)
         status = weft_rc_resources_make(iface);
     if (status)

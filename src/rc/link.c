@@ -158,6 +158,11 @@ static void report_failure(weft_rc_link_t *link)
     status = link->status;
     snprintf(why, sizeof(why), "%s", link->why ? link->why : "the connection is broken");
     weft_async_unlock(env_of(link));
+    /* Soft-RoCE stops a queue pair that it has no route for, and says no more than that. */
+    if (status == -EIO && weft_ib_port_check(&iface_of(link)->port) == -ENETDOWN) {
+        status = -ENETDOWN;
+        snprintf(why, sizeof(why), "%s", weft_last_error());
+    }
     link->tl.iface->worker->up->failed(&link->tl, status, why);
 }
 
@@ -168,7 +173,9 @@ static void enter(weft_rc_link_t *link, weft_rc_state_t state)
     link->retry_time = 0;
     link->expired = false;
     weft_timer_start(env_of(link), &link->timer,
-                     weft_setting_number(env_of(link), "WEFT_CLOSE_TIMEOUT"));
+                     state == WEFT_RC_DRAINING
+                         ? weft_rc_drain_time(iface_of(link))
+                         : weft_setting_number(env_of(link), "WEFT_CLOSE_TIMEOUT"));
     if (state == WEFT_RC_DRAINING) {
         weft_rc_notify(link->peer, WEFT_RC_RESET, link);
         weft_hash_remove(&iface_of(link)->by_call, &link->by_call);
@@ -212,13 +219,14 @@ static void tear_down(weft_rc_link_t *link)
     weft_rc_iface_t *iface = iface_of(link);
 
     if (!link->last_wqe)
-        weft_log(WEFT_LOG_INFO, "%s: QP 0x%x: no LAST_WQE_REACHED within WEFT_CLOSE_TIMEOUT",
+        weft_log(WEFT_LOG_INFO, "%s: QP 0x%x: no LAST_WQE_REACHED came in time",
                  iface->port.card->name, link->tl.qp_num);
     /* Before, because libibverbs may drop its completions with it, and their buffers would be lost.
      * After, because those that stay must not be taken for the next queue pair's of its number. */
     drain(iface);
     weft_rc_link_destroy(link);
     drain(iface);
+    weft_rc_check_buffers(iface);
     weft_rc_abandon(link);
     iface->tl.worker->up->closed(&link->tl);
     weft_rc_link_free(link);

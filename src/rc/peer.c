@@ -67,7 +67,7 @@ static int make_peer(weft_rc_iface_t *iface, const weft_rc_address_t *address,
         return weft_fail(-ENOMEM, "out of memory for a peer");
     peer->ah = ibv_create_ah(iface->port.card->pd, &path);
     if (!peer->ah) {
-        status = weft_ib_fail(iface->port.card, "find a path to the peer");
+        status = weft_ib_fail_path(&iface->port, &address->place, "find a path to the peer");
         free(peer);
         return status;
     }

@@ -130,6 +130,14 @@ int weft_rc_connect(weft_tl_iface_t *tl, const void *address, size_t length,
                     weft_tl_link_t **result);
 void weft_rc_close(weft_tl_link_t *tl, bool linger);
 
+/* ---- soft_roce.c ---- */
+
+/* For how long a queue pair in the error state waits for LAST_WQE_REACHED. */
+uint64_t weft_rc_drain_time(const weft_rc_iface_t *iface);
+
+/* Follows each teardown. It breaks an interface that has no receive buffer left. */
+void weft_rc_check_buffers(weft_rc_iface_t *iface);
+
 /* ---- failure.c ---- */
 
 /* As weft_rc_break(), for the peer's RESET. The card's word on the link may still replace it. */

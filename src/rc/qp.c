@@ -4,7 +4,7 @@
 #include "rc/private.h"
 
 enum {
-    RETRIES = 7,
+    RETRIES = 6, /* Soft-RoCE takes 7 to mean for ever, as all do for the next */
     RNR_FOREVER = 7,
     RNR_DELAY = 12, /* 0.64 ms */
 };
@@ -148,10 +148,10 @@ int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_addr
 {
     struct ibv_qp_attr attr = weft_rc_qp_target(iface, peer, far);
 
-    return modify(iface, qp, &attr,
-                  IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                      IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-                  "connect a queue pair");
+    errno = ibv_modify_qp(qp, &attr,
+                          IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                              IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+    return errno ? weft_ib_fail_path(&iface->port, &peer->place, "connect a queue pair") : 0;
 }
 
 struct ibv_qp_attr weft_rc_qp_pace(const weft_rc_iface_t *iface, const weft_rc_address_t *peer,

@@ -217,6 +217,8 @@ struct weft_rc_iface {
     weft_rc_record_t *records;
     weft_hash_t by_qp;
     uint32_t next_tag, tag_count;
+    uint64_t mark;         /* on Soft-RoCE, what starts each posted receive buffer; else 0 */
+    uint64_t teardowns;    /* counted only with a mark */
     bool last_qp_extended; /* many drivers' other queue pairs are unsafe for ibv_qp_to_qp_ex() */
 
     weft_ib_buffer_t memory;

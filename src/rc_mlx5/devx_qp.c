@@ -5,7 +5,6 @@
 #include "rc_mlx5/devx.h"
 
 enum {
-    LOG_MAX_MESSAGE = 30,
     LOG_ACK_INTERVAL = 8, /* in packets; what the kernel sets */
     SCATTER_32 = 1,
 };
@@ -211,7 +210,7 @@ static int aim_qp(weft_mlx5_devx_link_t *link)
     prm_set(command, PRM_QP_OPTIONS, PRM_SETS_READ | PRM_SETS_WRITE | PRM_SETS_ATOMIC);
     set_rights(command, weft_rc_qp_place(iface).qp_access_flags);
     prm_set(context, PRM_QPC_MTU, attr.path_mtu);
-    prm_set(context, PRM_QPC_LOG_MESSAGE, LOG_MAX_MESSAGE);
+    prm_set(context, PRM_QPC_LOG_MESSAGE, 31 - __builtin_clz(iface->port.max_message | 1));
     prm_set(context, PRM_QPC_PEER, attr.dest_qp_num);
     prm_set(context, PRM_QPC_RECEIVE_PSN, attr.rq_psn);
     prm_set(context, PRM_QPC_LOG_READS_IN, floor_log(2U * attr.max_dest_rd_atomic - 1));

@@ -10,8 +10,12 @@ typedef struct verbs_link {
 
 static __attribute__((noinline, cold)) void refused(weft_rc_link_t *link, int error)
 {
+    bool misaligned = !weft_list_empty(&link->records) &&
+                      weft_container_of(link->records.prev, weft_rc_record_t, node)->misaligned;
+
     errno = error;
-    error = weft_ib_fail(weft_rc_iface(link->tl.iface)->port.card, "post a send");
+    error = weft_ib_fail(weft_rc_iface(link->tl.iface)->port.card,
+                         misaligned ? "post an atomic at a misaligned address" : "post a send");
     weft_rc_break(link, error, weft_last_error());
     link->usable = false;
     link->limit = link->head + 1; /* which is where the caller is about to put `head` */

@@ -65,6 +65,13 @@ for tl in rc_verbs rc_mlx5; do
     for link in ib roce; do
         check_on $tl "long messages cross $link" with_card "--link $link --mtu 1024" verifies am_bw 1000003 3
     done
+    for test in put_bw get_bw tag_bw; do
+        check_on $tl "$test keeps to the port's longest message" \
+            with_card "--max-message 65536" verifies $test 1000003 3
+    done
+    check_on $tl "a peer that does not answer ARP is named" refused 1 \
+        'mlx5_0:1 does not reach 127.0.0.1: no neighbour.*ping' \
+        softmlx5 --link roce --fault no-arp weft-perf am_lat -s 8 -n 1
     check_on $tl "RoCE prefers v2 over IPv4" with_card "--link roce" info_has 'RoCE v2 over IPv4'
     WEFT_NET_DEVICES=::1 check_on $tl "an IP address chooses its GID" \
         with_card "--link roce" info_has 'RoCE v2 over IPv6.*\(::1\)'

@@ -46,6 +46,7 @@ test_weft_test_SOURCES += \
     test/gtest/domain_test.cc \
     test/gtest/event_test.cc \
     test/gtest/fault_test.cc \
+    test/gtest/kernel_test.cc \
     test/gtest/mlx5_test.cc \
     test/gtest/registration_test.cc \
     test/gtest/xrc_inlet.c \

@@ -3,6 +3,8 @@
 
 #include <infiniband/verbs.h>
 
+#include <utility>
+
 #include "process.h"
 #include "region.h"
 
@@ -35,3 +37,33 @@ inline weft_transport_info_t usable_transport(const Node &node, size_t *index = 
         *index = i;
     return info;
 }
+
+struct Subscriber {
+    weft_subscription_t *subscription = nullptr;
+    std::vector<weft_event_t> events;
+    std::function<void()> then;
+
+    Subscriber(Node &node, weft_event_type_t type, uint64_t resource, uint32_t flags = 0)
+    {
+        auto params = sized<weft_event_params_t>();
+        params.type = type;
+        params.flags = flags;
+        params.device = usable_transport(node).device;
+        params.resource = resource;
+        params.arg = this;
+        params.handler = [](void *arg, const weft_event_t *event) {
+            auto &self = *static_cast<Subscriber *>(arg);
+            self.events.push_back(*event);
+            if (self.then)
+                self.then();
+        };
+        EXPECT_OK(weft_event_subscribe(node.worker, &params, &subscription));
+    }
+
+    ~Subscriber() { cancel(); }
+    void cancel() { weft_event_cancel(std::exchange(subscription, nullptr)); }
+    bool got(size_t count)
+    {
+        return run_until([&] { return events.size() >= count; });
+    }
+};

@@ -1,4 +1,6 @@
 // Device events, for the queue pair of a connected endpoint and for a bare one.
+#include <poll.h>
+
 #include <thread>
 
 #include "card.h"
@@ -15,20 +17,25 @@ struct BareQp {
     ibv_qp *qp;
 
     explicit BareQp(const Node &node)
+        : BareQp(static_cast<ibv_pd *>(usable_transport(node).verbs_pd),
+                 std::stoi(strchr(usable_transport(node).device, ':') + 1), &node.context->env)
     {
-        weft_transport_info_t info = usable_transport(node);
-        auto *pd = static_cast<ibv_pd *>(info.verbs_pd);
-        auto port = uint8_t(std::stoi(strchr(info.device, ':') + 1));
+    }
+
+    BareQp(ibv_pd *pd, uint8_t port, weft_env_t *env = nullptr)
+    {
         ibv_srq_init_attr srq_attr = {nullptr, {8, 1, 0}};
-        cq = ibv_create_cq(static_cast<ibv_context *>(info.verbs_context), 16, nullptr, nullptr, 0);
+        cq = ibv_create_cq(pd->context, 16, nullptr, nullptr, 0);
         srq = ibv_create_srq(pd, &srq_attr);
         ibv_qp_init_attr init = {nullptr, cq, cq, srq, {4, 0, 1, 0, 0}, IBV_QPT_RC, 0};
         qp = ibv_create_qp(pd, &init);
         if (!qp)
             throw std::runtime_error("no queue pair");
         // The kernel orders its making before its events, which ThreadSanitizer cannot see.
-        weft_async_lock(&node.context->env);
-        weft_async_unlock(&node.context->env);
+        if (env) {
+            weft_async_lock(env);
+            weft_async_unlock(env);
+        }
         ibv_port_attr state;
         ibv_query_port(pd->context, port, &state);
         ibv_qp_attr attr{};
@@ -61,35 +68,26 @@ struct BareQp {
     }
 };
 
-struct Subscriber {
-    weft_subscription_t *subscription = nullptr;
-    std::vector<weft_event_t> events;
-    std::function<void()> then;
-
-    Subscriber(Node &node, weft_event_type_t type, uint64_t resource, uint32_t flags = 0)
+// Asks the device itself, so that no fault of Weft's can make a case skip.
+bool is_soft_roce_without_last_wqe(const Node &node)
+{
+    auto *context = static_cast<ibv_context *>(usable_transport(node).verbs_context);
+    ibv_device_attr device{};
+    if (ibv_query_device(context, &device) || device.vendor_id != 0xffffff)
+        return false;
+    ibv_context *own = ibv_open_device(context->device);
+    ibv_pd *pd = ibv_alloc_pd(own);
+    pollfd events = {own->async_fd, POLLIN, 0};
+    bool silent;
     {
-        auto params = sized<weft_event_params_t>();
-        params.type = type;
-        params.flags = flags;
-        params.device = usable_transport(node).device;
-        params.resource = resource;
-        params.arg = this;
-        params.handler = [](void *arg, const weft_event_t *event) {
-            auto &self = *static_cast<Subscriber *>(arg);
-            self.events.push_back(*event);
-            if (self.then)
-                self.then();
-        };
-        EXPECT_OK(weft_event_subscribe(node.worker, &params, &subscription));
+        BareQp bare(pd, 1);
+        bare.move({}, IBV_QPS_ERR, 0);
+        silent = poll(&events, 1, 1000) == 0;
     }
-
-    ~Subscriber() { cancel(); }
-    void cancel() { weft_event_cancel(std::exchange(subscription, nullptr)); }
-    bool got(size_t count)
-    {
-        return run_until([&] { return events.size() >= count; });
-    }
-};
+    ibv_dealloc_pd(pd);
+    ibv_close_device(own);
+    return silent;
+}
 
 // Runs a case on each kind of queue pair.
 class LastWqe : public PathTest
@@ -97,6 +95,13 @@ class LastWqe : public PathTest
 protected:
     ibv_qp *qp = nullptr; // the bare one, if that is in turn
     uint32_t number = 0;
+
+    void SetUp() override
+    {
+        PathTest::SetUp();
+        if (is_soft_roce_without_last_wqe(*a))
+            GTEST_SKIP() << "this kernel's Soft-RoCE does not send LAST_WQE_REACHED";
+    }
 
     void on_each_qp(const std::function<void()> &body)
     {
@@ -210,6 +215,13 @@ TEST_P(LastWqe, OnceForgottenIsNotReportedAgain)
         run_for(10ms);
         EXPECT_TRUE(late.events.empty());
     });
+}
+
+TEST_P(CardPath, ClosingDoesNotWaitOutItsTimeout)
+{
+    restart({"WEFT_CLOSE_TIMEOUT=1h"});
+    establish();
+    EXPECT_OK(close_and_wait(ep));
 }
 
 TEST_P(CardPath, ASharedReceiveQueueThatRunsLowIsReported)

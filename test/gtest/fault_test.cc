@@ -109,6 +109,31 @@ TEST_P(ModelPath, LostDatagramsOnlyDelayAConnection)
     EXPECT_GE(model::stat("dropped_datagrams") - dropped, 3);
 }
 
+TEST_P(ModelPath, ADatagramThatStopsItsQueuePairCostsOnlyItself)
+{
+    long errors = model::stat("error_completions");
+    model::inject("fail-datagrams=3");
+    establish();
+    EXPECT_GE(model::stat("error_completions") - errors, 3);
+    EXPECT_TRUE(a->failures.empty() && b->failures.empty());
+}
+
+// A worker that ends sends one for each connection, and here there are no others.
+TEST_P(ModelPath, DatagramsBehindOneThatFailsAreSentAgain)
+{
+    restart({"WEFT_PEER_TIMEOUT=24h"});
+    for (int i = 0; i < 6; i++) {
+        ep = a->connect(*b);
+        establish();
+    }
+    run_for(20ms);
+    long sent = model::stat("datagrams");
+    model::inject("late-completions=200");
+    model::inject("fail-datagrams=1");
+    destroy_a();
+    EXPECT_GE(model::stat("datagrams") - sent, 5);
+}
+
 TEST_P(ModelPath, AFailureOfEachResourceCreationIsAnErrorAndLeaksNothing)
 {
     destroy_a();

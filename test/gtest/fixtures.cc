@@ -76,7 +76,7 @@ static bool talks_to(const Transport &from, const Transport &to)
 {
     if (&from == &to)
         return true;
-    if (from.device.empty() || from.device != to.device)
+    if (from.device.empty() || (from.device != to.device && !getenv("TEST_ACROSS_DEVICES")))
         return false;
     Node a(from.settings()), b(to.settings());
     weft_ep_t *ep;
@@ -121,7 +121,8 @@ std::string path_name(const testing::TestParamInfo<Path> &info)
 void PrintTo(const Path &path, std::ostream *out)
 {
     *out << path.from.name << (path.loopback ? " loopback" : " to " + path.to.name)
-         << (path.from.device.empty() ? "" : " on " + path.from.device);
+         << (path.from.device.empty() ? "" : " on " + path.from.device)
+         << (path.to.device == path.from.device ? "" : " and " + path.to.device);
 }
 
 void PathTest::restart(const Settings &more)

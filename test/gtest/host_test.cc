@@ -101,6 +101,8 @@ TEST_P(EachTransport, AMessageOfOver4GiBArrivesWhole)
     if (__sanitizer_get_current_allocated_bytes)
         GTEST_SKIP() << "a sanitizer would need several times its memory";
     constexpr size_t length = (size_t{1} << 32) + 12345, stride = (64 << 20) + 4097;
+    if (size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) < 2 * length)
+        GTEST_SKIP() << "its two buffers do not fit this machine's memory";
     Mapping from(length), to(length);
     ASSERT_TRUE(from.data != MAP_FAILED && to.data != MAP_FAILED);
     for (size_t at = length - 1, mark = 1; at < length; at -= stride)

@@ -1,7 +1,9 @@
 // Registration with a card: the cache, the locked-memory limit, relaxed ordering and dma-bufs.
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "card.h"
 #include "core/ep.h"
@@ -23,44 +25,102 @@ long one()
     return !confidential();
 }
 
-// Sends new contents from a buffer, and returns the registrations that this took.
-long send_anew(Node &to, weft_ep_t *ep, uint8_t *buffer)
+// Sends new contents from a buffer. The model also tells how many registrations that took.
+void send_anew(Node &to, weft_ep_t *ep, uint8_t *buffer, long registrations = -1)
 {
     static uint64_t seed;
     Bytes data = pattern(size, ++seed);
     memcpy(buffer, data.data(), size);
-    long before = model::stat("registrations");
+    bool counted = registrations >= 0 && model::present();
+    long before = counted ? model::stat("registrations") : 0;
     Op op;
     EXPECT_OK(wait(op.started(weft_am_send(ep, 0, buffer, size, 0, &op))));
-    EXPECT_TRUE(run_until([&] { return !to.inbox.empty(); }) && to.inbox[0].data == data);
+    EXPECT_TRUE(run_until([&] { return !to.inbox.empty(); }) && to.inbox[0].data == data) << seed;
     to.inbox.clear();
-    return model::stat("registrations") - before;
+    if (counted) {
+        EXPECT_EQ(model::stat("registrations") - before, registrations) << seed;
+    }
 }
+
+// While it lives, the locked-memory limit is at most 8 MiB, and binds this thread even under root.
+// That changes its credentials, so devices must be opened and closed in that time.
+class SmallLockLimit
+{
+    __user_cap_header_struct header_ = {_LINUX_CAPABILITY_VERSION_3, 0};
+    __user_cap_data_struct rights_[2] = {};
+    rlimit limit_{};
+
+public:
+    SmallLockLimit()
+    {
+        getrlimit(RLIMIT_MEMLOCK, &limit_);
+        rlimit small = {std::min<rlim_t>(limit_.rlim_cur, 8 << 20), limit_.rlim_max};
+        EXPECT_EQ(setrlimit(RLIMIT_MEMLOCK, &small), 0);
+        EXPECT_EQ(syscall(SYS_capget, &header_, rights_), 0);
+        __user_cap_data_struct fewer[] = {rights_[0], rights_[1]};
+        fewer[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+        EXPECT_EQ(syscall(SYS_capset, &header_, fewer), 0);
+    }
+    SmallLockLimit(const SmallLockLimit &) = delete;
+
+    ~SmallLockLimit()
+    {
+        syscall(SYS_capset, &header_, rights_);
+        setrlimit(RLIMIT_MEMLOCK, &limit_);
+    }
+};
 
 } // namespace
 
-// The model pins no pages, so it is the count that shows a stale registration.
-TEST_P(ModelPath, ABufferThatIsUnmappedAndMappedAgainSendsItsNewContents)
+// A stale registration sends the old pages. The model pins none, so there the count shows it.
+TEST_P(CardPath, ABufferThatIsUnmappedAndMappedAgainSendsItsNewContents)
 {
     establish();
     uint8_t *buffer = map_raw(nullptr);
     LogCapture log(WEFT_LOG_INFO);
-    EXPECT_EQ(send_anew(*b, ep, buffer), one());
+    send_anew(*b, ep, buffer, one());
     if (log.has("registrations are not cached"))
         GTEST_SKIP() << log.text();
-    EXPECT_EQ(send_anew(*b, ep, buffer), 0);
+    send_anew(*b, ep, buffer, 0);
 
     ASSERT_EQ(syscall(SYS_munmap, buffer, size), 0);
     ASSERT_EQ(map_raw(buffer, MAP_FIXED_NOREPLACE), buffer);
-    EXPECT_EQ(send_anew(*b, ep, buffer), one());
-    EXPECT_EQ(send_anew(*b, ep, buffer), 0);
+    send_anew(*b, ep, buffer, one());
+    send_anew(*b, ep, buffer, 0);
 
     ASSERT_EQ(map_raw(buffer, MAP_FIXED), buffer);
-    EXPECT_EQ(send_anew(*b, ep, buffer), one());
+    send_anew(*b, ep, buffer, one());
     ASSERT_EQ(syscall(SYS_madvise, buffer + size / 2, 4096, MADV_DONTNEED), 0);
-    EXPECT_EQ(send_anew(*b, ep, buffer), one());
+    send_anew(*b, ep, buffer, one());
     ASSERT_OK(weft_mem_invalidate(a->context, buffer + 1, 1));
-    EXPECT_EQ(send_anew(*b, ep, buffer), one());
+    send_anew(*b, ep, buffer, one());
+
+    uint8_t *other = map_raw(nullptr);
+    send_anew(*b, ep, other, one());
+    ASSERT_EQ(syscall(SYS_mremap, buffer, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, other),
+              reinterpret_cast<long>(other));
+    ASSERT_EQ(map_raw(buffer, MAP_FIXED_NOREPLACE), buffer);
+    for (uint8_t *place : {buffer, other}) {
+        send_anew(*b, ep, place, one());
+        syscall(SYS_munmap, place, size);
+    }
+}
+
+// While a child shares its pages, the parent's writes would move it to copies of them.
+TEST_P(CardPath, ABufferSendsItsNewContentsAfterAFork)
+{
+    establish();
+    uint8_t *buffer = map_raw(nullptr);
+    send_anew(*b, ep, buffer);
+    pid_t child = fork();
+    ASSERT_GE(child, 0);
+    if (child == 0) {
+        sleep(100);
+        _exit(0);
+    }
+    send_anew(*b, ep, buffer);
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
     syscall(SYS_munmap, buffer, size);
 }
 
@@ -77,17 +137,17 @@ TEST_P(ModelPath, TheCacheKeepsToItsCap)
     restart({"WEFT_REG_CACHE=off"});
     establish();
     for (int i = 0; i < 2; i++)
-        EXPECT_EQ(send_anew(*b, ep, buffers[0].data()), one());
+        send_anew(*b, ep, buffers[0].data(), one());
 }
 
 // No card here has so small a limit, so the test lowers the one that Weft read from it.
-TEST_P(ModelPath, ARangeAboveTheCardsLargestIsRegisteredInPieces)
+TEST_P(CardPath, ARangeAboveTheCardsLargestIsRegisteredInPieces)
 {
     establish();
     Region remote(*b, ep, size, reachable());
     ep->device->memory->max_length = 20000;
     Bytes data = pattern(size, 1), back(size);
-    EXPECT_EQ(send_anew(*b, ep, back.data()), 4 * one());
+    send_anew(*b, ep, back.data(), 4 * one());
     ASSERT_OK(put(ep, data, remote.address, remote.rkey));
     EXPECT_EQ(query(ep).zcopy_bytes, 2 * size * one());
     ASSERT_OK(get(ep, back, remote.address, remote.rkey));
@@ -103,17 +163,14 @@ TEST_P(ModelPath, ABufferInARegionNeedsNoRegistration)
 {
     establish();
     Region local(*a, nullptr, 2 * size, Origin::allocated, 0);
-    EXPECT_EQ(send_anew(*b, ep, local.data + 100), 0);
+    send_anew(*b, ep, local.data + 100, 0);
     EXPECT_EQ(query(ep).zcopy_bytes, size);
 }
 
-TEST_P(ModelPath, ARegionPastTheLockedMemoryLimitNamesItAndAMessageStillGoes)
+TEST_P(CardPath, ARegionPastTheLockedMemoryLimitNamesItAndAMessageStillGoes)
 {
+    SmallLockLimit limit;
     restart({"WEFT_MLX5_ODP=off"});
-    rlimit limit, small;
-    getrlimit(RLIMIT_MEMLOCK, &limit);
-    small = {std::min<rlim_t>(limit.rlim_cur, 8 << 20), limit.rlim_max};
-    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &small), 0);
     Bytes data = pattern(12 << 20, 1);
     auto params = sized<weft_mem_params_t>();
     params.address = data.data();
@@ -125,7 +182,8 @@ TEST_P(ModelPath, ARegionPastTheLockedMemoryLimitNamesItAndAMessageStillGoes)
     }
     EXPECT_OK(send_and_wait(ep, 0, data));
     EXPECT_TRUE(run_until([&] { return !b->inbox.empty(); }) && b->inbox[0].data == data);
-    setrlimit(RLIMIT_MEMLOCK, &limit);
+    destroy_a();
+    destroy_b();
 }
 
 TEST_P(ModelPath, CachedRegistrationsGiveWayToQueues)

@@ -35,7 +35,7 @@ relay() {
             echo "# $line"
         fi
     done <"$log"
-    check "$1: cases ran, and the model saw no misuse" ended_well "$log"
+    check "$1: cases ran, and the run ended well" ended_well "$log"
 }
 
 ended_well() {
