@@ -10,6 +10,7 @@ build_packages=(gcc g++ libc6-dev make autoconf automake libtool pkg-config libh
 test_packages=(libgtest-dev ibverbs-utils rdmacm-utils perftest rdma-core python3-pyverbs tcpdump
     python3-scapy ucx-utils
     iproute2 util-linux procps libfabric-bin openmpi-bin libopenmpi-dev netpipe-openmpi hpcc)
+vm_packages=(libgtest-dev qemu-system-x86 cpio kmod xz-utils iproute2 util-linux mount procps)
 test_launcher=() # a command that `make check` runs under
 
 # install_packages PACKAGE...: installs those that are missing, and says so first.

@@ -6,7 +6,8 @@ SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export PATH="$(abs_top_builddir):$$PATH" \
     SRCDIR='$(abs_top_srcdir)' BUILDDIR='$(abs_top_builddir)' SANITIZE='$(SANITIZE)' \
     COVERAGE='$(COVERAGE)';
-EXTRA_DIST += test/cli/tap.sh
+# Only `contrib/check --vm` runs those of test/vm.
+EXTRA_DIST += test/cli/tap.sh test/vm
 
 if HAVE_GTEST
 check_LTLIBRARIES += test/libtapmain.la

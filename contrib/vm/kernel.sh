@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Downloads a kernel package of Debian's and unpacks what the guest needs of it. Nothing is installed.
 
-# Soft-RoCE with its checksum, the RDMA CM, the guest's link, and the means to make that lose packets.
-guest_modules=(crc32_generic rdma_rxe rdma_ucm veth sch_netem)
+# Soft-RoCE with its checksum, the RDMA CM, links and a switch, and the means to lose packets.
+guest_modules=(crc32_generic rdma_rxe rdma_ucm veth bridge sch_netem)
 
 # image_of PACKAGE: the package that holds the kernel, which a meta-package only depends on.
 image_of() {
@@ -31,8 +31,8 @@ unpack_kernel() {
 # find_kernel PACKAGE SCRATCH CACHE: prints the kernel's folder in CACHE, which it fills on first use.
 find_kernel() {
     local folder=$3/$1 image
-    if [ ! -d "$folder" ]; then
-        if [[ $1 != linux-image-* ]] || ! image=$(image_of "$1"); then
+    if [ "$(cat "$folder/wanted" 2>&1)" != "${guest_modules[*]}" ]; then
+        if ! image=$(image_of "$1"); then
             echo "apt knows no kernel package $1: run apt-get update, or choose one from" \
                 "apt-cache search '^linux-image-.*amd64'" >&2
             return 1
@@ -44,7 +44,8 @@ find_kernel() {
                 "apt-get update, or choose another with --kernel" >&2
             return 1
         fi
-        mv "$2/kernel/kept" "$folder" && rm -r "$2/kernel" || return
+        echo "${guest_modules[*]}" >"$2/kernel/kept/wanted"
+        rm -rf "$folder" && mv "$2/kernel/kept" "$folder" && rm -r "$2/kernel" || return
     fi
     echo "$folder"
 }

@@ -2,7 +2,7 @@
 # Fills the guest's only file system, in $root. Each file has the path that it has on the host.
 # shellcheck disable=SC2154 # contrib/vm/run sets root, source and build
 
-guest_programs=(bash sh cat cp cut date dirname dmesg env find grep head id insmod ip jq ln ls mkdir
+guest_programs=(bash sh cat chmod cp cut date dirname dmesg env find grep head id insmod ip jq ln ls mkdir
     mktemp mount mv nproc pgrep ps rdma rm sed seq setpriv setsid sleep sort stty tail tc tee timeout
     tr true false uname wc xargs)
 packed=()
