@@ -69,7 +69,7 @@ static int make_peer(weft_rc_iface_t *iface, const weft_rc_address_t *address,
     if (!peer->ah) {
         status = weft_ib_fail_path(&iface->port, &address->place, "find a path to the peer");
         free(peer);
-        return status;
+        return status < 0 ? status : -EIO; /* which it is, but analyzers cannot see that */
     }
     peer->iface = iface;
     peer->address = *address;
