@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "card.h"
+#include "core/ep.h"
 #include "core/rkey.h"
 
 namespace
@@ -114,6 +115,20 @@ TEST_P(AnyPath, AForeignBlockIsWrittenAndReadBack)
             device.write_and_read_back(ep, Region(*b, ep, length, origin));
     EXPECT_EQ(device.translations > 0, keys);
     EXPECT_EQ(device.copies > 0, !keys || confidential()) << "a private region takes messages";
+}
+
+// No port has so small a limit, so the test lowers the one that Weft read from it.
+TEST_P(CardPath, PiecesAboveThePortsLongestMessageAreSplit)
+{
+    Device device(*a, true, false);
+    Region region(*b, ep, 15000, reachable());
+    establish();
+    const_cast<weft_tl_device_t *>(ep->device)->max_keyed = 700;
+    long before = model::present() ? model::stat("rdma_writes") : 0;
+    device.write_and_read_back(ep, region);
+    if (model::present()) {
+        EXPECT_GE(model::stat("rdma_writes") - before, 30); // three for each piece
+    }
 }
 
 TEST_P(AnyPath, ADomainThatDeclinesToTranslateIsCopied)
