@@ -61,6 +61,7 @@ static void destroy(weft_tl_iface_t *tl)
 
     for (size_t i = 0; i < WEFT_RC_WATCHERS; i++)
         weft_waiter_cancel(&iface->watchers[i].waiter);
+    weft_rc_loss_stop(iface);
     weft_async_lock(env);
     weft_rc_datagrams_stop(iface);
     weft_timer_stop(env, &iface->tick);
@@ -118,7 +119,6 @@ static int set_up(weft_rc_iface_t *iface)
     iface->tx_depth = (uint32_t)weft_setting_number(env, "WEFT_RC_TX_DEPTH");
     if (!status)
         status = weft_random(&address->name, sizeof(address->name));
-    iface->mark = weft_ib_is_soft_roce(card) ? address->name | 1 : 0;
     if (!status)
         status = weft_rc_resources_make(iface);
     if (status)
@@ -157,6 +157,7 @@ int weft_rc_open(const weft_rc_layer_t *layer, weft_tl_worker_t *worker,
     weft_hash_init(&iface->by_call);
     weft_hash_init(&iface->peers_by_name);
     weft_timer_init(&iface->tick, NULL);
+    weft_rc_loss_init(iface);
     status = set_up(iface);
     if (status)
         destroy(&iface->tl);

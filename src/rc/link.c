@@ -21,8 +21,7 @@ static weft_env_t *env_of(const weft_rc_link_t *link)
     return weft_rc_env(iface_of(link));
 }
 
-/* Takes the completions that are there now. Traffic on other links cannot keep it going. */
-static void drain(weft_rc_iface_t *iface)
+void weft_rc_drain(weft_rc_iface_t *iface)
 {
     for (uint32_t polls = (iface->rx_count + WEFT_RC_CQ_ROOM) / WEFT_RC_POLL_BATCH; polls; polls--)
         if (!iface->layer->progress(&iface->tl))
@@ -149,7 +148,7 @@ static void report_failure(weft_rc_link_t *link)
 
     link->usable = false;
     link->limit = link->head;
-    drain(iface_of(link));
+    weft_rc_drain(iface_of(link));
     if (link->state > WEFT_RC_READY)
         return; /* a handler has closed it */
     link->failed = true;
@@ -223,10 +222,10 @@ static void tear_down(weft_rc_link_t *link)
                  iface->port.card->name, link->tl.qp_num);
     /* Before, because libibverbs may drop its completions with it, and their buffers would be lost.
      * After, because those that stay must not be taken for the next queue pair's of its number. */
-    drain(iface);
+    weft_rc_drain(iface);
     weft_rc_link_destroy(link);
-    drain(iface);
-    weft_rc_check_buffers(iface);
+    weft_rc_drain(iface);
+    weft_rc_loss_check(iface);
     weft_rc_abandon(link);
     iface->tl.worker->up->closed(&link->tl);
     weft_rc_link_free(link);

@@ -123,6 +123,9 @@ int weft_rc_flush(weft_tl_link_t *tl, weft_tl_completion_t *completion);
 
 /* ---- link.c ---- */
 
+/* Takes the completions that are there now. Traffic cannot keep it going. */
+void weft_rc_drain(weft_rc_iface_t *iface);
+
 /* Under the dispatcher's lock. The link takes a reference to the peer. */
 weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool caller, uint32_t call);
 void weft_rc_link_free(weft_rc_link_t *link);
@@ -135,8 +138,11 @@ void weft_rc_close(weft_tl_link_t *tl, bool linger);
 /* For how long a queue pair in the error state waits for LAST_WQE_REACHED. */
 uint64_t weft_rc_drain_time(const weft_rc_iface_t *iface);
 
-/* Follows each teardown. It breaks an interface that has no receive buffer left. */
-void weft_rc_check_buffers(weft_rc_iface_t *iface);
+void weft_rc_loss_init(weft_rc_iface_t *iface);
+void weft_rc_loss_stop(weft_rc_iface_t *iface);
+
+/* Follows each teardown. It leads to the end of an interface that has no receive buffer left. */
+void weft_rc_loss_check(weft_rc_iface_t *iface);
 
 /* ---- failure.c ---- */
 

@@ -194,6 +194,14 @@ typedef struct weft_rc_watcher {
     weft_rc_iface_t *iface;
 } weft_rc_watcher_t;
 
+/* The watch for receive buffers that Soft-RoCE never gives back. */
+typedef struct weft_rc_loss {
+    uint64_t mark;  /* what starts each buffer when it is posted; 0 on other devices */
+    bool suspected; /* all were taken, and none has been posted since */
+    weft_timer_t timer;
+    weft_task_t task;
+} weft_rc_loss_t;
+
 struct weft_rc_iface {
     weft_tl_iface_t tl;
     /* Completion-queue room is charged for every unit, since after an error all entries complete.
@@ -217,8 +225,7 @@ struct weft_rc_iface {
     weft_rc_record_t *records;
     weft_hash_t by_qp;
     uint32_t next_tag, tag_count;
-    uint64_t mark;         /* on Soft-RoCE, what starts each posted receive buffer; else 0 */
-    uint64_t teardowns;    /* counted only with a mark */
+    weft_rc_loss_t loss;
     bool last_qp_extended; /* many drivers' other queue pairs are unsafe for ibv_qp_to_qp_ex() */
 
     weft_ib_buffer_t memory;

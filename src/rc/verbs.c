@@ -6,10 +6,14 @@
 int weft_verbs_post_refills(weft_verbs_iface_t *iface)
 {
     struct ibv_recv_wr *bad, *last = &iface->refill[iface->refills - 1], *after = last->next;
+    weft_rc_loss_t *loss = &iface->rc.loss;
     int error;
 
-    for (uint32_t i = 0; iface->rc.mark && i < iface->refills; i++)
-        memcpy((void *)(uintptr_t)iface->refill[i].wr_id, &iface->rc.mark, sizeof(iface->rc.mark));
+    if (__builtin_expect(loss->mark != 0, 0)) {
+        loss->suspected = false;
+        for (uint32_t i = 0; i < iface->refills; i++)
+            memcpy((void *)(uintptr_t)iface->refill[i].wr_id, &loss->mark, sizeof(loss->mark));
+    }
     last->next = NULL;
     error = ibv_post_srq_recv(iface->rc.srq, iface->refill, &bad);
     last->next = after;

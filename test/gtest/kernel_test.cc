@@ -10,6 +10,9 @@
 namespace
 {
 
+const char narrow_the_path[] = "tc qdisc add dev port_b root netem delay 30ms limit 2";
+const char widen_the_path[] = "tc qdisc delete dev port_b root";
+
 void shell(const std::string &command)
 {
     if (system(command.c_str())) // NOLINT(cert-env33-c,concurrency-mt-unsafe): a fixed text
@@ -58,6 +61,21 @@ protected:
         }
         b->inbox.clear();
         return status;
+    }
+
+    // Only the first two of its four packets arrive, so `b` takes a buffer and does not fill it.
+    void send_half_a_segment(weft_ep_t *on)
+    {
+        auto kibibytes = [] {
+            long count = 0;
+            std::ifstream("/sys/class/net/end_b/statistics/rx_bytes") >> count;
+            return count / 1024;
+        };
+        long before = kibibytes();
+        ASSERT_OK(inject(on, 0, pattern(4000, 1).data(), 4000));
+        ASSERT_TRUE(run_until([&] { return kibibytes() > before; }));
+        run_for(40ms);
+        ASSERT_TRUE(b->inbox.empty());
     }
 
     void expect_a_new_connection_to_work()
@@ -214,34 +232,45 @@ TEST_P(KernelPath, LostRepeatedAndReorderedPacketsLoseNothing)
     shell("tc -s qdisc show dev port_b | grep -q 'dropped [1-9]'");
 }
 
-// Each round leaves the receiver inside a segment, for which it has taken a buffer. Linux 6.1 gives
-// that back, and 6.12 does not.
+// Linux 6.1 gives back the buffer of a connection that ends inside a segment, and 6.12 does not.
 TEST_P(KernelPath, ReceiveBuffersComeBackOrTheirLossIsAnError)
 {
-    constexpr int posted = 15;
-    restart({"WEFT_RC_RX_BUFFERS=16", "WEFT_RC_ACK_TIMEOUT=2s"});
+    restart({"WEFT_RC_RX_BUFFERS=16", "WEFT_RC_ACK_TIMEOUT=1s", "WEFT_PEER_TIMEOUT=24h"});
     weft_ep_t *lasting = ep;
     establish();
-    int rounds = 0;
-    for (; rounds < posted + 5 && b->failures.empty(); rounds++) {
+    for (int round = 0; round < 15; round++) {
         ep = a->connect(*b);
         weft_ep_t *back = establish();
-        shell("tc qdisc add dev port_b root netem delay 30ms limit 2");
-        ASSERT_OK(inject(ep, 0, pattern(4000, 1).data(), 4000));
-        run_for(60ms);
-        ASSERT_TRUE(b->inbox.empty());
-        shell("tc qdisc delete dev port_b root");
+        shell(narrow_the_path);
+        ASSERT_NO_FATAL_FAILURE(send_half_a_segment(ep));
         ASSERT_OK(close_and_wait(back, WEFT_CLOSE_FORCE));
         close_and_wait(ep, WEFT_CLOSE_FORCE);
-        run_for(20ms);
+        shell(widen_the_path);
     }
-    ep = lasting;
-    if (b->failures.empty()) {
+    ASSERT_TRUE(b->failures.empty());
+    ASSERT_OK(inject(lasting, 0, "more", 4));
+    ASSERT_TRUE(run_until([&] { return !b->inbox.empty() || !b->failures.empty(); }));
+    if (b->inbox.empty()) {
+        EXPECT_EQ(b->failures[0].status, -ENOBUFS);
+        EXPECT_HAS(b->failures[0].why, "Soft-RoCE has kept all receive buffers");
+        EXPECT_EQ(flush(lasting), -ECONNRESET);
+    }
+}
+
+TEST_P(KernelPath, BuffersThatLiveConnectionsAreFillingAreNotTakenForLost)
+{
+    restart({"WEFT_RC_RX_BUFFERS=16", "WEFT_RC_ACK_TIMEOUT=8s", "WEFT_PEER_TIMEOUT=24h"});
+    weft_ep_t *idle = establish();
+    std::vector<weft_ep_t *> busy;
+    for (int i = 0; i < 15; i++) {
+        busy.push_back(ep = a->connect(*b));
         establish();
-        return;
     }
-    EXPECT_GE(rounds, posted);
-    EXPECT_EQ(b->failures.back().status, -ENOBUFS);
-    EXPECT_HAS(b->failures.back().why, "Soft-RoCE has kept all receive buffers");
-    EXPECT_LT(send_until_failure(), 0);
+    shell(narrow_the_path);
+    for (weft_ep_t *one : busy)
+        ASSERT_NO_FATAL_FAILURE(send_half_a_segment(one));
+    shell(widen_the_path);
+    ASSERT_OK(close_and_wait(idle, WEFT_CLOSE_FORCE));
+    EXPECT_TRUE(run_until([&] { return b->inbox.size() == 15 || !b->failures.empty(); }));
+    EXPECT_TRUE(b->failures.empty());
 }
