@@ -10,7 +10,9 @@ packed=()
 # pack FILE [PLACE]: a file, or a folder with all that is in it.
 pack() {
     local place=${2-$(realpath -s -- "$1")}
-    mkdir -p "$root${place%/*}" && cp -RLT --preserve=mode -- "$1" "$root$place" || return
+    mkdir -p "$root${place%/*}" && cp -RLT --preserve=mode -- "$1" "$root$place"
+    local status=$?
+    chmod -R u+w "$root$place" && [ $status = 0 ] || return
     packed+=("$1")
 }
 
@@ -46,7 +48,7 @@ pack_system() {
 # Libtool's wrapper scripts give way to the programs behind them, which start far sooner.
 pack_build() {
     local file real
-    for file in "$build"/weft-{info,perf} "$build"/test/weft-{test,peer} "$build"/examples/* \
+    for file in "$build"/weft-{info,perf,dump} "$build"/test/weft-{test,peer} "$build"/examples/* \
         "$build"/.libs/{libweft.so.?,weft_*.so}; do
         [[ -f $file && -x $file ]] || continue
         real=${file%/*}/.libs/${file##*/}

@@ -7,6 +7,7 @@
 . "$SRCDIR/test/gtest/versions.sh"
 
 unset "${!WEFT_@}"
+SRCDIR=$(realpath "$SRCDIR") # as the guest knows it
 newest=$(apt-cache pkgnames linux-image- | grep -E '^linux-image-[0-9]+\.[0-9]+-amd64$' | sort -V | tail -n 1)
 
 # part NAME COMMAND...: its cases, and that the kernel met no fault of its own.
@@ -16,6 +17,10 @@ part() {
         --add "$SRCDIR/test/vm" --add "$SRCDIR/test/cli" "${@:2}"
     relay "$name"
     check "$name: the kernel reports no fault" fails grep 'fault of its own' "$scratch/$name.log"
+    if grep -qx '12[45]' "$scratch/$name.log.status"; then
+        echo "Bail out! A guest has failed or hung, so no other is started."
+        exit 1
+    fi
 }
 
 # The cases of the model's own tests that ask for nothing but verbs, and on which Soft-RoCE follows
@@ -42,5 +47,7 @@ for kernel in ${TEST_KERNELS:-linux-image-amd64 $newest}; do
         --gtest_filter='*_on_rxe_a_1_and_rxe_b_1:-ModelPath.*'
     TEST_DEVICE=rxe0 part "the model's cases" "$BUILDDIR/test/softmlx5/card_test" \
         --gtest_filter="$(IFS=: && echo "${model_cases[*]}")"
+    check "${kernel#linux-image-}: each of the model's cases was found" grep -x "1\.\.${#model_cases[@]}" \
+        "$scratch/${kernel#linux-image-}, the model's cases.log"
 done
 finish

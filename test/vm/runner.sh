@@ -6,6 +6,11 @@
 run=$SRCDIR/contrib/vm/run
 cd "$scratch" || exit
 
+if ! "$run" --time-limit 300 true; then
+    echo "Bail out! The guest does not start."
+    exit 1
+fi
+
 returns_all() {
     local status=0
     mkdir "a folder"
@@ -47,6 +52,36 @@ ends_in_time() {
 }
 check "the time limit ends the guest" ends_in_time
 
+slow_reader() {
+    "$run" head -c 300000 /dev/zero | {
+        read -rn 1 -d ''
+        eventually no_guest_is_left
+        [ "$(wc -c)" = 299999 ]
+    }
+}
+check "a slow reader loses nothing, and does not keep the guest" slow_reader
+
+reader_leaves() {
+    local status=0
+    "$run" --time-limit 120 seq 1000000000 | head -n 2 || status=$?
+    [ $status = 141 ]
+    no_guest_is_left
+}
+check "a reader that leaves ends the guest" reader_leaves
+
+through_a_link() {
+    mkdir real
+    ln -s real link
+    printf '#!/bin/sh\ncat kept/file\n' >real/script
+    mkdir real/kept
+    echo found >real/kept/file
+    chmod +x real/script
+    chmod a-w real/kept
+    (cd link && "$run" --add kept ./script) | grep -x found
+    chmod u+w real/kept
+}
+check "relative paths work in a folder that is reached by a link" through_a_link
+
 # ends_with SIGNAL
 ends_with() {
     local first
@@ -64,6 +99,7 @@ check "a runner that is killed takes its guest along" ends_with KILL
 
 check "a missing command is named" refused 127 'no-such-program: no such program' "$run" no-such-program
 check "a missing file is named" refused 2 "'./nothing' is no readable file" "$run" --add ./nothing true
+check "the build's own folder is refused" refused 2 'holds the build folder' "$run" --add "$BUILDDIR" true
 check "a bad time limit is refused" refused 2 "whole seconds.*'soon'" "$run" --time-limit soon true
 check "an unknown kernel is refused" \
     refused 125 'no kernel package linux-image-0: .*apt-cache search' "$run" --kernel linux-image-0 true

@@ -30,7 +30,7 @@ struct sm_work {
     uint64_t remote_address;
     uint32_t rkey;
     struct sm_atomic atomic;
-    bool refuses_reply; /* a local key is bad, which a card finds only when the reply comes */
+    bool refuses_reply; /* a local key is bad; as on Soft-RoCE, the request goes out all the same */
     struct sm_buffer local;
     struct sm_cqe *reply_cqe; /* if set, a reply goes here and not to `local` */
     uint8_t rnr_timer;        /* set with SM_NOT_READY */
