@@ -50,14 +50,15 @@ protected:
         shell("$SRCDIR/test/vm/wire.sh down && $SRCDIR/test/vm/wire.sh up");
     }
 
-    // Returns the status with which `ep` ends while it sends.
+    // Returns the status with which `ep` ends while it sends. No progress follows that, since `b`
+    // may fail too, and replace weft_last_error().
     int send_until_failure()
     {
         int status = 0;
         for (int i = 0; i < 1000 && !status; i++) {
+            run_for(10ms);
             status = send_and_wait(ep, 0, pattern(20000, 1));
             status = status ? status : flush(ep);
-            run_for(10ms);
         }
         b->inbox.clear();
         return status;
