@@ -210,7 +210,7 @@ static int aim_qp(weft_mlx5_devx_link_t *link)
     prm_set(command, PRM_QP_OPTIONS, PRM_SETS_READ | PRM_SETS_WRITE | PRM_SETS_ATOMIC);
     set_rights(command, weft_rc_qp_place(iface).qp_access_flags);
     prm_set(context, PRM_QPC_MTU, attr.path_mtu);
-    prm_set(context, PRM_QPC_LOG_MESSAGE, 31 - __builtin_clz(iface->port.max_message | 1));
+    prm_set(context, PRM_QPC_LOG_MESSAGE, floor_log(iface->port.max_message));
     prm_set(context, PRM_QPC_PEER, attr.dest_qp_num);
     prm_set(context, PRM_QPC_RECEIVE_PSN, attr.rq_psn);
     prm_set(context, PRM_QPC_LOG_READS_IN, floor_log(2U * attr.max_dest_rd_atomic - 1));
