@@ -79,6 +79,26 @@ protected:
         ASSERT_TRUE(b->inbox.empty());
     }
 
+    // Sets an interface down for so long that `ep` fails.
+    void outlast_the_timeouts(const std::string &interface)
+    {
+        restart({"WEFT_RC_ACK_TIMEOUT=100ms", "WEFT_PEER_TIMEOUT=2s"});
+        establish();
+        Subscriber down(*a, WEFT_EVENT_PORT_DOWN, 1);
+        shell("ip link set " + interface + " down");
+        ASSERT_TRUE(down.got(1));
+        EXPECT_EQ(send_until_failure(), -ENETDOWN) << weft_last_error();
+        EXPECT_HAS(weft_last_error(), "rxe_a:1 is down");
+    }
+
+    void expect_recovery_after(const std::string &repair)
+    {
+        Subscriber up(*a, WEFT_EVENT_PORT_UP, 1);
+        shell(repair);
+        ASSERT_TRUE(up.got(1));
+        expect_a_new_connection_to_work();
+    }
+
     void expect_a_new_connection_to_work()
     {
         ep = a->connect(*b);
@@ -114,33 +134,18 @@ TEST_P(KernelPath, ACableThatIsPutBackInTimeCostsNothing)
 
 TEST_P(KernelPath, ACableThatStaysOutIsNamedAndTheWorkerOutlivesIt)
 {
-    restart({"WEFT_RC_ACK_TIMEOUT=100ms", "WEFT_PEER_TIMEOUT=2s"});
-    establish();
-    Subscriber down(*a, WEFT_EVENT_PORT_DOWN, 1), up(*a, WEFT_EVENT_PORT_UP, 1);
-    shell("ip link set port_a down");
-    ASSERT_TRUE(down.got(1));
-    EXPECT_EQ(send_until_failure(), -ENETDOWN);
-    EXPECT_HAS(weft_last_error(), "rxe_a:1 is down");
+    ASSERT_NO_FATAL_FAILURE(outlast_the_timeouts("port_a"));
     ASSERT_TRUE(run_until([&] { return !b->failures.empty(); }));
     EXPECT_EQ(b->failures[0].status, -ETIMEDOUT) << b->failures[0].why;
-    shell("ip link set port_a up");
-    ASSERT_TRUE(up.got(1));
-    expect_a_new_connection_to_work();
+    expect_recovery_after("ip link set port_a up");
 }
 
 // That also takes its routes away, so that nothing can be sent at all.
 TEST_P(KernelPath, AnInterfaceThatIsSetDownIsNamedAndTheWorkerOutlivesIt)
 {
-    restart({"WEFT_RC_ACK_TIMEOUT=100ms", "WEFT_PEER_TIMEOUT=2s"});
-    establish();
-    Subscriber down(*a, WEFT_EVENT_PORT_DOWN, 1), up(*a, WEFT_EVENT_PORT_UP, 1);
-    shell("ip link set end_a down");
-    ASSERT_TRUE(down.got(1));
-    EXPECT_EQ(send_until_failure(), -ENETDOWN) << weft_last_error();
+    ASSERT_NO_FATAL_FAILURE(outlast_the_timeouts("end_a"));
     run_for(500ms);
-    shell("ip link set end_a up && ip route add 198.51.100.2 dev end_a table 1");
-    ASSERT_TRUE(up.got(1));
-    expect_a_new_connection_to_work();
+    expect_recovery_after("ip link set end_a up && ip route add 198.51.100.2 dev end_a table 1");
 }
 
 TEST_P(KernelPath, RetriesRunOutOnAPathThatLosesEverything)
