@@ -221,7 +221,7 @@ void connect(ibv_qp *qp, const ibv_ah_attr &address, uint32_t peer, const Link &
     attr.sq_psn = link.send_psn;
     attr.max_dest_rd_atomic = attr.max_rd_atomic = attr.min_rnr_timer = 1;
     attr.timeout = link.timeout;
-    attr.retry_cnt = 6; // Soft-RoCE takes 7 to mean for ever
+    attr.retry_cnt = other_device() ? 6 : 7; // Soft-RoCE takes 7 to mean for ever
     attr.rnr_retry = link.rnr_retry;
     attr.qp_state = IBV_QPS_INIT;
     require(ibv_modify_qp(qp, &attr,

@@ -125,7 +125,7 @@ TEST_F(Messages, ToAQpInErrorExhaustTheirRetries)
     join();
     set_state(qb, IBV_QPS_ERR);
     EXPECT_EQ(outcome(request(IBV_WR_SEND), {}), IBV_WC_RETRY_EXC_ERR);
-    EXPECT_EQ(counter("retries") - retries, 6);
+    EXPECT_EQ(counter("retries") - retries, 7);
     EXPECT_EQ(state_of(qa), IBV_QPS_ERR);
 }
 
