@@ -217,10 +217,11 @@ struct weft_tl_link {
     /* The core sets it in a handler when the application has no receive left, so that a next
      * message would be copied twice. A transport may clear it, and leave those to the next poll. */
     bool out_of_receives;
-    uint32_t max_segment; /* final once the link has taken a segment */
+    /* Any operation may change it. A segment that has become too long is refused with -EAGAIN. */
+    uint32_t max_segment;
     uint32_t qp_num;
     void *verbs_qp;       /* struct ibv_qp *, or NULL */
-    uint64_t peer_memory; /* the id of the peer's weft_tl_memory_t; final like max_segment */
+    uint64_t peer_memory; /* the id of the peer's weft_tl_memory_t; final after the first segment */
     size_t max_copy;
     uint64_t reserved[4]; /* zeros, for later versions */
 };

@@ -1,12 +1,20 @@
 # The tcp transport, which is built into the library.
 libweft_la_SOURCES += \
     src/tcp/address.c \
+    src/tcp/backstop.c \
     src/tcp/device.c \
     src/tcp/dial.c \
-    src/tcp/exit.c \
     src/tcp/iface.c \
+    src/tcp/lane.c \
     src/tcp/link.c \
     src/tcp/listen.c \
     src/tcp/receive.c \
+    src/tcp/room.c \
     src/tcp/send.c \
     src/tcp/tcp.h
+
+# What it knows of IP addresses, which the libfabric provider needs too.
+noinst_LTLIBRARIES += libips.la
+libips_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+libips_la_SOURCES = src/tcp/ips.c src/tcp/ips.h src/tcp/locals.c
+libweft_la_LIBADD += libips.la

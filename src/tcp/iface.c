@@ -93,7 +93,6 @@ static void tcp_destroy(weft_tl_iface_t *tl)
 {
     weft_tcp_iface_t *iface = weft_tcp_iface(tl);
 
-    weft_tcp_exit_remove(iface);
     weft_async_lock(iface->env);
     weft_tcp_listen_stop(iface);
     weft_watch_remove(iface->env, &iface->backstop);
@@ -106,6 +105,8 @@ static void tcp_destroy(weft_tl_iface_t *tl)
         close(tl->fd);
     while (iface->spare_count)
         free(iface->spares[--iface->spare_count]);
+    weft_hash_free(&iface->by_number);
+    pthread_mutex_destroy(&iface->due_lock);
     free(iface);
 }
 
@@ -168,7 +169,9 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     weft_list_init(&iface->links);
     weft_list_init(&iface->callers);
     weft_timer_init(&iface->listener_pause, NULL);
-    weft_tcp_exit_add(iface);
+    weft_list_init(&iface->due);
+    weft_hash_init(&iface->by_number);
+    pthread_mutex_init(&iface->due_lock, NULL);
     status = start(iface);
     if (status < 0) {
         tcp_destroy(&iface->tl);
@@ -179,11 +182,6 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     return 0;
 }
 
-static void tcp_release(weft_tl_device_t *device)
-{
-    free(device->data);
-}
-
 const weft_tl_component_t weft_tcp_component = {
     .abi = WEFT_TL_ABI,
     .rank = 90,
@@ -191,6 +189,6 @@ const weft_tl_component_t weft_tcp_component = {
     .wire = "tcp",
     .purpose = "for peers that no faster transport reaches",
     .probe = weft_tcp_probe,
-    .release = tcp_release,
+    .release = weft_tcp_release,
     .open = tcp_open,
 };

@@ -27,6 +27,12 @@ void weft_tcp_link_drop_socket(weft_tcp_link_t *link)
 
     weft_timer_stop(env, &link->timer);
     weft_timer_stop(env, &link->beat);
+    weft_timer_stop(env, &link->recheck);
+    weft_tcp_backstop_remove(link);
+    weft_tcp_dial_stop(link);
+    weft_tcp_lane_drop(link);
+    if (!link->caller)
+        weft_hash_remove(&link->iface->by_number, &link->by_number);
     weft_watch_remove(env, &link->watch);
     if (link->fd >= 0)
         close(link->fd);
@@ -48,7 +54,7 @@ static void beat(weft_timer_t *timer)
 static void tick(weft_timer_t *timer)
 {
     weft_tcp_link_t *link = weft_container_of(timer, weft_tcp_link_t, timer);
-    struct pollfd unread = {.fd = link->fd, .events = POLLIN};
+    struct pollfd unread = {.fd = link->rx_fd, .events = POLLIN};
     weft_tcp_iface_t *iface = link->iface;
 
     if (atomic_exchange_explicit(&link->heard, false, memory_order_relaxed) ||
@@ -68,22 +74,16 @@ static void tick(weft_timer_t *timer)
 }
 
 /* Each side beats at the pace that the other counts in, so their timeouts may differ. */
-int weft_tcp_link_connected(weft_tcp_link_t *link, uint64_t peer_tick)
+int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick)
 {
     weft_tcp_iface_t *iface = link->iface;
-    int status;
+    int status =
+        weft_watch_add(iface->env, &link->watch, fd, EPOLLONESHOT, weft_tcp_socket_has_room);
 
-    weft_watch_remove(iface->env, &link->watch);
-    status =
-        weft_watch_add(iface->env, &link->watch, link->fd, EPOLLONESHOT, weft_tcp_socket_has_room);
     if (status < 0)
         return status;
-    free(link->dial);
-    link->dial = NULL;
-    link->status = 0;
-    link->silent_ticks = 0;
-    weft_timer_stop(iface->env, &link->timer);
-    weft_timer_init(&link->timer, tick);
+    weft_tcp_socket_prepare(fd);
+    link->fd = link->rx_fd = link->tx.fd = fd;
     if (iface->tick)
         weft_timer_start(iface->env, &link->timer, iface->tick);
     link->beat_period = peer_tick < SHORTEST_BEAT  ? SHORTEST_BEAT
@@ -113,10 +113,12 @@ static bool discard_input(int fd)
 static void linger_step(weft_timer_t *timer)
 {
     weft_tcp_link_t *link = weft_container_of(timer, weft_tcp_link_t, timer);
-    bool drained = weft_tcp_drain(link), listening = discard_input(link->fd);
+    bool drained = weft_tcp_drain(link), listening = discard_input(link->rx_fd);
     int unacknowledged = 0;
 
-    ioctl(link->fd, SIOCOUTQ, &unacknowledged);
+    if (!link->caller && link->lane_fd >= 0 && link->lane_fd != link->rx_fd)
+        discard_input(link->lane_fd);
+    ioctl(link->tx.fd, SIOCOUTQ, &unacknowledged);
     if (listening && (!drained || unacknowledged) && weft_now() < link->linger_until) {
         weft_timer_start(link->iface->env, timer, link->linger_step);
         if (link->linger_step < LONGEST_LINGER_STEP)
@@ -133,7 +135,7 @@ static void linger_step(weft_timer_t *timer)
 static void leave_progress(weft_tcp_link_t *link, weft_tcp_state_t state)
 {
     if (link->state == WEFT_TCP_OPEN)
-        epoll_ctl(link->iface->tl.fd, EPOLL_CTL_DEL, link->fd, NULL);
+        epoll_ctl(link->iface->tl.fd, EPOLL_CTL_DEL, link->rx_fd, NULL);
     weft_list_remove(&link->open_node);
     weft_list_remove(&link->dirty_node);
     link->state = state;
@@ -152,7 +154,6 @@ void weft_tcp_link_free(weft_tcp_link_t *link)
     weft_tcp_buffer_put(iface, &link->rx);
     weft_tcp_buffer_put(iface, &link->tx.buffer);
     pthread_mutex_destroy(&link->tx.lock);
-    free(link->dial);
     free(link);
 }
 
@@ -181,6 +182,7 @@ void weft_tcp_close(weft_tl_link_t *tl, bool linger)
     if (open) {
         uint64_t now = weft_now(), patience = linger ? iface->close_timeout : 0;
 
+        weft_tcp_dial_stop(link);
         weft_timer_stop(iface->env, &link->beat);
         weft_timer_stop(iface->env, &link->timer);
         weft_timer_init(&link->timer, linger_step);
@@ -244,8 +246,10 @@ static void run_task(weft_task_t *task)
     } else if (status < 0) {
         weft_tcp_link_fail(link, status, link->why);
     } else if (link->state == WEFT_TCP_NEW) {
-        open_link(link);
+        if (has_socket)
+            open_link(link);
     } else {
+        weft_tcp_lane_advance(link);
         weft_tcp_push(link);
     }
 }
@@ -257,13 +261,16 @@ weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface)
     if (!link)
         return NULL;
     link->tl.iface = &iface->tl;
-    link->tl.max_segment = WEFT_TCP_SEGMENT;
+    link->tl.max_segment = link->tx.room.longest = link->tx.room.cap = WEFT_TCP_SEGMENT;
     link->iface = iface;
-    link->fd = -1;
+    link->fd = link->lane_fd = link->rx_fd = link->tx.fd = -1;
+    link->tx.watch = &link->watch;
     pthread_mutex_init(&link->tx.lock, NULL);
     weft_task_init(&link->task, iface->tl.worker->queue, run_task);
     weft_timer_init(&link->timer, tick);
     weft_timer_init(&link->beat, beat);
+    weft_timer_init(&link->recheck, weft_tcp_recheck);
+    weft_list_init(&link->due_node);
     weft_list_init(&link->open_node);
     weft_list_init(&link->dirty_node);
     weft_list_append(&iface->links, &link->node);

@@ -44,22 +44,49 @@ static void drop(caller_t *caller, const char *why)
     forget(caller);
 }
 
-static void admit(caller_t *caller, uint64_t peer_tick)
+static bool answer(const caller_t *caller, const weft_tcp_link_t *link)
 {
-    weft_tcp_iface_t *iface = caller->iface;
-    weft_tcp_link_t *link;
+    return weft_tcp_greeting_send(caller->fd, caller->iface->secrets.proof,
+                                  (weft_tcp_terms_t){caller->iface->tick, link->by_number.key});
+}
 
-    if (!weft_tcp_greeting_send(caller->fd, iface->secrets.proof, iface->tick) ||
-        !(link = weft_tcp_link_new(iface))) {
-        drop(caller, "it could not be answered");
-        return;
-    }
-    link->fd = caller->fd;
+/* A socket has one watch at a time. False if the caller is to be dropped. */
+static bool admit_lane(caller_t *caller, uint64_t number)
+{
+    weft_hash_node_t *node = weft_hash_find(&caller->iface->by_number, number, NULL);
+    weft_tcp_link_t *link = node ? weft_container_of(node, weft_tcp_link_t, by_number) : NULL;
+
+    weft_watch_remove(caller->iface->env, &caller->watch);
+    if (!link || link->rx_fd == link->lane_fd || weft_tcp_lane_attach(link, caller->fd) < 0)
+        return false;
+    answer(caller, link); /* if that fails, the peer never moves to it */
+    return true;
+}
+
+static bool admit_link(caller_t *caller, uint64_t peer_tick)
+{
+    weft_tcp_link_t *link;
+    uint64_t number;
+
+    if (weft_random(&number, sizeof(number)) < 0 || !(link = weft_tcp_link_new(caller->iface)))
+        return false;
+    weft_hash_add(&caller->iface->by_number, &link->by_number, number | 1);
     memcpy(link->place, caller->place, sizeof(link->place));
-    caller->fd = -1;
-    forget(caller);
-    if (weft_tcp_link_connected(link, peer_tick) < 0)
-        weft_tcp_link_free(link); /* safe here, since the worker has never seen it */
+    weft_watch_remove(caller->iface->env, &caller->watch);
+    if (answer(caller, link) && weft_tcp_link_connected(link, caller->fd, peer_tick) == 0)
+        return true;
+    weft_tcp_link_free(link); /* safe here, since the worker has never seen it */
+    return false;
+}
+
+static void admit(caller_t *caller, weft_tcp_terms_t terms)
+{
+    if (terms.link ? admit_lane(caller, terms.link) : admit_link(caller, terms.tick)) {
+        caller->fd = -1;
+        forget(caller);
+    } else {
+        drop(caller, "it could not be answered");
+    }
 }
 
 static void caller_spoke(weft_watch_t *watch, uint32_t events)
@@ -67,7 +94,7 @@ static void caller_spoke(weft_watch_t *watch, uint32_t events)
     caller_t *caller = weft_container_of(watch, caller_t, watch);
     ssize_t got =
         recv(caller->fd, caller->greeting + caller->have, WEFT_TCP_GREETING - caller->have, 0);
-    uint64_t tick;
+    weft_tcp_terms_t terms;
 
     (void)events;
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
@@ -79,8 +106,8 @@ static void caller_spoke(weft_watch_t *watch, uint32_t events)
     caller->have += got;
     if (caller->have < WEFT_TCP_GREETING)
         return;
-    if (weft_tcp_greeting_valid(caller->greeting, caller->iface->secrets.token, &tick))
-        admit(caller, tick);
+    if (weft_tcp_greeting_valid(caller->greeting, caller->iface->secrets.token, &terms))
+        admit(caller, terms);
     else
         drop(caller, "it did not present this worker's token");
 }
@@ -100,8 +127,10 @@ static bool came_to_chosen_address(const weft_tcp_iface_t *iface, int fd)
     if (getsockname(fd, &local.any, &length) != 0)
         return false;
     ip = weft_tcp_ip_of(&local.any);
-    return weft_tcp_ip_is_loopback(&ip) ||
-           weft_tcp_ip_among(&ip, iface->device->ips, iface->device->count);
+    for (uint32_t i = 0; i < iface->device->count; i++)
+        if (IN6_ARE_ADDR_EQUAL(&ip, &iface->device->offered[i]->ip))
+            return true;
+    return weft_tcp_ip_is_loopback(&ip);
 }
 
 static void add_caller(weft_tcp_iface_t *iface, int fd, const weft_tcp_sockaddr_t *from)
@@ -178,8 +207,8 @@ static weft_tcp_ip_t bound_ip(const weft_tcp_device_t *device)
     if (device->count == 0)
         return device->loopback;
     for (uint32_t i = 0; i < device->count; i++)
-        v6 = v6 || !IN6_IS_ADDR_V4MAPPED(&device->ips[i]);
-    return v6 ? in6addr_any : (weft_tcp_ip_t){.s6_addr = {[10] = 0xff, 0xff}};
+        v6 = v6 || !IN6_IS_ADDR_V4MAPPED(&device->offered[i]->ip);
+    return v6 ? in6addr_any : weft_tcp_ip_zero;
 }
 
 static int listen_on(weft_tcp_iface_t *iface, uint16_t port)

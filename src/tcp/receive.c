@@ -61,6 +61,16 @@ static bool find_landing(weft_tcp_link_t *link, const uint8_t *at)
     return true;
 }
 
+static inline void hand_over(weft_tcp_link_t *link, uint8_t id, const uint8_t *data, size_t length)
+{
+    int error;
+
+    if (id != WEFT_TCP_OWN_ID)
+        weft_tl_deliver(&link->tl, id, data, length);
+    else if ((error = weft_tcp_lane_hear(link, data, length)))
+        stream_ended(link, error);
+}
+
 /* Delivers the whole frames, and moves what is left to the front. A handler may close the link. */
 static int deliver(weft_tcp_link_t *link, size_t start)
 {
@@ -77,8 +87,8 @@ static int deliver(weft_tcp_link_t *link, size_t start)
         }
         if ((size_t)(end - at) < weft_tcp_frame_size(length))
             break;
-        if (header != 0) {
-            weft_tl_deliver(&link->tl, (uint8_t)(header >> 32), at + WEFT_TCP_HEADER, length);
+        if (at[weft_tcp_frame_size(length) - 1] == WEFT_TCP_WHOLE && header != 0) {
+            hand_over(link, (uint8_t)(header >> 32), at + WEFT_TCP_HEADER, length);
             count++;
         }
         at += weft_tcp_frame_size(length);
@@ -112,11 +122,11 @@ static ssize_t read_some(weft_tcp_link_t *link)
     struct iovec iov[2] = {{NULL, 0}, {link->rx + link->rx_length, 0}};
 
     if (!link->landing)
-        return recv(link->fd, iov[1].iov_base, read_limit(link) - link->rx_length, 0);
+        return recv(link->rx_fd, iov[1].iov_base, read_limit(link) - link->rx_length, 0);
     iov[0] =
         (struct iovec){link->landing + link->landed, (uint32_t)header_at(link->rx) - link->landed};
     iov[1].iov_len = landing_end(link) + WEFT_TCP_HEADER - link->rx_length;
-    return recvmsg(link->fd, &(struct msghdr){.msg_iov = iov, .msg_iovlen = 2}, 0);
+    return recvmsg(link->rx_fd, &(struct msghdr){.msg_iov = iov, .msg_iovlen = 2}, 0);
 }
 
 static int land(weft_tcp_link_t *link, size_t got)
@@ -130,7 +140,8 @@ static int land(weft_tcp_link_t *link, size_t got)
     if (got < missing || link->rx_length < end)
         return 1;
     link->landing = NULL;
-    weft_tl_deliver(&link->tl, (uint8_t)(header >> 32), payload, (uint32_t)header);
+    if (link->rx[end - 1] == WEFT_TCP_WHOLE)
+        weft_tl_deliver(&link->tl, (uint8_t)(header >> 32), payload, (uint32_t)header);
     return 1 + deliver(link, end);
 }
 

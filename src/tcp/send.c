@@ -1,16 +1,16 @@
 /*
- * Writes frames to a socket, and sees out what the socket does not take at once.
+ * Writes frames to a socket. A frame counts as taken only when all of it is in the kernel, which
+ * outlives the process, unless it has WEFT_MORE: short ones of those gather in the link's buffer.
  *
- * A frame goes straight from the caller's memory, unless it is short and part of a burst: those
- * gather in the link's buffer, which also takes the rest of a partial write. The worker's next
- * progress writes the buffer. In case that never comes, a backstop timer has the event thread
- * do it.
+ * A socket that was thought to have room may still take only part of a frame. The rest then goes
+ * from the buffer, with a last byte that makes the peer drop the frame, and the core tries again.
+ *
+ * The frames of a burst wait in the kernel, to share packets. The worker's next progress pushes
+ * them out. In case that never comes, the backstop does.
  */
 #include <endian.h>
 #include <errno.h>
-#include <sys/epoll.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
+#include <netinet/tcp.h>
 
 #include "tcp/tcp.h"
 
@@ -18,42 +18,53 @@ enum {
     SHORT_FRAME = 16 * 1024 + 128, /* copying this much costs far less than a system call */
     BATCH = 64 * 1024 + 512,
     BURST_WRITES = 2,  /* these go at once, so that a header and its body never wait */
+    LANE_WRITES = 16,  /* a burst of so many is worth a socket on which it may wait */
     BURST_GAP = 20000, /* nanoseconds: a sender that pauses longer may be off computing */
-    BACKSTOP = 250000, /* nanoseconds: some fifty times the cost of waking the event thread */
 };
 
-static const uint8_t zeros[WEFT_TCP_HEADER];
+static const uint8_t zeros[2 * WEFT_TCP_HEADER];
+static const uint8_t padding[8] = {[7] = WEFT_TCP_WHOLE};
 
 /* ---- With `tx.lock` held ---- */
 
-static void set_empty(weft_tcp_tx_t *tx)
-{
-    tx->head = tx->tail = 0;
-    atomic_store_explicit(&tx->due, false, memory_order_relaxed);
-}
-
-/* The shutdown makes the reader, once it has delivered all that arrived, report the failure. */
+/*
+ * The reader reports the failure, once it has delivered all that arrived. A peer that has ended
+ * may still have bytes on their way over the other socket, and that one will end by itself.
+ */
 static void stop_writing(weft_tcp_link_t *link, int error)
 {
-    link->tx.error = error;
-    link->tx.beat_owed = 0;
-    set_empty(&link->tx);
-    shutdown(link->fd, SHUT_RDWR);
+    weft_tcp_tx_t *tx = &link->tx;
+
+    tx->error = error;
+    tx->beat_owed = tx->head = tx->tail = tx->wanted = 0;
+    tx->corked = false;
+    shutdown(tx->fd, SHUT_RDWR);
+    if (error != EPIPE && error != ECONNRESET)
+        shutdown(link->rx_fd, SHUT_RDWR);
 }
 
 /* The bytes that the socket took, given the result of a write. */
-static size_t taken(weft_tcp_link_t *link, ssize_t result)
+static size_t taken(weft_tcp_link_t *link, ssize_t result, bool cork)
 {
-    if (result >= 0)
+    if (result >= 0) {
+        weft_tcp_room_spend(&link->tx.room, (size_t)result);
+        link->tx.corked = cork;
         return result;
+    }
     if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM)
         stop_writing(link, errno);
     return 0;
 }
 
+static size_t backlog(const weft_tcp_tx_t *tx)
+{
+    return tx->beat_owed + tx->tail - tx->head;
+}
+
 /* Writes the backlog, for which iov[0] and iov[1] are free, and the rest of `iov` behind it.
  * Returns how much of that rest went. */
-static size_t write_behind_backlog(weft_tcp_link_t *link, struct iovec *iov, size_t count)
+static size_t write_behind_backlog(weft_tcp_link_t *link, struct iovec *iov, size_t count,
+                                   bool cork)
 {
     weft_tcp_tx_t *tx = &link->tx;
     struct msghdr message = {.msg_iov = iov, .msg_iovlen = count};
@@ -61,63 +72,42 @@ static size_t write_behind_backlog(weft_tcp_link_t *link, struct iovec *iov, siz
 
     iov[0] = (struct iovec){(void *)zeros, tx->beat_owed};
     iov[1] = (struct iovec){tx->tail ? tx->buffer + tx->head : NULL, tx->tail - tx->head};
-    left = taken(link, sendmsg(link->fd, &message, MSG_NOSIGNAL));
+    left = taken(link, sendmsg(tx->fd, &message, MSG_NOSIGNAL | (cork ? MSG_MORE : 0)), cork);
     part = left < tx->beat_owed ? left : tx->beat_owed;
     tx->beat_owed -= part;
     left -= part;
     part = left < tx->tail - tx->head ? left : tx->tail - tx->head;
     tx->head += part;
     if (tx->head == tx->tail)
-        set_empty(tx);
+        tx->head = tx->tail = 0;
     return left - part;
 }
 
-/* True if the buffer is empty afterwards. */
-static bool write_backlog(weft_tcp_link_t *link)
+/* Setting TCP_NODELAY, even again, sends what MSG_MORE has held back. */
+bool weft_tcp_write_backlog(weft_tcp_link_t *link)
 {
+    weft_tcp_tx_t *tx = &link->tx;
     struct iovec iov[2];
 
-    if (link->tx.tail) {
-        write_behind_backlog(link, iov, 2);
-        link->tx.written_at = weft_now();
-    }
-    return link->tx.tail == 0;
-}
-
-static void start_backstop(weft_tcp_iface_t *iface)
-{
-    const struct itimerspec once = {.it_value.tv_nsec = BACKSTOP};
-
-    if (!atomic_exchange(&iface->backstop_running, true))
-        timerfd_settime(iface->backstop_fd, 0, &once, NULL);
-}
-
-/*
- * This stores `due` and then reads `backstop_running`; weft_tcp_backstop_expired() stores the
- * latter and then reads `due`. All four are sequentially consistent, so one sees the other.
- */
-static void make_due(weft_tcp_link_t *link)
-{
-    if (!link->tx.tail || atomic_load_explicit(&link->tx.due, memory_order_relaxed))
-        return;
-    atomic_store(&link->tx.due, true);
-    start_backstop(link->iface);
+    if (backlog(tx))
+        write_behind_backlog(link, iov, 2, false);
+    if (tx->corked)
+        setsockopt(tx->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    tx->corked = false;
+    return !backlog(tx);
 }
 
 static bool have_buffer(weft_tcp_link_t *link)
 {
-    if (link->tx.buffer)
-        return true;
-    link->tx.buffer = weft_tcp_buffer_get(link->iface);
-    if (link->tx.buffer)
-        weft_list_append(&link->iface->dirty, &link->dirty_node);
-    else
+    if (!link->tx.buffer)
+        link->tx.buffer = weft_tcp_buffer_get(link->iface);
+    if (!link->tx.buffer)
         stop_writing(link, ENOMEM);
     return link->tx.buffer != NULL;
 }
 
-/* Appends all but the first `skip` bytes of the pieces. */
-static void keep(weft_tcp_tx_t *tx, const struct iovec *iov, size_t count, size_t skip)
+/* Keeps all but the first `skip` bytes of a frame, and marks it as not whole. */
+static void abandon(weft_tcp_tx_t *tx, const struct iovec *iov, size_t count, size_t skip)
 {
     for (size_t i = 0; i < count; i++) {
         size_t gone = skip < iov[i].iov_len ? skip : iov[i].iov_len, rest = iov[i].iov_len - gone;
@@ -127,50 +117,87 @@ static void keep(weft_tcp_tx_t *tx, const struct iovec *iov, size_t count, size_
         tx->tail += rest;
         skip -= gone;
     }
+    tx->buffer[tx->tail - 1] = 0;
+}
+
+static inline uint64_t header_of(uint32_t id, size_t length)
+{
+    return htole64(length | (uint64_t)id << 32 | UINT64_C(1) << 40);
 }
 
 static inline void flatten(uint8_t *to, uint64_t header, const struct iovec *iov, size_t count,
                            size_t size)
 {
-    memset(to + size - 8, 0, 8); /* the padding must not carry old memory to the peer */
+    memcpy(to + size - sizeof(padding), padding, sizeof(padding));
     memcpy(to, &header, WEFT_TCP_HEADER);
     weft_gather(to + WEFT_TCP_HEADER, iov, count);
 }
 
-static bool in_burst(const weft_tcp_link_t *link)
-{
-    return link->tx.epoch == link->iface->epoch && weft_now() - link->tx.written_at < BURST_GAP;
-}
-
-/* Takes the frame unless the socket leaves some of the backlog, or is broken. */
-static bool write_now(weft_tcp_link_t *link, uint64_t header, const struct iovec *pieces,
-                      size_t count, size_t length)
+/* True if the socket has taken the backlog and the whole frame. */
+static bool write_frame(weft_tcp_link_t *link, uint64_t header, const struct iovec *pieces,
+                        size_t count, size_t length, bool cork)
 {
     weft_tcp_tx_t *tx = &link->tx;
-    size_t size = weft_tcp_frame_size(length), went;
+    size_t size = weft_tcp_frame_size(length), pad = size - WEFT_TCP_HEADER - length, went;
     struct iovec iov[2 + 1 + WEFT_TL_MAX_IOV + 1]; /* backlog, header, pieces, padding */
-    uint8_t flat[WEFT_TCP_HEADER + WEFT_TCP_INLINE];
+    uint8_t flat[WEFT_TCP_HEADER + WEFT_TCP_INLINE + sizeof(padding)];
 
-    tx->streak = in_burst(link) ? tx->streak + (tx->streak < BURST_WRITES) : 1;
-    if (size <= sizeof(flat) && !tx->tail && !tx->beat_owed) {
+    if (size <= sizeof(flat) && !backlog(tx)) {
         flatten(flat, header, pieces, count, size);
-        went = taken(link, send(link->fd, flat, size, MSG_NOSIGNAL));
+        went = taken(link, send(tx->fd, flat, size, MSG_NOSIGNAL | (cork ? MSG_MORE : 0)), cork);
         iov[2] = (struct iovec){flat, size};
         count = 1;
     } else {
         iov[2] = (struct iovec){&header, WEFT_TCP_HEADER};
         for (size_t i = 0; i < count; i++)
             iov[3 + i] = pieces[i];
-        iov[3 + count] = (struct iovec){(void *)zeros, size - WEFT_TCP_HEADER - length};
+        iov[3 + count] = (struct iovec){(void *)(padding + sizeof(padding) - pad), pad};
         count += 2;
-        went = write_behind_backlog(link, iov, 2 + count);
+        went = write_behind_backlog(link, iov, 2 + count, cork);
     }
+    if (went == size)
+        return true;
+    tx->room.bytes = 0;
+    if (went && have_buffer(link)) {
+        abandon(tx, iov + 2, count, went);
+        /* The kernel is short of memory, and a shorter frame has a better chance. */
+        tx->room.cap = length / 2 > WEFT_TL_MIN_SEGMENT ? length / 2 : WEFT_TL_MIN_SEGMENT;
+    }
+    return false;
+}
+
+bool weft_tcp_write_own(weft_tcp_link_t *link, uint8_t byte)
+{
+    return write_frame(link, header_of(WEFT_TCP_OWN_ID, 1), &(struct iovec){&byte, 1}, 1, 1, false);
+}
+
+/* Whether a frame would be written now. The backlog goes ahead if the two do not fit together. */
+static bool admits(weft_tcp_link_t *link, size_t size)
+{
+    size_t ahead = backlog(&link->tx);
+
+    return weft_tcp_fits(link, ahead + size) ||
+           (ahead && weft_tcp_write_backlog(link) && !link->tx.error && weft_tcp_fits(link, size));
+}
+
+static bool write_now(weft_tcp_link_t *link, uint64_t header, const struct iovec *iov, size_t count,
+                      size_t length)
+{
+    weft_tcp_tx_t *tx = &link->tx;
+    size_t size = weft_tcp_frame_size(length);
+    bool burst = tx->epoch == link->iface->epoch && weft_now() - tx->written_at < BURST_GAP;
+    bool cork;
+
+    tx->streak = burst ? tx->streak + (tx->streak < LANE_WRITES) : 0;
+    cork = tx->streak >= BURST_WRITES && size <= SHORT_FRAME && tx->lane == WEFT_TCP_LANE_USED;
+    if (tx->streak == LANE_WRITES)
+        weft_tcp_lane_want(link);
+    if (!admits(link, size) || !write_frame(link, header, iov, count, length, cork))
+        return false;
     tx->epoch = link->iface->epoch;
     tx->written_at = weft_now();
-    if (tx->error || tx->tail || (went < size && !have_buffer(link)))
-        return false;
-    if (went < size)
-        keep(tx, iov + 2, count, went);
+    if (length >= tx->room.cap)
+        tx->room.cap += tx->room.cap / 8;
     return true;
 }
 
@@ -178,20 +205,48 @@ static inline bool take(weft_tcp_link_t *link, uint32_t id, const struct iovec *
                         size_t length, uint32_t flags)
 {
     weft_tcp_tx_t *tx = &link->tx;
-    uint64_t header = htole64(length | (uint64_t)id << 32 | UINT64_C(1) << 40);
     size_t size = weft_tcp_frame_size(length);
-    bool gather = size <= SHORT_FRAME && tx->tail + size <= BATCH;
 
-    /* A buffer that is not due holds only WEFT_MORE frames, which the next frame sends off. */
-    if (gather && !(flags & WEFT_MORE) && !atomic_load_explicit(&tx->due, memory_order_relaxed))
-        gather = tx->streak >= BURST_WRITES && in_burst(link);
-    if (!gather && write_now(link, header, iov, count, length))
-        return true;
-    if (tx->error || size > SHORT_FRAME || tx->tail + size > BATCH || !have_buffer(link))
+    if (!(flags & WEFT_MORE) || size > SHORT_FRAME || tx->tail + size > BATCH)
+        return write_now(link, header_of(id, length), iov, count, length);
+    if (!have_buffer(link))
         return false;
-    flatten(tx->buffer + tx->tail, header, iov, count, size);
+    flatten(tx->buffer + tx->tail, header_of(id, length), iov, count, size);
     tx->tail += size;
     return true;
+}
+
+/* A segment that is too long by now will come back in shorter ones. */
+bool weft_tcp_unblocked(weft_tcp_link_t *link)
+{
+    const weft_tcp_tx_t *tx = &link->tx;
+
+    return weft_tcp_fits(
+        link, weft_tcp_frame_size(tx->wanted < tx->room.longest ? tx->wanted : tx->room.longest));
+}
+
+static void block(weft_tcp_link_t *link, size_t length)
+{
+    if (!link->tx.error)
+        link->tx.wanted = length ? (uint32_t)length : 1;
+}
+
+/* Ends a call of the worker: whatever is left is for its next progress, or `soon` the backstop. */
+static inline void settle(weft_tcp_link_t *link, bool soon)
+{
+    weft_tcp_tx_t *tx = &link->tx;
+    uint32_t longest = tx->room.longest < tx->room.cap ? tx->room.longest : tx->room.cap;
+    bool left = tx->tail || tx->corked || tx->wanted;
+
+    link->tl.max_segment = longest < WEFT_TCP_SEGMENT ? longest : WEFT_TCP_SEGMENT;
+    if (link->state != WEFT_TCP_OPEN)
+        return;
+    if ((left || tx->buffer) && weft_list_empty(&link->dirty_node))
+        weft_list_append(&link->iface->dirty, &link->dirty_node);
+    if (left && soon && !tx->due) {
+        tx->due = true;
+        weft_tcp_backstop_add(link);
+    }
 }
 
 /* ---- The worker ---- */
@@ -203,11 +258,11 @@ int weft_tcp_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, siz
     bool took;
 
     pthread_mutex_lock(&link->tx.lock);
-    took = link->state == WEFT_TCP_OPEN && !link->tx.error &&
+    took = link->state == WEFT_TCP_OPEN && !link->tx.error && length <= tl->max_segment &&
            take(link, id, iov, count, length, flags);
-    link->tx.blocked |= !took;
-    if (link->state == WEFT_TCP_OPEN && (!took || !(flags & WEFT_MORE)))
-        make_due(link);
+    if (!took)
+        block(link, length);
+    settle(link, !took || !(flags & WEFT_MORE));
     pthread_mutex_unlock(&link->tx.lock);
     tl->sent += took;
     return took ? 0 : -EAGAIN;
@@ -225,119 +280,58 @@ int weft_tcp_room(weft_tl_link_t *tl)
 
     pthread_mutex_lock(&link->tx.lock);
     room = link->state == WEFT_TCP_OPEN && !link->tx.error &&
-           link->tx.tail + weft_tcp_frame_size(WEFT_TL_MIN_SEGMENT) <= BATCH;
-    link->tx.blocked |= !room;
+           admits(link, weft_tcp_frame_size(WEFT_TL_MIN_SEGMENT));
+    if (!room)
+        block(link, WEFT_TL_MIN_SEGMENT);
+    settle(link, !room);
     pthread_mutex_unlock(&link->tx.lock);
     return room ? 0 : -EAGAIN;
 }
 
-/* Writes the buffer, gives it back once it is empty, and unblocks the core. Returns 1 if any of
+static bool lane_has_word(const weft_tcp_link_t *link)
+{
+    weft_tcp_lane_t lane = link->tx.lane;
+
+    return !link->tx.error && (lane == WEFT_TCP_LANE_READY || lane == WEFT_TCP_LANE_FAILED ||
+                               (lane == WEFT_TCP_LANE_WANTED && !link->caller));
+}
+
+/* Writes what is left, gives back an empty buffer, and unblocks the core. Returns 1 if any of
  * that happened. */
 int weft_tcp_push(weft_tcp_link_t *link)
 {
     weft_tcp_tx_t *tx = &link->tx;
-    bool writable = false, moved;
-    uint32_t before;
+    bool writable, moved;
+    size_t before;
 
     pthread_mutex_lock(&tx->lock);
-    before = tx->tail - tx->head;
-    if (write_backlog(link)) {
+    before = backlog(tx);
+    if (weft_tcp_write_backlog(link) && lane_has_word(link))
+        weft_tcp_lane_speak(link);
+    moved = backlog(tx) != before;
+    if (!tx->tail)
         weft_tcp_buffer_put(link->iface, &tx->buffer);
-        weft_list_remove(&link->dirty_node);
-        writable = tx->blocked;
-        tx->blocked = false;
-    }
-    moved = tx->tail - tx->head != before;
-    make_due(link);
+    if (lane_has_word(link) && !tx->wanted)
+        block(link, 0);
+    writable = tx->wanted && !backlog(tx) && weft_tcp_unblocked(link);
+    if (writable && !lane_has_word(link))
+        tx->wanted = 0;
+    weft_list_remove(&link->dirty_node);
+    settle(link, true);
     pthread_mutex_unlock(&tx->lock);
     if (writable)
         link->iface->tl.worker->up->writable(&link->tl);
     return moved || writable;
 }
 
-/* What stays in the buffer is due, and the event thread wakes a blocked worker once it is out. */
+/* The event thread sees out what stays, and wakes a blocked worker once there is room. */
 int weft_tcp_push_before_sleep(weft_tcp_link_t *link)
 {
     bool busy;
 
     pthread_mutex_lock(&link->tx.lock);
-    busy = write_backlog(link) && link->tx.blocked;
-    make_due(link);
+    busy = weft_tcp_write_backlog(link) && link->tx.wanted && weft_tcp_unblocked(link);
+    settle(link, true);
     pthread_mutex_unlock(&link->tx.lock);
     return busy ? -EBUSY : 0;
-}
-
-/* ---- The event thread ---- */
-
-/* True if the buffer is empty afterwards. The caller holds `tx.lock`. */
-static bool write_for_worker(weft_tcp_link_t *link)
-{
-    if (!link->tx.tail)
-        return true;
-    if (!write_backlog(link)) {
-        weft_watch_modify(link->iface->env, &link->watch, EPOLLOUT | EPOLLONESHOT);
-        return false;
-    }
-    if (link->tx.blocked)
-        weft_task_post(&link->task);
-    return true;
-}
-
-/* A worker that holds the lock may leave the buffer as it is, so the backstop tries again. */
-bool weft_tcp_drain(weft_tcp_link_t *link)
-{
-    bool empty;
-
-    if (pthread_mutex_trylock(&link->tx.lock) != 0) {
-        start_backstop(link->iface);
-        return false;
-    }
-    empty = write_for_worker(link);
-    pthread_mutex_unlock(&link->tx.lock);
-    return empty;
-}
-
-void weft_tcp_drain_due(weft_tcp_iface_t *iface)
-{
-    weft_list_each (node, &iface->links) {
-        weft_tcp_link_t *link = weft_container_of(node, weft_tcp_link_t, node);
-
-        if (link->fd >= 0 && atomic_load(&link->tx.due))
-            weft_tcp_drain(link);
-    }
-}
-
-void weft_tcp_socket_has_room(weft_watch_t *watch, uint32_t events)
-{
-    (void)events;
-    weft_tcp_drain(weft_container_of(watch, weft_tcp_link_t, watch));
-}
-
-void weft_tcp_backstop_expired(weft_watch_t *watch, uint32_t events)
-{
-    weft_tcp_iface_t *iface = weft_container_of(watch, weft_tcp_iface_t, backstop);
-    uint64_t expirations;
-
-    (void)events;
-    if (read(iface->backstop_fd, &expirations, sizeof(expirations)) < 0)
-        return;
-    atomic_store(&iface->backstop_running, false); /* pairs with make_due() */
-    weft_tcp_drain_due(iface);
-}
-
-/* A worker that is writing, or a buffer that is waiting, gives the peer other bytes to hear. */
-void weft_tcp_heartbeat(weft_tcp_link_t *link)
-{
-    weft_tcp_tx_t *tx = &link->tx;
-    struct iovec iov[2];
-
-    if (pthread_mutex_trylock(&tx->lock) != 0)
-        return;
-    if (tx->tail) {
-        write_for_worker(link);
-    } else if (!tx->error) {
-        tx->beat_owed = tx->beat_owed ? tx->beat_owed : WEFT_TCP_HEADER;
-        write_behind_backlog(link, iov, 2);
-    }
-    pthread_mutex_unlock(&tx->lock);
 }

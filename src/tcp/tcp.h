@@ -3,47 +3,40 @@
  *
  * The worker reads and writes a link's socket. The event thread makes connections, keeps the
  * heartbeat, and writes what the worker has left behind. A thread that needs both the
- * dispatcher's lock and a link's `tx.lock` takes the dispatcher's first.
+ * dispatcher's lock and a link's `tx.lock` takes the dispatcher's first. `due_lock` comes last.
  */
 #ifndef WEFT_TCP_H
 #define WEFT_TCP_H
 
-#include <netinet/in.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
 #include <weft/transport.h>
 
+#include "tcp/ips.h"
+
 enum {
-    WEFT_TCP_VERSION = 1,
-    WEFT_TCP_HEADER = 8,   /* of a frame; all zeros is a heartbeat */
+    WEFT_TCP_VERSION = 2,
+    WEFT_TCP_HEADER = 8, /* of a frame */
+    WEFT_TCP_WHOLE = 1,  /* the last byte of a frame that counts; a heartbeat is all zeros */
+    WEFT_TCP_OWN_ID = WEFT_TL_IDS - 1,
     WEFT_TCP_INLINE = 248, /* up to here, a copy beside the header costs less than a gather */
     WEFT_TCP_SEGMENT = 256 * 1024 + 64,
-    WEFT_TCP_BUFFER = WEFT_TCP_SEGMENT + 2 * WEFT_TCP_HEADER, /* a frame and the next header */
-    WEFT_TCP_SPARES = 4,  /* unused buffers that an interface keeps */
-    WEFT_TCP_IPS = 8,     /* in an address, besides loopback */
-    WEFT_TCP_LOCALS = 64, /* addresses of this host that are known to be its own */
+    WEFT_TCP_BUFFER = WEFT_TCP_SEGMENT + 3 * WEFT_TCP_HEADER, /* a frame and the next header */
+    WEFT_TCP_SPARES = 4,   /* unused buffers that an interface keeps */
+    WEFT_TCP_IPS = 48,     /* in an address, besides loopback */
+    WEFT_TCP_PACKED = 164, /* the bytes that an address has for them */
     WEFT_TCP_SECRET = 16,
-    WEFT_TCP_GREETING = 16 + WEFT_TCP_SECRET,
+    WEFT_TCP_GREETING = 24 + WEFT_TCP_SECRET,
     WEFT_TCP_PLACE = INET6_ADDRSTRLEN + 16, /* room for "ADDRESS port PORT" */
 };
 
-/* IPv4 addresses are kept mapped into IPv6. */
-typedef struct in6_addr weft_tcp_ip_t;
-
-typedef union weft_tcp_sockaddr {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-} weft_tcp_sockaddr_t;
-
 typedef struct weft_tcp_device {
+    weft_tcp_locals_t locals;
     weft_tcp_ip_t loopback;
-    uint32_t count; /* of `ips`, which peers on other hosts are told */
-    weft_tcp_ip_t ips[WEFT_TCP_IPS];
-    weft_tcp_ip_t masks[WEFT_TCP_IPS];
-    uint32_t local_count;
-    weft_tcp_ip_t locals[WEFT_TCP_LOCALS];
+    uint32_t count, packed_length; /* of the addresses that peers on other hosts are told */
+    const weft_tcp_local_t *offered[WEFT_TCP_IPS];
+    uint8_t packed[WEFT_TCP_PACKED];
 } weft_tcp_device_t;
 
 /* The two halves of a handshake, both random and both in the address. */
@@ -52,12 +45,23 @@ typedef struct weft_tcp_secrets {
     uint8_t proof[WEFT_TCP_SECRET]; /* what the right process answers */
 } weft_tcp_secrets_t;
 
-/* How to reach a peer: its addresses that are worth trying from here, best first. */
+/* What else a greeting says. */
+typedef struct weft_tcp_terms {
+    uint64_t tick; /* between the heartbeats wanted; 0 for none */
+    uint64_t link; /* an answer gives a link its number, which the call for its lane shows */
+} weft_tcp_terms_t;
+
+typedef struct weft_tcp_path {
+    weft_tcp_ip_t ip;
+    const weft_tcp_ip_t *source; /* NULL leaves it to the kernel */
+} weft_tcp_path_t;
+
+/* How to reach a peer: the paths that are worth trying from here, best first. */
 typedef struct weft_tcp_route {
     weft_tcp_secrets_t secrets;
     uint16_t port;
     uint32_t count;
-    weft_tcp_ip_t ips[WEFT_TCP_IPS];
+    weft_tcp_path_t paths[1 + 2 * WEFT_TCP_IPS];
 } weft_tcp_route_t;
 
 typedef struct weft_tcp_iface {
@@ -68,11 +72,10 @@ typedef struct weft_tcp_iface {
     uint64_t tick; /* the peer timeout over WEFT_TL_SILENT_TICKS; 0 if it is off */
     uint64_t close_timeout;
     uint16_t port;
-    weft_list_t exit_node;
 
     /* The worker's own. */
     weft_list_t open;  /* links, by `open_node` */
-    weft_list_t dirty; /* links that hold a send buffer, by `dirty_node` */
+    weft_list_t dirty; /* links that have something left to do, by `dirty_node` */
     uint64_t epoch;    /* counts calls of progress */
     uint32_t spare_count;
     uint8_t *spares[WEFT_TCP_SPARES];
@@ -80,11 +83,13 @@ typedef struct weft_tcp_iface {
     /* A timerfd, which a worker can start without taking the dispatcher's lock. */
     weft_watch_t backstop;
     int backstop_fd;
-    atomic_bool backstop_running;
+    pthread_mutex_t due_lock;
+    weft_list_t due; /* the links that it is running for, by `due_node` */
 
     /* Under the dispatcher's lock. */
-    weft_list_t links;   /* all of them, by `node` */
-    weft_list_t callers; /* connections that have not presented the token yet, oldest first */
+    weft_list_t links;     /* all of them, by `node` */
+    weft_hash_t by_number; /* those that were accepted */
+    weft_list_t callers;   /* connections that have not presented the token yet, oldest first */
     uint32_t caller_count;
     int listen_fd;
     weft_watch_t listener;
@@ -92,18 +97,42 @@ typedef struct weft_tcp_iface {
     bool accept_failing;
 } weft_tcp_iface_t;
 
-/* Bytes that were taken from the core, but not yet by the socket. */
+/* What a socket was last known to have room for, less what has been written since. */
+typedef struct weft_tcp_room {
+    uint32_t bytes;           /* in its buffer */
+    uint32_t window, packets; /* that it would transmit at once */
+    uint32_t packet_size;
+    uint32_t longest; /* the segment that it takes whenever it is writable */
+    uint32_t cap;     /* a further bound on segments, after one was cut short */
+} weft_tcp_room_t;
+
+typedef enum weft_tcp_lane {
+    WEFT_TCP_LANE_UNUSED,
+    WEFT_TCP_LANE_WANTED,
+    WEFT_TCP_LANE_AWAITED,
+    WEFT_TCP_LANE_READY, /* connected, and the caller has yet to move to it */
+    WEFT_TCP_LANE_USED,
+    WEFT_TCP_LANE_FAILED, /* and the caller has yet to say so */
+    WEFT_TCP_LANE_NONE,   /* the first socket has to do */
+} weft_tcp_lane_t;
+
+/* The writing of a link. */
 typedef struct weft_tcp_tx {
-    pthread_mutex_t lock; /* guards all but `due`; the event thread only ever tries it */
-    uint8_t *buffer;      /* or NULL; only the worker changes it */
-    uint32_t head, tail;  /* both 0 if it is empty; `tail` is the end of a frame */
-    uint32_t beat_owed;   /* the bytes of a heartbeat that go before the buffer's */
-    int error;            /* the errno that ended writing */
-    bool blocked;         /* the core is owed a `writable` */
-    uint32_t streak;      /* writes in quick succession */
-    uint64_t epoch;       /* the interface's, at the last of them */
+    pthread_mutex_t lock; /* guards all of it; the event thread only ever tries it */
+    int fd;
+    weft_watch_t *watch; /* of that socket */
+    weft_tcp_lane_t lane;
+    weft_tcp_room_t room;
+    uint8_t *buffer;     /* or NULL; only the worker changes it */
+    uint32_t head, tail; /* both 0 if it is empty; `tail` is the end of a frame */
+    uint32_t beat_owed;  /* the bytes of a heartbeat that go before the buffer's */
+    int error;           /* the errno that ended writing */
+    uint32_t wanted;     /* if not 0, the core is owed a `writable` for a segment so long */
+    bool corked;         /* the kernel holds back the last write */
+    bool due;            /* the backstop will look at the link */
+    uint32_t streak;     /* writes in quick succession */
+    uint64_t epoch;      /* the interface's, at the last of them */
     uint64_t written_at;
-    atomic_bool due; /* the event thread has to see the buffer out; changed under the lock */
 } weft_tcp_tx_t;
 
 typedef enum weft_tcp_state {
@@ -113,20 +142,14 @@ typedef enum weft_tcp_state {
     WEFT_TCP_CLOSING,
 } weft_tcp_state_t;
 
-/* The event thread's state while it connects. */
-typedef struct weft_tcp_dial {
-    weft_tcp_route_t route;
-    uint32_t index; /* of the address being tried */
-    uint32_t hang_ups;
-    bool greeted;
-    uint32_t have;
-    uint8_t reply[WEFT_TCP_GREETING];
-} weft_tcp_dial_t;
+typedef struct weft_tcp_dial weft_tcp_dial_t;
 
 typedef struct weft_tcp_link {
     weft_tl_link_t tl;
     weft_tcp_iface_t *iface;
-    int fd; /* changes only under the dispatcher's lock, and never while the link is open */
+    bool caller;
+    int rx_fd; /* the worker changes it, under the dispatcher's lock and `tx.lock` */
+    weft_list_t due_node;
     weft_tcp_tx_t tx;
     atomic_bool heard; /* set by each read, cleared by each tick; it orders nothing */
     weft_task_t task;
@@ -140,14 +163,19 @@ typedef struct weft_tcp_link {
 
     /* Under the dispatcher's lock. */
     weft_list_t node;
-    weft_watch_t watch;
-    weft_timer_t timer; /* ticks while connecting and open; polls while lingering */
-    weft_timer_t beat;
+    weft_hash_node_t by_number; /* the caller has only the key */
+    int fd, lane_fd;            /* or -1; neither changes while it is read or written */
+    weft_watch_t watch, lane_watch;
+    weft_timer_t timer; /* ticks while open; polls while lingering */
+    weft_timer_t beat, recheck;
     uint64_t beat_period;
     uint32_t silent_ticks;
     uint64_t linger_until, linger_step;
-    weft_tcp_dial_t *dial; /* NULL on the accepting side, and once connected */
-    int status;            /* a failure for the worker to report */
+    weft_tcp_dial_t *dial; /* while a socket is being connected */
+    weft_tcp_path_t path;  /* these three are the caller's, for the lane */
+    uint16_t port;
+    weft_tcp_secrets_t secrets;
+    int status; /* a failure for the worker to report */
     char why[WEFT_TL_WHY];
     char place[WEFT_TCP_PLACE]; /* the peer, for messages */
 } weft_tcp_link_t;
@@ -162,30 +190,33 @@ static inline weft_tcp_link_t *weft_tcp_link(weft_tl_link_t *link)
     return weft_container_of(link, weft_tcp_link_t, tl);
 }
 
-/* Frames are padded, so that every payload in a buffer is aligned. */
+/* Frames are padded, so that every payload in a buffer is aligned, by at least a byte. */
 static inline size_t weft_tcp_frame_size(size_t length)
 {
-    return WEFT_TCP_HEADER + ((length + 7) & ~(size_t)7);
+    return WEFT_TCP_HEADER + ((length + 8) & ~(size_t)7);
+}
+
+/* Whether the peer writes to the same socket, and a lane may yet change that. */
+static inline bool weft_tcp_shared(const weft_tcp_tx_t *tx)
+{
+    return tx->lane < WEFT_TCP_LANE_USED;
 }
 
 extern const weft_tl_component_t weft_tcp_component;
 
 /* device.c */
 int weft_tcp_probe(weft_tl_probe_t *probe);
+void weft_tcp_release(weft_tl_device_t *device);
 
 /* address.c */
-weft_tcp_ip_t weft_tcp_ip_of(const struct sockaddr *address);
-socklen_t weft_tcp_sockaddr(const weft_tcp_ip_t *ip, uint16_t port, weft_tcp_sockaddr_t *address);
-bool weft_tcp_ip_among(const weft_tcp_ip_t *ip, const weft_tcp_ip_t *ips, size_t count);
-bool weft_tcp_ip_is_loopback(const weft_tcp_ip_t *ip);
-const char *weft_tcp_ip_text(const weft_tcp_ip_t *ip, char text[INET6_ADDRSTRLEN]);
 void weft_tcp_place(const weft_tcp_ip_t *ip, uint16_t port, char place[WEFT_TCP_PLACE]);
 void weft_tcp_address_pack(weft_tcp_iface_t *iface);
 int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t length,
                    weft_tcp_route_t *route);
 /* The greeting is the handshake's one message in each direction. */
-bool weft_tcp_greeting_send(int fd, const uint8_t *secret, uint64_t tick);
-bool weft_tcp_greeting_valid(const uint8_t *greeting, const uint8_t *secret, uint64_t *tick);
+bool weft_tcp_greeting_send(int fd, const uint8_t *secret, weft_tcp_terms_t terms);
+bool weft_tcp_greeting_valid(const uint8_t *greeting, const uint8_t *secret,
+                             weft_tcp_terms_t *terms);
 
 /* iface.c: buffers of WEFT_TCP_BUFFER bytes, for the worker's thread. */
 uint8_t *weft_tcp_buffer_get(weft_tcp_iface_t *iface);
@@ -198,14 +229,26 @@ void weft_tcp_listen_stop(weft_tcp_iface_t *iface);
 /* dial.c */
 int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
                      weft_tl_link_t **result);
+/* These two are under the dispatcher's lock. The link's task runs when a dial has ended. */
+void weft_tcp_dial_lane(weft_tcp_link_t *link);
+void weft_tcp_dial_stop(weft_tcp_link_t *link);
 
-/* exit.c */
-void weft_tcp_exit_add(weft_tcp_iface_t *iface);
-void weft_tcp_exit_remove(weft_tcp_iface_t *iface);
+/* lane.c */
+void weft_tcp_lane_want(weft_tcp_link_t *link);    /* under `tx.lock` */
+void weft_tcp_lane_advance(weft_tcp_link_t *link); /* from the link's task */
+void weft_tcp_lane_speak(weft_tcp_link_t *link); /* the worker, under `tx.lock`, with no backlog */
+int weft_tcp_lane_hear(weft_tcp_link_t *link, const uint8_t *data, size_t length); /* an errno */
+int weft_tcp_lane_attach(weft_tcp_link_t *link, int fd); /* under the dispatcher's lock */
+void weft_tcp_lane_drop(weft_tcp_link_t *link);          /* likewise */
+
+/* room.c; all but the first under `tx.lock`. */
+void weft_tcp_socket_prepare(int fd);
+bool weft_tcp_fits(weft_tcp_link_t *link, size_t size);
+void weft_tcp_room_spend(weft_tcp_room_t *room, size_t size);
 
 /* link.c, under the dispatcher's lock. */
 weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface);
-int weft_tcp_link_connected(weft_tcp_link_t *link, uint64_t peer_tick);
+int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick);
 void weft_tcp_link_drop_socket(weft_tcp_link_t *link);
 
 /* link.c, on the worker's thread. */
@@ -221,12 +264,19 @@ int weft_tcp_room(weft_tl_link_t *tl);
 int weft_tcp_push(weft_tcp_link_t *link);
 int weft_tcp_push_before_sleep(weft_tcp_link_t *link);
 
-/* send.c, under the dispatcher's lock. */
+/* send.c, under `tx.lock`. */
+bool weft_tcp_write_backlog(weft_tcp_link_t *link);           /* true if none is left */
+bool weft_tcp_write_own(weft_tcp_link_t *link, uint8_t byte); /* only by the worker */
+bool weft_tcp_unblocked(weft_tcp_link_t *link);
+
+/* backstop.c; all but the first under the dispatcher's lock. */
+void weft_tcp_backstop_add(weft_tcp_link_t *link);
+void weft_tcp_backstop_remove(weft_tcp_link_t *link);
+void weft_tcp_recheck(weft_timer_t *timer);
 void weft_tcp_backstop_expired(weft_watch_t *watch, uint32_t events);
 void weft_tcp_socket_has_room(weft_watch_t *watch, uint32_t events);
 void weft_tcp_heartbeat(weft_tcp_link_t *link);
 bool weft_tcp_drain(weft_tcp_link_t *link);
-void weft_tcp_drain_due(weft_tcp_iface_t *iface);
 
 /* receive.c */
 int weft_tcp_receive(weft_tcp_link_t *link);

@@ -14,7 +14,11 @@ test_cli_spoil_la_LIBADD = -ldl
 if HAVE_GTEST
 check_PROGRAMS += test/tcp-test
 TESTS += test/tcp-test
-test_tcp_test_SOURCES = test/gtest/tcp_fixture.h test/gtest/tcp_handshake.cc test/gtest/tcp_stream.cc
+test_tcp_test_SOURCES = \
+    test/gtest/tcp_exit.cc \
+    test/gtest/tcp_fixture.h \
+    test/gtest/tcp_handshake.cc \
+    test/gtest/tcp_stream.cc
 test_tcp_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_tcp_test_LDADD = test/libtapmain.la libweft.la
 endif

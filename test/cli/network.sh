@@ -60,6 +60,7 @@ two_hosts() {
     far_host=$!
     far=(nsenter --net --target "$far_host")
     eventually is_apart $far_host
+    ip address flush dev lo scope global
     ip link set lo up
     "${far[@]}" ip link set lo up
 }
@@ -143,6 +144,102 @@ only_loopback() {
     fails wait $listener
 }
 check "a peer that offers only loopback is refused with the reason" only_loopback
+
+# The only way between the hosts is one that hosts mostly keep for their guests.
+doubtful() {
+    two_hosts
+    cable "$1" "$2.1/16" "$2.2/16"
+    crosses "$2.2" "$1"
+    cable net1 10.1.0.1/24 10.2.0.2/24
+    crosses "$2.2" net1
+}
+check "a guests' bridge serves if nothing else does" doubtful cni0 10.244.0
+check "IPv4 link-local addresses serve if nothing else does" doubtful net0 169.254.0
+
+# routed DEVICE NEAR FAR: each host has one address on DEVICE, and a router is between them. The
+# uplinks have link-local addresses, which the router does not pass on.
+routed() {
+    local router side here ends=("$2" "$3") via
+    two_hosts
+    unshare --net sleep 300 &
+    router=(nsenter --net --target $!)
+    eventually is_apart $!
+    for side in 0 1; do
+        here=()
+        [ $side = 0 ] || here=("${far[@]}")
+        "${here[@]}" ip link add name up0 up type veth peer name down$side netns "${router[3]}"
+        "${router[@]}" ip link set down$side up
+        eventually is_running up0 "${here[@]}"
+        add_address "$1" "${ends[side]}" "${here[@]}"
+        via=("169.254.$side.1" "169.254.$side.2" 24)
+        [[ $2 != *:* ]] || via=(fe80::1 fe80::2 64)
+        add_address down$side "${via[0]}/${via[2]}" "${router[@]}"
+        add_address up0 "${via[1]}/${via[2]}" "${here[@]}"
+        "${here[@]}" ip route add "${ends[1 - side]}" via "${via[0]}" dev up0
+        "${router[@]}" ip route add "${ends[side]}" via "${via[1]}" dev down$side
+    done
+    if [[ $2 = *:* ]]; then
+        "${router[@]}" sysctl -qw net.ipv6.conf.all.forwarding=1
+        crosses "[$3]" "$1"
+    else
+        "${router[@]}" sysctl -qw net.ipv4.ip_forward=1
+        # This cable is only for weft-perf's own connection.
+        cable cni0 10.244.0.1/32 10.244.0.2/32
+        ip route add 10.244.0.2 dev cni0
+        "${far[@]}" ip route add 10.244.0.1 dev cni0
+        WEFT_NET_DEVICES=$1 crosses 10.244.0.2 "$1"
+    fi
+}
+check "service addresses on lo are reached through a router" routed lo 10.0.0.1 10.0.0.2
+if [ -e /proc/net/if_inet6 ]; then
+    check "so are those of IPv6" routed lo fd00::1 fd00::2
+else
+    skip "so are those of IPv6" "the kernel has no IPv6"
+fi
+
+# The near host has a route to only the last of the far host's addresses.
+many_addresses() {
+    local i
+    two_hosts
+    cable net0 10.30.0.1/24 10.1.0.2/24
+    for i in {2..30}; do
+        add_address net0 "10.$i.0.2/24" "${far[@]}"
+    done
+    crosses 10.30.0.2 net0
+}
+check "the thirtieth address serves" many_addresses
+
+# Nothing answers at the far host's first address, and no timeout ends the wait.
+black_hole() {
+    two_hosts
+    cable net0 10.1.0.1/24 10.1.0.2/24
+    cable net1 10.2.0.1/24 10.2.0.2/24
+    ip neighbour replace 10.1.0.2 dev net0 lladdr 02:00:00:00:00:99
+    "${far[@]}" ip neighbour replace 10.1.0.1 dev net0 lladdr 02:00:00:00:00:99
+    WEFT_PEER_TIMEOUT=off crosses 10.2.0.2 net0,net1
+}
+check "a black hole ahead of a good address is passed, even with no timeout" black_hole
+
+# twins TRANSPORTS [BOOT-ID]: the hosts have one name, and no /proc or one that is the same on both.
+twins() {
+    two_hosts
+    cable net0 10.1.0.1/24 10.1.0.2/24
+    mkdir -p "$scratch/twin/bin" "$scratch/twin/proc"
+    if [ $# = 2 ]; then
+        mkdir -p "$scratch"/twin/proc/{sys/kernel/random,thread-self/ns,self/ns}
+        echo "$2" | tee "$scratch"/twin/proc/{sys/kernel/random/boot_id,thread-self/ns/net,self/ns/pid}
+    fi
+    printf '#!/bin/sh\nexec unshare --mount sh -c '"'"'mount --bind %q /proc && exec %q "$@"'"'"' sh "$@"\n' \
+        "$scratch/twin/proc" "$(command -v weft-perf)" >"$scratch/twin/bin/weft-perf"
+    chmod +x "$scratch/twin/bin/weft-perf"
+    PATH=$scratch/twin/bin:$PATH WEFT_TLS=$1 crosses 10.1.0.2 net0
+}
+if [ -n "${SANITIZE-}" ]; then
+    skip "twin hosts" "a sanitizer needs the real /proc"
+else
+    check "two hosts with one name and no /proc are told apart" twins tcp
+    check "two hosts with one boot id are told apart, and shm gives way to tcp" twins shm,tcp 1-2-3
+fi
 
 partition() {
     local driver

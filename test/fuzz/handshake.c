@@ -55,13 +55,15 @@ static size_t sound_call(const pair_t *pair, const weft_tcp_iface_t *iface, uint
     size_t length = 12 + address->length;
     uint8_t *cursor = call;
 
-    weft_pack_bytes(&cursor, "wefttcp\1", 8);
+    weft_pack_bytes(&cursor, "wefttcp\2", 8);
+    weft_pack(&cursor, 0, 8);
     weft_pack(&cursor, 0, 8);
     weft_pack_bytes(&cursor, iface->secrets.token, WEFT_TCP_SECRET);
     weft_pack(&cursor, length | (uint64_t)WEFT_ID_HELLO << 32 | UINT64_C(1) << 40, 8);
     weft_pack(&cursor, pair->far->tl.id, 8);
     weft_pack(&cursor, 1, 4);
     weft_pack_bytes(&cursor, address->bytes, address->length);
+    call[WEFT_TCP_GREETING + weft_tcp_frame_size(length) - 1] = WEFT_TCP_WHOLE;
     return WEFT_TCP_GREETING + weft_tcp_frame_size(length);
 }
 

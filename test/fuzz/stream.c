@@ -19,7 +19,7 @@ FUZZ_TARGET(stream)
     pair_open(&pair, "WEFT_TLS=tcp");
     pair_connect(&pair);
     pair_act(&pair, 0, 50001);
-    fd = weft_tcp_link(pair.ep->link)->fd;
+    fd = weft_tcp_link(pair.ep->link)->tx.fd;
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
     while (end - data >= 2 && pair.back) {
         size_t length = data[0] < end - data - 2 ? data[0] : (size_t)(end - data - 2);

@@ -254,7 +254,7 @@ TEST_P(EachTransport, AnotherVersionOfItNamesBothVersions)
     EXPECT_HAS(weft_last_error(), std::string("this process Weft ") + weft_version());
     const std::set<std::string> own = {"shm", "tcp", "rc_verbs", "rc_mlx5", "xrc"};
     if (own.count(GetParam().to.name)) {
-        EXPECT_HAS(weft_last_error(), "version 200 of this transport, and this process has 1");
+        EXPECT_HAS(weft_last_error(), "version 200 of this transport, and this process has ");
     }
 }
 

@@ -83,10 +83,10 @@ struct Address {
     }
 };
 
-// A greeting that asks for no heartbeats.
+// A greeting that asks for a new link, and no heartbeats.
 inline std::string greeting(const std::string &secret)
 {
-    return "wefttcp\1" + std::string(8, '\0') + secret;
+    return "wefttcp\2" + std::string(16, '\0') + secret;
 }
 
 // A context and a worker that offer nothing but loopback, and record what happens to them.
@@ -96,9 +96,10 @@ class Node
     std::deque<weft_op_t> ops_;
     std::deque<std::string> buffers_;
 
-    static void on_message(void *arg, weft_ep_t *, const void *data, size_t length)
+    static void on_message(void *arg, weft_ep_t *from, const void *data, size_t length)
     {
         EXPECT_EQ(reinterpret_cast<uintptr_t>(data) % 8, 0U);
+        static_cast<Node *>(arg)->caller = from;
         static_cast<Node *>(arg)->inbox.emplace_back(static_cast<const char *>(data), length);
     }
 
@@ -111,6 +112,7 @@ class Node
 public:
     weft_worker_t *worker = nullptr;
     std::vector<std::string> inbox;
+    weft_ep_t *caller = nullptr; // of the last message
     int status = 0;
     std::string why;
 
@@ -186,6 +188,16 @@ inline weft_ep_t *connect(
     return ep;
 }
 
+// The same, and a message so long that the connection gets a socket for each direction.
+inline weft_ep_t *connect_wide(Node &from, Node &to)
+{
+    weft_ep_t *ep = connect(from, to, to.address());
+    from.send(ep, std::string(1 << 20, 'w'));
+    EXPECT_TRUE(eventually([&] { return from.progress(), to.progress(), !to.inbox.empty(); }));
+    to.inbox.clear();
+    return ep;
+}
+
 // A plain socket on 127.0.0.1.
 class Socket
 {
@@ -240,6 +252,8 @@ public:
         pollfd entry = {fd_, events, 0};
         return poll(&entry, 1, 0) > 0;
     }
+
+    void shut() const { shutdown(fd_, SHUT_RDWR); }
 
     bool hung_up() const { return shows(POLLRDHUP); }
 

@@ -50,16 +50,16 @@ TEST(TcpHandshake, TheTokenIsAnsweredWithTheProofWithoutProgress)
         caller.write({byte});
         std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
-    std::string reply = caller.read_all(32);
-    ASSERT_EQ(reply.size(), 32U);
-    EXPECT_EQ(reply.substr(0, 8), "wefttcp\1");
-    EXPECT_EQ(reply.substr(16), node.address().proof());
+    std::string reply = caller.read_all(40);
+    ASSERT_EQ(reply.size(), 40U);
+    EXPECT_EQ(reply.substr(0, 8), "wefttcp\2");
+    EXPECT_EQ(reply.substr(24), node.address().proof());
 }
 
 TEST(TcpHandshake, AGreetingWithOneWrongBitIsDropped)
 {
     Node node;
-    for (size_t at = 0; at < 32; at = at == 7 ? 16 : at + 1) { // 8 to 15 are the caller's choice
+    for (size_t at = 0; at < 40; at = at == 7 ? 16 : at + 1) { // 8 to 15 are the caller's choice
         std::string wrong = greeting(node.address().token());
         Socket caller = Socket::calling(node.address().port());
         wrong[at] ^= 1 << at % 8;
@@ -73,7 +73,7 @@ TEST(TcpHandshake, GarbageIsDroppedAndLeavesNoDescriptor)
 {
     Node node;
     long before = open_descriptors();
-    for (size_t length : {32, 33, 1000, 100000}) {
+    for (size_t length : {40, 41, 1000, 100000}) {
         Socket caller = Socket::calling(node.address().port());
         caller.write(pattern(length, length));
         expect_dropped_unanswered(caller);
@@ -87,7 +87,7 @@ TEST(TcpHandshake, ASlowCallerIsDroppedInTime)
 {
     Node node("WEFT_PEER_TIMEOUT=200ms");
     Socket slow = Socket::calling(node.address().port());
-    slow.write(greeting(node.address().token()).substr(0, 31));
+    slow.write(greeting(node.address().token()).substr(0, 39));
     expect_dropped_unanswered(slow);
 }
 
@@ -102,7 +102,7 @@ TEST(TcpHandshake, CallersThatHaveNotSpokenHoldNoDescriptorAndAllGetIn)
     for (Socket &caller : callers)
         caller.write(greeting(node.address().token()));
     for (Socket &caller : callers)
-        ASSERT_EQ(caller.read_all(32).size(), 32U);
+        ASSERT_EQ(caller.read_all(40).size(), 40U);
 }
 
 TEST(TcpHandshake, SlowCallersHoldAtMost64DescriptorsAndKeepNoPeerOut)
@@ -130,7 +130,7 @@ TEST(TcpHandshake, AWorkerEndsCleanlyWithCallersAtEveryStage)
         Socket admitted = Socket::calling(node.address().port());
         idle.write("w");
         admitted.write(greeting(node.address().token()));
-        EXPECT_EQ(admitted.read_all(32).size(), 32U);
+        EXPECT_EQ(admitted.read_all(40).size(), 40U);
         node.close();
         EXPECT_TRUE(eventually([&] { return idle.hung_up() && admitted.hung_up(); }));
     }
@@ -151,7 +151,7 @@ TEST(TcpHandshake, AnEchoIsNotTakenForThePeer)
     Socket server = Socket::bound(true);
     node.send(node.endpoint(wanted.address().at_port(server.port())), "lost");
     Socket echo = server.accept();
-    echo.write(echo.read_all(32));
+    echo.write(echo.read_all(40));
     expect_failure(node, -ECONNRESET, "another process answered");
     EXPECT_EQ(echo.read(1), "");
 }
@@ -162,7 +162,7 @@ TEST(TcpHandshake, ACallerThatLostItsPlaceCallsAgain)
     Socket server = Socket::bound(true);
     node.send(node.endpoint(wanted.address().at_port(server.port())), "kept");
     server.accept();
-    EXPECT_EQ(server.accept().read_all(32).substr(16), wanted.address().token());
+    EXPECT_EQ(server.accept().read_all(40).substr(24), wanted.address().token());
 }
 
 TEST(TcpHandshake, ARefusedConnectionNamesTheAddress)

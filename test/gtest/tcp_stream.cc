@@ -1,7 +1,4 @@
 // A tcp connection under partial reads and writes, busy applications, silence and closing.
-#include <sys/wait.h>
-
-#include <optional>
 #include <random>
 
 #include "tcp_fixture.h"
@@ -16,26 +13,33 @@ using testing::IsSubstring;
 // Stands between two workers, and passes bytes on only when it is told to.
 class Relay
 {
+    struct Passage {
+        Socket ends[2];
+        std::string held[2];
+    };
     Socket listener_ = Socket::bound(true);
     Address target_;
-    std::string held_[2];
 
 public:
-    std::optional<Socket> caller, callee;
+    std::deque<Passage> passages;
 
     explicit Relay(const Node &target) : target_(target.address()) {}
     Address address() const { return target_.at_port(listener_.port()); }
+    const Socket &caller() const { return passages[0].ends[0]; }
+    const Socket &callee() const { return passages[0].ends[1]; }
+    void refuse() const { listener_.shut(); }
 
     void pass(size_t most)
     {
-        if (!caller && listener_.shows(POLLIN)) {
-            caller.emplace(listener_.accept());
-            callee.emplace(Socket::calling(target_.port()));
-        }
-        for (int way = 0; caller && way < 2; way++) {
-            if (held_[way].empty())
-                held_[way] = (way ? callee : caller)->read(most);
-            held_[way].erase(0, (way ? caller : callee)->write(held_[way]));
+        if (listener_.shows(POLLIN) && !listener_.shows(0))
+            passages.push_back({{listener_.accept(), Socket::calling(target_.port())}, {}});
+        for (Passage &passage : passages) {
+            for (int way = 0; way < 2; way++) {
+                std::string &held = passage.held[way];
+                if (held.empty())
+                    held = passage.ends[way].read(most);
+                held.erase(0, passage.ends[1 - way].write(held));
+            }
         }
     }
 };
@@ -45,7 +49,7 @@ weft_ep_t *connect_through(Relay &relay, Node &from, Node &to)
     return connect(from, to, relay.address(), [&] { relay.pass(4096); });
 }
 
-// Injects, without progress, until Weft's buffer and the socket are full or `most` have gone.
+// Injects, without progress, until the socket is full or `most` have gone.
 size_t inject_until_full(weft_ep_t *ep, size_t length, size_t most = SIZE_MAX)
 {
     size_t count = 0;
@@ -97,7 +101,7 @@ TEST(TcpStream, MessagesOfEverySizeSurviveRandomCuts)
     EXPECT_TRUE(b.inbox == sent) << b.why;
 }
 
-TEST(TcpStream, PaddingIsZeros)
+TEST(TcpStream, PaddingIsZerosAndTheMarkOfAWholeFrame)
 {
     Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
     Relay relay(b);
@@ -105,11 +109,11 @@ TEST(TcpStream, PaddingIsZeros)
     std::string wanted;
     for (size_t length : {64, 1, 1, 1}) {
         wanted += static_cast<char>(length) + std::string("\0\0\0\0\1\0\0", 7);
-        wanted += std::string(length, 'x') + std::string(-length % 8, '\0');
+        wanted += std::string(length, 'x') + std::string(7 - length % 8, '\0') + '\1';
     }
     for (size_t length : {64, 1, 1, 1})
         must(weft_am_inject(ep, 0, std::string(64, 'x').data(), length, 0));
-    EXPECT_EQ(relay.caller->read_all(wanted.size()), wanted);
+    EXPECT_EQ(relay.caller().read_all(wanted.size()), wanted);
 }
 
 TEST(TcpStream, AMalformedFrameEndsTheConnection)
@@ -118,8 +122,8 @@ TEST(TcpStream, AMalformedFrameEndsTheConnection)
         Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
         Relay relay(b);
         connect_through(relay, a, b);
-        relay.callee->write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\0", 16) +
-                            std::string(header, 8));
+        relay.callee().write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\1", 16) +
+                             std::string(header, 8));
         ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
         EXPECT_EQ(b.status, -EPROTO);
         EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});
@@ -131,8 +135,8 @@ TEST(TcpStream, AConnectionCutInAFrameDeliversWhatCameBefore)
     Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
     Relay relay(b);
     connect_through(relay, a, b);
-    relay.callee->write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\0\x10\0\0\0\0\1\0\0half", 28));
-    relay.callee.reset();
+    relay.callee().write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\1\x10\0\0\0\0\1\0\0half", 28));
+    relay.passages.clear();
     ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
     EXPECT_EQ(b.status, -ECONNRESET);
     EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});
@@ -142,7 +146,7 @@ TEST(TcpStream, AConnectionCutInAFrameDeliversWhatCameBefore)
 TEST(TcpStream, ABurstArrivesThoughTheSenderMakesNoFurtherCall)
 {
     Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
-    weft_ep_t *ep = connect(a, b, b.address());
+    weft_ep_t *ep = connect_wide(a, b);
     for (size_t count = 1; count < 100; count += 7) {
         b.inbox.clear();
         ASSERT_EQ(inject_until_full(ep, 8, count), count);
@@ -150,46 +154,92 @@ TEST(TcpStream, ABurstArrivesThoughTheSenderMakesNoFurtherCall)
     }
 }
 
-TEST(TcpStream, WhatAFullSocketRefusedArrivesThoughTheSenderMakesNoFurtherCall)
+TEST(TcpStream, WhatAFullSocketTookArrivesThoughTheSenderMakesNoFurtherCall)
 {
     Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
-    size_t count = inject_until_full(connect(a, b, b.address()), 4093);
+    size_t count = inject_until_full(connect_wide(a, b), 4093);
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
     expect_patterns(b, 4093, count);
 }
 
-[[noreturn]] void send_a_burst_and_exit(const Socket &control)
+// The sockets shrink behind the sender's back, as they do when the kernel is short of memory.
+TEST(TcpStream, AFrameThatTheSocketCutsShortIsSentAgainAndArrivesOnce)
 {
-    auto length = static_cast<uint8_t>(control.read_all(1)[0]);
-    Node node;
-    weft_ep_t *ep = node.endpoint({control.read_all(length)});
-    size_t count = 0;
-    eventually([&] { return node.progress(), (count = inject_until_full(ep, 8, 20)) != 0; });
-    std::exit(count == 20 ? 0 : 1);
+    Node a, b;
+    weft_ep_t *ep = connect_wide(a, b);
+    std::vector<std::string> sent;
+    auto resize = [](int size) {
+        for (const auto &entry : std::filesystem::directory_iterator("/proc/self/fd"))
+            setsockopt(std::stoi(entry.path().filename()), SOL_SOCKET, SO_SNDBUF, &size,
+                       sizeof(size));
+    };
+    for (size_t length : {4000, 50000, 700000}) {
+        resize(200000);
+        a.send(ep, sent.emplace_back(pattern(90000, 0)));
+        ASSERT_TRUE(eventually([&] { return a.progress(), b.progress(), b.inbox == sent; }));
+        resize(4096);
+        for (size_t total = 0; total < 2000000; total += length)
+            a.send(ep, sent.emplace_back(pattern(length, total)));
+        resize(200000);
+        ASSERT_TRUE(
+            eventually([&] { return a.progress(), b.progress(), b.inbox.size() >= sent.size(); }));
+        ASSERT_TRUE(b.inbox == sent) << length;
+    }
 }
 
-TEST(TcpStream, ABurstArrivesThoughTheSenderExitsWithoutClosing)
+TEST(TcpStream, AFrameWithoutItsMarkIsDropped)
 {
-    Socket listener = Socket::bound(true), control = Socket::calling(listener.port());
-    int status = -1;
-    std::fflush(nullptr);
-    pid_t child = fork(); // before there is any thread
-    ASSERT_GE(child, 0);
-    if (child == 0)
-        send_a_burst_and_exit(listener.accept());
-    Node node;
-    control.write(static_cast<char>(node.address().bytes.size()) + node.address().bytes);
-    EXPECT_TRUE(eventually([&] { return node.progress(), node.status != 0; }));
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
-    ASSERT_EQ(node.inbox.size(), 20U);
-    expect_patterns(node, 8, 20);
+    Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
+    Relay relay(b);
+    connect_through(relay, a, b);
+    relay.callee().write(
+        std::string("\2\0\0\0\0\1\0\0no\0\0\0\0\0\0\2\0\0\0\0\1\0\0ok\0\0\0\0\0\1", 32));
+    ASSERT_TRUE(eventually([&] { return b.progress(), !b.inbox.empty(); }));
+    EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});
+}
+
+TEST(TcpStream, OnlyABusyConnectionHasASecondSocket)
+{
+    Node a, b;
+    Relay relay(b);
+    weft_ep_t *ep = connect_through(relay, a, b);
+    auto arrives = [&](Node &to) {
+        ASSERT_TRUE(eventually(
+            [&] { return relay.pass(65536), a.progress(), b.progress(), !to.inbox.empty(); }));
+        to.inbox.clear();
+    };
+    for (int i = 0; i < 100; i++) {
+        a.send(ep, "ping");
+        arrives(b);
+        b.send(b.caller, "pong");
+        arrives(a);
+    }
+    EXPECT_EQ(relay.passages.size(), 1U);
+    b.send(b.caller, pattern(1 << 20, 0));
+    arrives(a);
+    a.send(ep, pattern(1 << 20, 0));
+    arrives(b);
+    EXPECT_EQ(relay.passages.size(), 2U);
+}
+
+TEST(TcpStream, OneSocketServesWhereNoSecondCanBeMade)
+{
+    Node a, b;
+    Relay relay(b);
+    weft_ep_t *ep = connect_through(relay, a, b);
+    const std::vector<std::string> sent = {pattern(1 << 20, 1)};
+    relay.refuse();
+    b.send(b.caller, sent[0]);
+    a.send(ep, sent[0]);
+    EXPECT_TRUE(eventually([&] {
+        return relay.pass(65536), a.progress(), b.progress(), a.inbox == sent && b.inbox == sent;
+    }));
 }
 
 TEST(TcpStream, ALingeringCloseDeliversEverythingToASlowReceiver)
 {
     Node a("WEFT_CLOSE_TIMEOUT=60s"), b;
-    size_t count = inject_until_full(connect(a, b, b.address()), 4093);
+    size_t count = inject_until_full(connect_wide(a, b), 4093);
     std::thread closer([&] { a.close(); });
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
     expect_patterns(b, 4093, count);
@@ -199,7 +249,7 @@ TEST(TcpStream, ALingeringCloseDeliversEverythingToASlowReceiver)
 TEST(TcpStream, ALingeringCloseEndsThoughThePeerNeverReads)
 {
     Node a("WEFT_CLOSE_TIMEOUT=50ms"), b;
-    size_t count = inject_until_full(connect(a, b, b.address()), 4096);
+    size_t count = inject_until_full(connect_wide(a, b), 4096);
     a.close();
     ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
     // The kernel goes on with what it has, which may or may not include the goodbye.
@@ -211,7 +261,7 @@ TEST(TcpStream, ALingeringCloseEndsThoughThePeerNeverReads)
 TEST(TcpStream, MessagesOfAPeerThatHasClosedWaitForABusyReceiver)
 {
     Node a("WEFT_PEER_TIMEOUT=1s"), b("WEFT_PEER_TIMEOUT=1s");
-    ASSERT_EQ(inject_until_full(connect(a, b, b.address()), 100, 50), 50U);
+    ASSERT_EQ(inject_until_full(connect_wide(a, b), 100, 50), 50U);
     a.close();
     std::this_thread::sleep_for(std::chrono::milliseconds(1300));
     expect_patterns(b, 100, 50);
@@ -222,7 +272,7 @@ TEST(TcpStream, MessagesOfAPeerThatHasClosedWaitForABusyReceiver)
 TEST(TcpSilence, ABusyPeerWithAFullSocketIsNotSilent)
 {
     Node a("WEFT_PEER_TIMEOUT=500ms"), b("WEFT_PEER_TIMEOUT=500ms");
-    size_t count = inject_until_full(connect(a, b, b.address()), 4096);
+    size_t count = inject_until_full(connect_wide(a, b), 4096);
     keep_doing(1200, [&] { a.progress(); });
     expect_patterns(b, 4096, count);
     EXPECT_EQ(a.status, 0) << a.why;

@@ -1,0 +1,99 @@
+/* IP addresses: their forms, their packing, and a call to one. */
+#include "tcp/ips.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <string.h>
+#include <unistd.h>
+
+const weft_tcp_ip_t weft_tcp_ip_zero = {.s6_addr = {[10] = 0xff, 0xff}};
+
+weft_tcp_ip_t weft_tcp_ip_of(const struct sockaddr *address)
+{
+    weft_tcp_ip_t ip = weft_tcp_ip_zero;
+
+    if (address->sa_family == AF_INET6)
+        return ((const struct sockaddr_in6 *)(const void *)address)->sin6_addr;
+    memcpy(&ip.s6_addr[12], &((const struct sockaddr_in *)(const void *)address)->sin_addr, 4);
+    return ip;
+}
+
+socklen_t weft_tcp_sockaddr(const weft_tcp_ip_t *ip, uint16_t port, weft_tcp_sockaddr_t *address)
+{
+    if (IN6_IS_ADDR_V4MAPPED(ip)) {
+        address->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
+        memcpy(&address->v4.sin_addr, &ip->s6_addr[12], 4);
+        return sizeof(address->v4);
+    }
+    address->v6 =
+        (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = *ip};
+    return sizeof(address->v6);
+}
+
+bool weft_tcp_ip_is_loopback(const weft_tcp_ip_t *ip)
+{
+    return IN6_IS_ADDR_V4MAPPED(ip) ? ip->s6_addr[12] == 127 : IN6_IS_ADDR_LOOPBACK(ip);
+}
+
+const char *weft_tcp_ip_text(const weft_tcp_ip_t *ip, char text[INET6_ADDRSTRLEN])
+{
+    if (IN6_IS_ADDR_V4MAPPED(ip))
+        inet_ntop(AF_INET, &ip->s6_addr[12], text, INET6_ADDRSTRLEN);
+    else
+        inet_ntop(AF_INET6, ip, text, INET6_ADDRSTRLEN);
+    return text;
+}
+
+bool weft_tcp_ip_pack(uint8_t **at, const uint8_t *end, weft_tcp_ip_t *last,
+                      const weft_tcp_ip_t *ip)
+{
+    uint8_t packed[2 + sizeof(*ip)] = {0};
+    size_t length = 2;
+
+    for (size_t i = 0; i < sizeof(*ip); i++) {
+        if (ip->s6_addr[i] != last->s6_addr[i]) {
+            packed[i / 8] |= 1U << i % 8;
+            packed[length++] = ip->s6_addr[i];
+        }
+    }
+    if (length > (size_t)(end - *at))
+        return false;
+    memcpy(*at, packed, length);
+    *at += length;
+    *last = *ip;
+    return true;
+}
+
+bool weft_tcp_ip_unpack(const uint8_t **at, const uint8_t *end, weft_tcp_ip_t *last)
+{
+    const uint8_t *mask = *at;
+
+    if (end - mask < 2 || end - mask < 2 + __builtin_popcount(mask[0] | mask[1] << 8))
+        return false;
+    *at += 2;
+    for (size_t i = 0; i < sizeof(*last); i++)
+        if (mask[i / 8] & 1U << i % 8)
+            last->s6_addr[i] = *(*at)++;
+    return true;
+}
+
+int weft_tcp_call(const weft_tcp_ip_t *ip, uint16_t port, const weft_tcp_ip_t *source)
+{
+    weft_tcp_sockaddr_t to, from;
+    socklen_t length = weft_tcp_sockaddr(ip, port, &to);
+    int fd = socket(to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), on = 1, error;
+
+    if (fd < 0)
+        return -1;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    if (source) /* so that connections to different peers can share a port */
+        setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
+    if ((!source || bind(fd, &from.any, weft_tcp_sockaddr(source, 0, &from)) == 0) &&
+        (connect(fd, &to.any, length) == 0 || errno == EINPROGRESS))
+        return fd;
+    error = errno;
+    close(fd);
+    errno = error;
+    return -1;
+}
