@@ -70,6 +70,7 @@ softmlx5_SOURCES = \
     contrib/softmlx5/kernel/file.c \
     contrib/softmlx5/kernel/file.h \
     contrib/softmlx5/kernel/flows.c \
+    contrib/softmlx5/kernel/pages.c \
     contrib/softmlx5/kernel/qp_create.c \
     contrib/softmlx5/kernel/qp_modify.c \
     contrib/softmlx5/kernel/queues.c \

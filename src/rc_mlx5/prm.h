@@ -81,6 +81,7 @@ enum {
     PRM_CAP_LOG_SRQ_SIZE = PRM_FIELD(0x80, 8),
     PRM_CAP_LOG_QP_SIZE = PRM_FIELD(0x88, 8),
     PRM_CAP_LOG_QPS = PRM_FIELD(0x9b, 5),
+    PRM_CAP_ECE = PRM_FIELD(0xa3, 1),
     PRM_CAP_LOG_CQ_SIZE = PRM_FIELD(0xc8, 8),
     PRM_CAP_LOG_CQS = PRM_FIELD(0xdb, 5),
     PRM_CAP_LONG_TRANSLATIONS = PRM_FIELD(0x118, 1),
@@ -101,6 +102,8 @@ enum {
     PRM_CAP_RC = PRM_FIELD(0x23f, 1),
     PRM_CAP_BLUEFLAME = PRM_FIELD(0x260, 1),
     PRM_CAP_LOG_BLUEFLAME = PRM_FIELD(0x26b, 5), /* both halves */
+    PRM_CAP_AFFINITY = PRM_FIELD(0x278, 1),
+    PRM_CAP_BOND_PORTS = PRM_FIELD(0x27c, 4),
     PRM_CAP_LOG_RMPS = PRM_FIELD(0x383, 5),
 
     PRM_CAP2_NO_RECORD = PRM_FIELD(0x2e1, 1), /* send_dbr_mode_no_dbr_ext */
@@ -127,6 +130,9 @@ enum {
     PRM_VPORT_GUID = PRM_FIELD(0x200, 64),
     PRM_VPORT_LID = PRM_FIELD(0x380, 16),
 };
+
+/* QUERY_LAG's answer. */
+enum { PRM_LAG_STATE = PRM_FIELD(0x5d, 3) }; /* 0 without a bond */
 
 /* CREATE_CQ. */
 enum {
@@ -169,11 +175,15 @@ enum {
     PRM_SETS_READ = 1 << 1,
     PRM_SETS_ATOMIC = 1 << 2,
     PRM_SETS_WRITE = 1 << 3,
+    PRM_QP_ECE = PRM_FIELD(0xa0, 32), /* in CREATE_QP, any version asks what the card has */
+    PRM_ECE_VERSION_1 = 1 << 28,
+    PRM_QP_ECE_GRANTED = PRM_FIELD(0x60, 32), /* in the answer */
     PRM_QP_UMEM_OFFSET = PRM_FIELD(0x800, 64),
     PRM_QP_UMEM = PRM_FIELD(0x840, 32),
 
     PRM_QPC_AT = 24,
-    PRM_QPC_STATE = PRM_FIELD(0x0, 4), /* RESET, INIT, RTR, RTS, SQER, SQD, ERR */
+    PRM_QPC_STATE = PRM_FIELD(0x0, 4),    /* RESET, INIT, RTR, RTS, SQER, SQD, ERR */
+    PRM_QPC_AFFINITY = PRM_FIELD(0x4, 4), /* its port of a bond, from 1 */
     PRM_QPC_SERVICE = PRM_FIELD(0x8, 8),
     PRM_SERVICE_RC = 0,
     PRM_SERVICE_UD = 2,
@@ -189,6 +199,7 @@ enum {
     PRM_QPC_LOG_SQ_SIZE = PRM_FIELD(0x51, 4),
     PRM_QPC_TIMESTAMPS = PRM_FIELD(0x58, 2),
     PRM_TIMESTAMPS_DEFAULT = 1,
+    PRM_QPC_COUNTER_SET = PRM_FIELD(0x60, 8),
     PRM_QPC_UAR = PRM_FIELD(0x68, 24),
     PRM_QPC_NO_RECORD = PRM_FIELD(0x80, 2), /* send_dbr_mode */
     PRM_NO_RECORD_REGISTER = 0x600,         /* where in its UAR such a queue is rung */

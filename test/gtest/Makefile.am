@@ -49,13 +49,14 @@ test_weft_test_SOURCES += \
     test/gtest/kernel_test.cc \
     test/gtest/mlx5_test.cc \
     test/gtest/registration_test.cc \
+    test/gtest/systems_test.cc \
     test/gtest/xrc_inlet.c \
     test/gtest/xrc_inlet.h \
     test/gtest/xrc_test.cc
 test_weft_test_LDADD += $(VERBS_LIBS) $(MLX5_LIBS)
 
 check_PROGRAMS += test/mlx5-importer
-TESTS += test/gtest/mlx5.sh test/softmlx5/modes.sh
+TESTS += test/gtest/mlx5.sh test/gtest/systems.sh test/softmlx5/modes.sh
 test_mlx5_importer_SOURCES = test/gtest/mlx5_importer.c
 test_mlx5_importer_LDFLAGS = -no-install
 test_mlx5_importer_LDADD = libweft.la
@@ -68,4 +69,5 @@ test_weft_peer_LDFLAGS = -no-install
 test_weft_peer_LDADD = libweft.la
 endif
 EXTRA_DIST += test/gtest/suite.sh test/gtest/denied.sh
-EXTRA_DIST += test/gtest/mlx5.sh test/gtest/versions.sh test/softmlx5/modes.sh
+EXTRA_DIST += test/gtest/mlx5.sh test/gtest/systems.sh test/gtest/versions.sh
+EXTRA_DIST += test/softmlx5/modes.sh

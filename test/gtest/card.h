@@ -26,6 +26,13 @@ protected:
     }
 };
 
+// How much one of the model's counters has grown.
+struct Growth {
+    std::string key;
+    long start = model::stat(key);
+    long operator()() const { return model::stat(key) - start; }
+};
+
 // The entry of a node's one usable transport.
 inline weft_transport_info_t usable_transport(const Node &node, size_t *index = nullptr)
 {

@@ -61,13 +61,6 @@ std::string refusal(const Settings &settings, int status = -EOPNOTSUPP)
     return why;
 }
 
-// How much one of the model's counters has grown.
-struct Growth {
-    std::string key;
-    long start = model::stat(key);
-    long operator()() const { return model::stat(key) - start; }
-};
-
 // A region of fresh pages that nothing has touched.
 struct Mapping {
     size_t length;

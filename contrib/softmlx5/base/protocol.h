@@ -12,6 +12,8 @@
 enum {
     SM_MAX_CARDS = 8,
     SM_MAX_ADDRESSES = 4,
+    SM_MAX_PKEYS = 4,
+    SM_MAX_UARS_PER_PAGE = 16,
     SM_MAX_FDS = 3,
     SM_MAX_MESSAGE = 1 << 30,
     SM_ALL_CARDS = -1,
@@ -86,8 +88,14 @@ struct sm_card_profile {
     bool no_striding;
     bool raw_for_all;
     bool no_devx, no_odp, no_devx_odp, confidential;
+    bool only_relaxed_ordering, no_blueflame, bond, ece;
+    uint8_t mtu; /* an enum ibv_mtu, or 0 for the link's usual one */
+    uint8_t uars_per_page;
+    uint8_t log_umem_page; /* the largest that the kernel picks */
+    uint16_t max_inline;
+    int16_t traffic_class; /* the lossless one, which sysfs then names; or -1 */
+    uint16_t pkeys[SM_MAX_PKEYS];
     uint32_t no_dbr_qps; /* how many may do without a doorbell record */
-    uint8_t mtu;         /* an enum ibv_mtu, or 0 for the link's usual one */
     uint32_t max_message;
     int32_t numa_node;
     uint32_t address_count;

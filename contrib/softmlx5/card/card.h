@@ -21,6 +21,11 @@ enum {
     SM_COMPLETION_VECTORS = 8,
     SM_MAX_OBJECTS = 1 << 18,
     SM_24_BITS = 0xffffff,
+    SM_BOND_PORTS = 2,
+    SM_COUNTER_SET = 5,          /* the one that the kernel reads for the port's hw_counters */
+    SM_ECE_OPTIONS = 0x20000003, /* a version in the top four bits, and two algorithms */
+    SM_USUAL_TRAFFIC_CLASS = 106,
+    SM_FULL_MEMBER = 0x8000,
     SM_COUNTED_PACKET = 64, /* the bytes of each that the fault count-packets makes up */
 };
 
@@ -54,6 +59,10 @@ enum sm_counter {
     SM_NOPS,
     SM_FENCES,
     SM_BYTES,
+    SM_LOSSY_REQUESTS,
+    SM_UNCOUNTED_REQUESTS,
+    SM_SECOND_PORT_REQUESTS,
+    SM_ECE_REQUESTS,
     SM_RECEIVES,
     SM_COMPLETIONS,
     SM_ERROR_COMPLETIONS,
@@ -79,6 +88,7 @@ enum sm_counter {
 struct sm_faults {
     bool port_down, dead, retry_exceeded, withhold_last_wqe, no_arp;
     uint32_t rnr, late_ms, fail_create, drop_datagrams, fail_datagrams;
+    uint32_t refused_command, refused_event; /* one more than its number, or 0 */
 };
 
 /* Where a card's reports go. */
@@ -113,6 +123,7 @@ struct sm_card {
     struct sm_gid gids[SM_GID_TABLE_SIZE];
     struct sm_faults faults;
     uint64_t counters[SM_COUNTERS];
+    uint32_t affinities;      /* that the kernel has given out */
     uint64_t counted_packets; /* by every flow counter */
     struct sm_list listeners, qps, cqs, srqs;
 };

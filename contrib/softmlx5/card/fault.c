@@ -21,6 +21,8 @@ enum fault {
     QP_FATAL,
     CQ_ERROR,
     COUNT_PACKETS,
+    REFUSE_COMMAND,
+    REFUSE_EVENT,
     CLEAR,
     FAULTS,
 };
@@ -42,6 +44,8 @@ static const char *const forms[FAULTS] = {
     [QP_FATAL] = "qp-fatal=QPN",
     [CQ_ERROR] = "cq-error[=CQN]",
     [COUNT_PACKETS] = "count-packets=COUNT",
+    [REFUSE_COMMAND] = "refuse-command=OPCODE",
+    [REFUSE_EVENT] = "refuse-event=TYPE",
     [CLEAR] = "clear",
 };
 
@@ -158,6 +162,12 @@ static bool apply(struct sm_card *card, const struct injection *injection)
         break;
     case COUNT_PACKETS:
         card->counted_packets += injection->number;
+        break;
+    case REFUSE_COMMAND:
+        card->faults.refused_command = injection->number + 1;
+        break;
+    case REFUSE_EVENT:
+        card->faults.refused_event = injection->number + 1;
         break;
     case RETRY_EXCEEDED:
     case QP_FATAL:

@@ -20,6 +20,9 @@ struct sm_qp_settings {
     uint32_t send_psn, receive_psn;
     uint8_t mtu, timeout, retry_count, rnr_retry, min_rnr_timer;
     uint8_t initiator_depth, responder_depth;
+    uint8_t pkey_index, counter_set;
+    uint8_t affinity; /* its port of a bond, from 1; or 0 */
+    uint32_t ece;
     bool plain_atomics_only;
 };
 

@@ -63,6 +63,23 @@ static int send_reliably(struct sm_work *work)
     return outcome;
 }
 
+/* What a real network would show only as a loss of speed, or a gap in its statistics. */
+static void count_route(const struct sm_work *work)
+{
+    const struct sm_qp_settings *settings = &work->qp->settings;
+    struct sm_card *card = work->qp->card;
+    int lossless =
+        card->profile.traffic_class < 0 ? SM_USUAL_TRAFFIC_CLASS : card->profile.traffic_class;
+
+    /* The two low bits of a class are for congestion marks. */
+    card->counters[SM_LOSSY_REQUESTS] +=
+        card->gids[work->path.source_gid_index].type == IBV_GID_TYPE_ROCE_V2 &&
+        work->path.traffic_class >> 2 != lossless >> 2;
+    card->counters[SM_UNCOUNTED_REQUESTS] += settings->counter_set != SM_COUNTER_SET;
+    card->counters[SM_SECOND_PORT_REQUESTS] += settings->affinity == 2;
+    card->counters[SM_ECE_REQUESTS] += settings->ece != 0;
+}
+
 static void count(const struct sm_work *work)
 {
     static const enum sm_counter counters[] = {[SM_DO_NOTHING] = SM_NOPS,
@@ -76,6 +93,8 @@ static void count(const struct sm_work *work)
     card->counters[datagram ? SM_DATAGRAMS : counters[work->operation]]++;
     card->counters[SM_FENCES] += work->flags >> 5 != 0;
     card->counters[SM_BYTES] += work->local.length;
+    if (work->operation != SM_DO_NOTHING && work->qp->type != IBV_QPT_RAW_PACKET)
+        count_route(work);
 }
 
 static int execute(struct sm_work *work, struct sm_cqe *cqe)

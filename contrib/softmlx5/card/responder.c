@@ -219,6 +219,9 @@ static bool is_connected(const struct sm_qp *from, const struct sm_qp *to)
                                   : back->lid != from->card->lid))
         return sm_explain(from->card, false, "QP %#x is not connected back to QP %#x", to->number,
                           from->number);
+    if (to->settings.ece != from->settings.ece)
+        return sm_explain(from->card, false, "QP %#x and QP %#x have different ECE options",
+                          from->number, to->number);
     if (to->settings.receive_psn != from->settings.send_psn)
         return sm_explain(from->card, false, "QP %#x sends PSN %#x, but QP %#x expects %#x",
                           from->number, from->settings.send_psn, to->number,

@@ -3,6 +3,15 @@
 
 enum { CQE_HAS_GRH = 1 << 28 };
 
+static bool share_a_partition(const struct sm_qp *from, const struct sm_qp *to)
+{
+    uint16_t sent = from->card->profile.pkeys[from->settings.pkey_index];
+    uint16_t own = to->card->profile.pkeys[to->settings.pkey_index];
+
+    return !((sent ^ own) & ~SM_FULL_MEMBER) && own & ~SM_FULL_MEMBER &&
+           (sent | own) & SM_FULL_MEMBER;
+}
+
 static const char *obstacle(const struct sm_work *work, const struct sm_qp *qp)
 {
     const struct sm_card *from = work->qp->card;
@@ -25,6 +34,8 @@ static const char *obstacle(const struct sm_work *work, const struct sm_qp *qp)
         return "it is of another type";
     if (qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)
         return "it is not in a state to receive";
+    if (!share_a_partition(work->qp, qp))
+        return "it is in another partition, or both are limited members";
     return NULL;
 }
 

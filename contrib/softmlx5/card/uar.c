@@ -8,11 +8,9 @@
 #include "base/util.h"
 #include "card/qp.h"
 
-#include <errno.h>
 #include <linux/userfaultfd.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #ifndef UFFD_FEATURE_WP_HUGETLBFS_SHMEM
@@ -76,18 +74,8 @@ void sm_waker_init(struct sm_waker *waker, int fd)
         sm_watch_close(&waker->watch);
 }
 
-int sm_uar_add(struct sm_uar *uar)
+void sm_uar_add(struct sm_uar *uar)
 {
-    uar->fd = memfd_create("softmlx5-uar", MFD_CLOEXEC);
-    if (uar->fd < 0)
-        return -errno;
-    uar->page = ftruncate(uar->fd, getpagesize())
-                    ? MAP_FAILED
-                    : mmap(NULL, getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED, uar->fd, 0);
-    if (uar->page == MAP_FAILED) {
-        close(uar->fd);
-        return -ENOMEM;
-    }
     for (size_t i = 0; i < SM_UAR_HALVES; i++) {
         uar->halves[i].buffer = (void *)(uar->page + BLUEFLAME_OFFSET + i * SM_BLUEFLAME_SIZE);
         uar->halves[i].trusted = true;
@@ -97,7 +85,6 @@ int sm_uar_add(struct sm_uar *uar)
     sm_list_init(&uar->awake_link);
     sm_list_append(&uar->waker->uars, &uar->waker_link);
     uar->card->counters[SM_UARS]++;
-    return 0;
 }
 
 void sm_uar_mapped(struct sm_uar *uar, uint64_t address)
@@ -112,9 +99,6 @@ void sm_uar_mapped(struct sm_uar *uar, uint64_t address)
 
 void sm_uar_remove(struct sm_uar *uar)
 {
-    if (uar->fd >= 0)
-        close(uar->fd);
-    munmap(uar->page, getpagesize());
     sm_list_remove(&uar->awake_link);
     sm_list_remove(&uar->waker_link);
     uar->card->counters[SM_UARS]--;

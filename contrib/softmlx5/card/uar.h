@@ -21,9 +21,8 @@ struct sm_uar {
     struct sm_card *card;
     struct sm_memory *memory;
     struct sm_waker *waker;
-
-    int fd; /* until the application has it */
     uint8_t *page;
+
     uint64_t address; /* in the application */
     bool can_sleep;
     uint64_t last_rung;
@@ -35,8 +34,7 @@ struct sm_uar {
 /* Takes over `fd`, which may be -1. */
 void sm_waker_init(struct sm_waker *waker, int fd);
 
-/* Returns 0 or a negative errno. */
-int sm_uar_add(struct sm_uar *uar);
+void sm_uar_add(struct sm_uar *uar);
 void sm_uar_mapped(struct sm_uar *uar, uint64_t address);
 void sm_uar_remove(struct sm_uar *uar);
 

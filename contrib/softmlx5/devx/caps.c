@@ -20,7 +20,6 @@ static void general(uint8_t *caps, const struct sm_card *card)
                                       PRM_CAP_XRC,
                                       PRM_CAP_UD,
                                       PRM_CAP_RC,
-                                      PRM_CAP_BLUEFLAME,
                                       PRM_CAP_SHORT_ADDRESSES};
 
     for (size_t i = 0; i < SM_COUNT(always); i++)
@@ -36,6 +35,10 @@ static void general(uint8_t *caps, const struct sm_card *card)
     prm_set(caps, PRM_CAP_LOG_READS_IN, sm_log2(SM_MAX_READS));
     prm_set(caps, PRM_CAP_LOG_MESSAGE, sm_log2(card->profile.max_message));
     prm_set(caps, PRM_CAP_LOG_BLUEFLAME, sm_log2(2 * SM_BLUEFLAME_SIZE));
+    prm_set(caps, PRM_CAP_BLUEFLAME, !card->profile.no_blueflame);
+    prm_set(caps, PRM_CAP_ECE, card->profile.ece);
+    prm_set(caps, PRM_CAP_AFFINITY, card->profile.bond);
+    prm_set(caps, PRM_CAP_BOND_PORTS, card->profile.bond ? SM_BOND_PORTS : 0);
     prm_set(caps, PRM_CAP_ETHERNET, card->profile.roce);
     prm_set(caps, PRM_CAP_ROCE, card->profile.roce);
     prm_set(caps, PRM_CAP_ATOMICS, !card->profile.no_atomics);
@@ -98,9 +101,8 @@ int sm_fw_query_vport(struct sm_command *command)
     return 0;
 }
 
-/* An answer of zeros: the port is in no bond. */
 int sm_fw_query_lag(struct sm_command *command)
 {
-    (void)command;
+    prm_set(command->out, PRM_LAG_STATE, command->card->profile.bond);
     return 0;
 }

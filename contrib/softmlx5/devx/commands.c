@@ -56,9 +56,10 @@ bool sm_command_uses(struct sm_command *command, struct sm_object *object)
 
 struct sm_uar *sm_command_uar(struct sm_command *command, uint32_t page)
 {
-    struct sm_uar_object *object = sm_object_find(command->call->file, &sm_uar_type, page);
+    struct sm_object *object;
+    struct sm_uar *uar = sm_uar_find(command->call, page, &object);
 
-    return sm_command_uses(command, (struct sm_object *)object) ? &object->uar : NULL;
+    return sm_command_uses(command, object) ? uar : NULL;
 }
 
 struct sm_pd_object *sm_command_pd(struct sm_command *command, uint32_t number)
@@ -96,6 +97,8 @@ static int execute(struct sm_command *command, struct sm_call *call, enum kind k
                               known->opcode);
         if (command->size < known->size)
             return sm_refuse(command, PRM_BAD_INPUT_LENGTH, "it is too short");
+        if (call->card->faults.refused_command == opcode + 1)
+            return sm_refuse(command, PRM_BAD_OPCODE, "this function may not use it");
         return known->handler(command);
     }
     return sm_explain(call->card, EOPNOTSUPP, "firmware command %#x is not modelled",

@@ -134,10 +134,13 @@ static int subscribe(struct sm_call *call, struct sm_channel *channel, bool with
 
     if (!object || !count || count > MAX_EVENT_TYPES)
         return EINVAL;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         if (find_event(object, events[i]) < 0)
             return sm_explain(call->card, EINVAL, "a %s has no event %#x in the model",
                               object->type->name, events[i]);
+        if (call->card->faults.refused_event == events[i] + 1U)
+            return sm_explain(call->card, EINVAL, "event %#x is not for applications", events[i]);
+    }
     for (size_t i = 0; i < count; i++) {
         struct subscription *made = sm_alloc(sizeof(*made));
 

@@ -131,5 +131,7 @@ int sm_fw_create_qp(struct sm_command *command)
         return ENOMEM;
     qp->card->counters[SM_NO_DBR_QPS] += qp->sq.no_record;
     prm_set(command->out, PRM_NUMBER, qp->number);
+    if (qp->card->profile.ece && prm_get(command->in, PRM_QP_ECE))
+        prm_set(command->out, PRM_QP_ECE_GRANTED, SM_ECE_OPTIONS);
     return 0;
 }

@@ -44,10 +44,16 @@ static int set_rights(struct sm_command *command, struct sm_qp_settings *setting
 
 static int set_place(struct sm_command *command, struct sm_qp_settings *settings)
 {
-    const uint8_t *path = command->in + PRM_PATH_AT;
+    const uint8_t *context = command->in + PRM_QPC_AT, *path = command->in + PRM_PATH_AT;
 
-    if (prm_get(path, PRM_PATH_PORT) != SM_PORT || prm_get(path, PRM_PATH_PKEY_INDEX))
-        return sm_refuse(command, PRM_BAD_PARAMETER, "the card has port 1, with P_Key index 0");
+    if (prm_get(path, PRM_PATH_PORT) != SM_PORT ||
+        prm_get(path, PRM_PATH_PKEY_INDEX) >= SM_MAX_PKEYS)
+        return sm_refuse(command, PRM_BAD_PARAMETER, "the card has no such port or P_Key index");
+    settings->pkey_index = prm_get(path, PRM_PATH_PKEY_INDEX);
+    settings->counter_set = prm_get(context, PRM_QPC_COUNTER_SET);
+    settings->affinity = prm_get(context, PRM_QPC_AFFINITY);
+    if (settings->affinity > (command->card->profile.bond ? SM_BOND_PORTS : 0))
+        return sm_refuse(command, PRM_BAD_PARAMETER, "the card has no such port in a bond");
     return set_rights(command, settings, ALL_RIGHTS);
 }
 
@@ -72,6 +78,8 @@ static int set_path(struct sm_command *command, struct sm_path *path)
                     (prm_get(given, PRM_PATH_UDP_PORT) >= 0xc000))
         return sm_refuse(command, PRM_BAD_PARAMETER,
                          "RoCE v2, and it alone, takes a UDP source port from 0xc000 up");
+    if (card->gids[path->source_gid_index].type == IBV_GID_TYPE_ROCE_V2)
+        path->traffic_class = prm_get(given, PRM_PATH_DSCP) << 2;
     return 0;
 }
 
@@ -88,6 +96,9 @@ static int set_peer(struct sm_command *command, struct sm_qp_settings *settings)
     if (settings->mtu < IBV_MTU_256 || settings->mtu > command->card->mtu || reads > SM_MAX_READS ||
         1ULL << prm_get(context, PRM_QPC_LOG_MESSAGE) > command->card->profile.max_message)
         return sm_refuse(command, PRM_BAD_PARAMETER, "the MTU, reads or messages are too large");
+    if (command->card->profile.ece)
+        settings->ece = prm_get(command->in, PRM_QP_ECE) & SM_ECE_OPTIONS;
+    prm_set(command->out, PRM_QP_ECE_GRANTED, settings->ece);
     return set_path(command, &settings->path);
 }
 
@@ -179,7 +190,10 @@ static void describe_settings(uint8_t *context, uint8_t *path, const struct sm_q
     prm_set(context, PRM_QPC_RNR_TIMER, set->min_rnr_timer);
     prm_set(context, PRM_QPC_LOG_READS_OUT, sm_log2(set->initiator_depth));
     prm_set(context, PRM_QPC_LOG_READS_IN, sm_log2(set->responder_depth));
+    prm_set(context, PRM_QPC_COUNTER_SET, set->counter_set);
+    prm_set(context, PRM_QPC_AFFINITY, set->affinity);
     prm_set(path, PRM_PATH_PORT, SM_PORT);
+    prm_set(path, PRM_PATH_PKEY_INDEX, set->pkey_index);
     prm_set(path, PRM_PATH_ACK_TIMEOUT, set->timeout);
     prm_set(path, PRM_PATH_LID, set->path.lid);
     prm_set(path, PRM_PATH_GRH, set->path.global);

@@ -6,6 +6,7 @@ struct umem {
     struct sm_object object;
     struct sm_place start;
     uint64_t length;
+    uint64_t page;
     bool writable;
 };
 
@@ -16,6 +17,19 @@ static void destroy_umem(struct sm_object *object)
 
 static const struct sm_object_type umem_type = {"UMEM", sizeof(struct umem), destroy_umem};
 
+/* The largest that is allowed, or 0. The model takes all memory for contiguous. */
+static uint64_t choose_page(const struct sm_call *call)
+{
+    uint64_t allowed = sm_attribute(call, MLX5_IB_ATTR_DEVX_UMEM_REG_PGSZ_BITMAP)
+                           ? sm_number_in(call, MLX5_IB_ATTR_DEVX_UMEM_REG_PGSZ_BITMAP)
+                           : UINT64_MAX;
+
+    for (uint64_t page = 1ULL << call->card->profile.log_umem_page; page >= 4096; page /= 2)
+        if (allowed & page)
+            return page;
+    return 0;
+}
+
 static int describe(struct sm_call *call, struct umem *umem)
 {
     uint64_t access = sm_number_in(call, MLX5_IB_ATTR_DEVX_UMEM_REG_ACCESS);
@@ -24,7 +38,9 @@ static int describe(struct sm_call *call, struct umem *umem)
         (struct sm_place){&call->file->memory, sm_number_in(call, MLX5_IB_ATTR_DEVX_UMEM_REG_ADDR)};
     umem->length = sm_number_in(call, MLX5_IB_ATTR_DEVX_UMEM_REG_LEN);
     umem->writable = access & IBV_ACCESS_LOCAL_WRITE;
-    if (access & ~(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ) ||
+    umem->page = choose_page(call);
+    if (!umem->page ||
+        access & ~(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ) ||
         (access & IBV_ACCESS_REMOTE_WRITE && !umem->writable))
         return EINVAL;
     if (!sm_attribute(call, MLX5_IB_ATTR_DEVX_UMEM_REG_DMABUF_FD))
@@ -67,6 +83,9 @@ bool sm_command_place(struct sm_command *command, uint32_t number, uint64_t offs
 
     if (!umem || offset > umem->length || length > umem->length - offset ||
         (write && !umem->writable))
+        return false;
+    /* A queue's context has six bits for where its ring starts in a page. */
+    if (alignment == SM_RING_ALIGNMENT && offset % (umem->page / 64))
         return false;
     *place = (struct sm_place){umem->start.memory, umem->start.address + offset};
     return place->address % alignment == 0 && sm_command_uses(command, &umem->object);

@@ -123,6 +123,16 @@ static void put_gids(struct tree *tree, const struct sm_card *card)
     }
 }
 
+static void put_pkeys(struct tree *tree, const struct sm_card_profile *profile)
+{
+    char name[32];
+
+    for (int i = 0; i < SM_MAX_PKEYS; i++) {
+        snprintf(name, sizeof(name), "ports/1/pkeys/%d", i);
+        put(tree, name, "0x%04x", profile->pkeys[i]);
+    }
+}
+
 static void enter_card(struct tree *tree, const struct sm_host *host, const struct sm_card *card)
 {
     snprintf(tree->folder, sizeof(tree->folder), "%s/class/infiniband/%.15s", host->root,
@@ -169,7 +179,9 @@ static void put_card(struct tree *tree, const struct sm_card *card)
     put(tree, "ports/1/link_layer", card->profile.roce ? "Ethernet" : "InfiniBand");
     put(tree, "ports/1/lid", "%#x", card->profile.roce ? 0 : card->lid);
     put(tree, "ports/1/rate", "100 Gb/sec (4X EDR)");
-    put(tree, "ports/1/pkeys/0", "0xffff");
+    put_pkeys(tree, &card->profile);
+    if (card->profile.traffic_class >= 0)
+        put(tree, "tc/1/traffic_class", "Global tclass=%d", card->profile.traffic_class);
     put_gids(tree, card);
 }
 

@@ -1,11 +1,10 @@
-/* The commands on the device itself: its context, attributes, port and doorbell pages. */
+/* The commands on the device itself: its context, attributes and port. */
 #include "base/util.h"
 #include "card/clock.h"
 #include "kernel/raw.h"
 
 #include <rdma/mlx5_user_ioctl_cmds.h>
 #include <string.h>
-#include <unistd.h>
 
 enum {
     LOOPBACK_IFINDEX = 1,
@@ -13,9 +12,6 @@ enum {
     SPEED_EDR = 32,
     PHYSICAL_DISABLED = 3,
     PHYSICAL_LINK_UP = 5,
-    /* Lower offsets of the file are commands, such as the one for the clock's page. */
-    FIRST_UAR_PAGE = 1 << 16,
-    CLOCK_PAGE = MLX5_IB_MMAP_CLOCK_INFO << 8 | MLX5_IB_CLOCK_INFO_V1,
 };
 
 static void describe_context(struct sm_call *call, uint16_t id)
@@ -36,7 +32,7 @@ static void describe_context(struct sm_call *call, uint16_t id)
         .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
         .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
         .log_uar_size = 12,
-        .num_uars_per_page = 1,
+        .num_uars_per_page = call->card->profile.uars_per_page,
     };
 
     sm_out(call, id, &response, sizeof(response));
@@ -121,7 +117,7 @@ static struct ib_uverbs_query_device_resp describe(const struct sm_card *card)
         .max_srq = SM_MAX_OBJECTS,
         .max_srq_wr = SM_MAX_QUEUE - 1,
         .max_srq_sge = SM_MAX_SGE + 1,
-        .max_pkeys = 1,
+        .max_pkeys = SM_MAX_PKEYS,
         .local_ca_ack_delay = 16,
         .phys_port_cnt = 1,
     };
@@ -177,7 +173,7 @@ int sm_query_port(struct sm_call *call)
         .port_cap_flags = roce ? IB_UVERBS_PCF_IP_BASED_GIDS : 0,
         .max_msg_sz = card->profile.max_message,
         .gid_tbl_len = SM_GID_TABLE_SIZE,
-        .pkey_tbl_len = 1,
+        .pkey_tbl_len = SM_MAX_PKEYS,
         .lid = roce ? 0 : card->lid,
         .sm_lid = !roce,
         .state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
@@ -237,82 +233,5 @@ int sm_query_gid_table(struct sm_call *call)
         entries[i] = gid_entry(call->card, i);
     sm_out(call, UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, entries, count * sizeof(entries[0]));
     sm_out(call, UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, &count, sizeof(count));
-    return 0;
-}
-
-static void destroy_uar(struct sm_object *object)
-{
-    sm_uar_remove(&((struct sm_uar_object *)object)->uar);
-}
-
-const struct sm_object_type sm_uar_type = {"UAR", sizeof(struct sm_uar_object), destroy_uar};
-
-/* A page's handle is also its number, and gives its offset in the file. */
-int sm_alloc_uar(struct sm_call *call)
-{
-    struct sm_uar_object *page = sm_object_new(call->file, &sm_uar_type);
-    uint64_t offset;
-    int error;
-
-    page->uar.card = call->card;
-    page->uar.memory = &call->file->memory;
-    page->uar.waker = &call->file->waker;
-    error = -sm_uar_add(&page->uar);
-    if (error) {
-        free(page);
-        return error;
-    }
-    sm_object_add(&page->object);
-    offset = ((uint64_t)FIRST_UAR_PAGE + page->object.handle) * getpagesize();
-    sm_out_handle(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, &page->object);
-    sm_out(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, &offset, sizeof(offset));
-    sm_out_u32(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, getpagesize());
-    sm_out_u32(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, page->object.handle);
-    return 0;
-}
-
-int sm_free_uar(struct sm_call *call)
-{
-    return sm_destroy(call, sm_object_in(call, MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE, &sm_uar_type),
-                      NULL);
-}
-
-static struct sm_uar_object *page_at(const struct sm_call *call)
-{
-    return sm_object_find(call->file, &sm_uar_type,
-                          call->request->value / getpagesize() - FIRST_UAR_PAGE);
-}
-
-static int map_clock(struct sm_call *call)
-{
-    int fd = sm_clock_page();
-
-    if (fd < 0)
-        return errno;
-    sm_out_fd(call, fd, 0, 0);
-    return 0;
-}
-
-/* Only once, because a second mapping would not be write-protected. */
-int sm_uverbs_mmap(struct sm_call *call)
-{
-    struct sm_uar_object *page = page_at(call);
-
-    if (call->request->value / getpagesize() == CLOCK_PAGE)
-        return map_clock(call);
-    if (!page || page->uar.fd < 0)
-        return EINVAL;
-    sm_out_fd(call, page->uar.fd, 0, 0);
-    page->uar.fd = -1;
-    return 0;
-}
-
-int sm_uverbs_mapped(struct sm_call *call)
-{
-    struct sm_uar_object *page = page_at(call);
-
-    if (!page)
-        return EINVAL;
-    sm_uar_mapped(&page->uar, call->request->address);
     return 0;
 }

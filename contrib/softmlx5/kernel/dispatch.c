@@ -96,6 +96,7 @@ static const struct method {
     {WRITE, IB_USER_VERBS_CMD_MODIFY_SRQ, sm_modify_srq, "modify_srq", NEEDS_LIVE_CARD},
     {WRITE, IB_USER_VERBS_CMD_QUERY_SRQ, sm_query_srq, "query_srq", NEEDS_LIVE_CARD},
     {WRITE, IB_USER_VERBS_CMD_OPEN_QP, sm_open_qp, "open_qp", NEEDS_LIVE_CARD},
+    {WRITE, IB_USER_VERBS_CMD_DESTROY_QP, sm_write_destroy_qp, "destroy_qp", NEEDS_CONTEXT},
     {WRITE, IB_USER_VERBS_CMD_MODIFY_QP, sm_modify_qp, "modify_qp", NEEDS_CONTEXT},
     {WRITE, IB_USER_VERBS_CMD_QUERY_QP, sm_query_qp, "query_qp", NEEDS_LIVE_CARD},
     {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_MODIFY_WQ, sm_modify_wq, "modify_wq", NEEDS_CONTEXT},
@@ -137,6 +138,8 @@ int sm_uverbs_ioctl(struct sm_call *call)
     call->reply->size = call->request->size;
     if (call->request->size < sizeof(*header) ||
         call->request->size != sizeof(*header) + header->num_attrs * sizeof(header->attrs[0]))
+        return EINVAL;
+    if (header->driver_id != RDMA_DRIVER_MLX5)
         return EINVAL;
     object = header->object_id;
     id = header->method_id;

@@ -34,8 +34,9 @@ static int find_parts(struct sm_call *call, struct sm_object *object, struct sm_
     struct sm_cq_object *receive =
         sm_object_in(call, UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE, &sm_cq_type);
     struct sm_srq_object *srq = sm_object_in(call, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE, &sm_srq_type);
-    struct sm_uar_object *page = sm_object_find(call->file, &sm_uar_type, page_number);
+    struct sm_object *page;
 
+    qp->uar = sm_uar_find(call, page_number, &page);
     if (!pd || !send || !page || (!receive && qp->type != IBV_QPT_XRC_SEND) ||
         (sm_attribute(call, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE) && (!srq || srq->srq.xrcd)))
         return EINVAL;
@@ -43,12 +44,11 @@ static int find_parts(struct sm_call *call, struct sm_object *object, struct sm_
     object->uses[USES_SEND_CQ] = &send->object;
     object->uses[USES_RECEIVE_CQ] = (struct sm_object *)receive;
     object->uses[USES_SRQ] = (struct sm_object *)srq;
-    object->uses[USES_UAR] = &page->object;
+    object->uses[USES_UAR] = page;
     qp->pd = pd->number;
     qp->send_cq = &send->cq;
     qp->receive_cq = receive ? &receive->cq : NULL;
     qp->srq = srq ? &srq->srq : NULL;
-    qp->uar = &page->uar;
     return 0;
 }
 
@@ -121,6 +121,10 @@ static int describe(struct sm_call *call, struct sm_object *object, struct sm_sh
     sm_in(call, UVERBS_ATTR_UHW_IN, &driver, sizeof(driver));
     sm_in(call, UVERBS_ATTR_CREATE_QP_CAP, &shared->capacity, sizeof(shared->capacity));
     shared->signal_all = flags & IB_UVERBS_QP_CREATE_SQ_SIG_ALL;
+    /* Broadcom's library refuses by itself, and leaves errno as it was. An ioctl must set one.
+     * libmlx5 gives the room that is left in an entry, which may be less than none. */
+    if ((int32_t)shared->capacity.max_inline_data > call->card->profile.max_inline)
+        return sm_explain(call->card, EAGAIN, "the card takes less inline data");
     qp->card = call->card;
     qp->type = sm_number_in(call, UVERBS_ATTR_CREATE_QP_TYPE);
     if (sm_attribute(call, UVERBS_ATTR_CREATE_QP_IND_TABLE_HANDLE))
@@ -207,6 +211,16 @@ int sm_open_qp(struct sm_call *call)
     response.qpn = qp->number;
     sm_out(call, UVERBS_ATTR_CORE_OUT, &response, sizeof(response));
     return 0;
+}
+
+/* The older form of the next. */
+int sm_write_destroy_qp(struct sm_call *call)
+{
+    struct ib_uverbs_destroy_qp command;
+
+    sm_in(call, UVERBS_ATTR_CORE_IN, &command, sizeof(command));
+    return sm_destroy_queue(call, sm_object_find(call->file, &sm_qp_type, command.qp_handle),
+                            UVERBS_ATTR_CORE_OUT);
 }
 
 int sm_destroy_qp(struct sm_call *call)

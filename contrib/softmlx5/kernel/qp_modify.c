@@ -88,8 +88,8 @@ static int check_values(struct sm_card *card, const struct ib_uverbs_modify_qp *
     struct sm_path path = path_of(&command->dest);
 
     if (((mask & IBV_QP_PORT) && command->port_num != SM_PORT) ||
-        ((mask & IBV_QP_PKEY_INDEX) && command->pkey_index))
-        return sm_explain(card, EINVAL, "the card has port 1, with P_Key index 0");
+        ((mask & IBV_QP_PKEY_INDEX) && command->pkey_index >= SM_MAX_PKEYS))
+        return sm_explain(card, EINVAL, "the card has port 1, with %d P_Keys", SM_MAX_PKEYS);
     if ((mask & IBV_QP_PATH_MTU) &&
         (command->path_mtu < IBV_MTU_256 || command->path_mtu > card->mtu))
         return sm_explain(card, EINVAL, "the path MTU is not one that the port can carry");
@@ -110,6 +110,8 @@ static void set(struct sm_qp_settings *settings, const struct ib_uverbs_modify_q
 
     if (mask & IBV_QP_AV)
         settings->path = path_of(&command->dest);
+    if (mask & IBV_QP_PKEY_INDEX)
+        settings->pkey_index = command->pkey_index;
     if (mask & IBV_QP_DEST_QPN)
         settings->peer = command->dest_qp_num;
     if (mask & IBV_QP_QKEY)
@@ -136,6 +138,14 @@ static void set(struct sm_qp_settings *settings, const struct ib_uverbs_modify_q
         settings->responder_depth = command->max_dest_rd_atomic;
 }
 
+/* What the kernel gives to each QP that it moves to INIT, unasked. */
+static void enlist(struct sm_qp *qp)
+{
+    qp->settings.counter_set = SM_COUNTER_SET;
+    if (qp->card->profile.bond)
+        qp->settings.affinity = qp->card->affinities++ % SM_BOND_PORTS + 1;
+}
+
 int sm_modify_qp(struct sm_call *call)
 {
     struct ib_uverbs_modify_qp command;
@@ -159,6 +169,8 @@ int sm_modify_qp(struct sm_call *call)
     if (error)
         return error;
     set(&qp->settings, &command);
+    if (qp->state == IBV_QPS_RESET && to == IBV_QPS_INIT)
+        enlist(qp);
     sm_qp_set_state(qp, to);
     if ((command.attr_mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && command.en_sqd_async_notify)
         sm_raise(&qp->listeners, IBV_EVENT_SQ_DRAINED);
@@ -193,6 +205,7 @@ static struct ib_uverbs_query_qp_resp attributes(const struct sm_shared_qp *shar
         .sq_psn = qp->settings.send_psn,
         .dest_qp_num = qp->settings.peer,
         .qp_access_flags = qp->settings.access,
+        .pkey_index = qp->settings.pkey_index,
         .qp_state = qp->state,
         .cur_qp_state = qp->state,
         .path_mtu = qp->type == IBV_QPT_UD ? qp->card->mtu : qp->settings.mtu,

@@ -60,10 +60,11 @@ static int describe_cq(struct sm_call *call, struct sm_cq_object *cq)
     uint64_t entries = sm_number_in(call, UVERBS_ATTR_CREATE_CQ_CQE);
     uint32_t flags = sm_number_in(call, UVERBS_ATTR_CREATE_CQ_FLAGS);
     struct mlx5_ib_create_cq driver;
-    struct sm_uar_object *page;
+    struct sm_object *page;
+    struct sm_uar *uar;
 
     sm_in(call, UVERBS_ATTR_UHW_IN, &driver, sizeof(driver));
-    page = sm_object_find(call->file, &sm_uar_type, driver.uar_page_index);
+    uar = sm_uar_find(call, driver.uar_page_index, &page);
     if (!page || entries >= SM_MAX_CQ || (driver.cqe_size != 64 && driver.cqe_size != 128) ||
         driver.db_addr % SM_RECORD_SIZE)
         return EINVAL;
@@ -71,9 +72,9 @@ static int describe_cq(struct sm_call *call, struct sm_cq_object *cq)
         (flags & ~(IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN | IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION)) ||
         driver.flags != MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX)
         return EOPNOTSUPP;
-    cq->object.uses[0] = &page->object;
+    cq->object.uses[0] = page;
     cq->cq = (struct sm_cq){.card = call->card,
-                            .uar = &page->uar,
+                            .uar = uar,
                             .ring = driver.buf_addr,
                             .record = driver.db_addr,
                             .size = round_up_to_power_of_two(entries + 1),

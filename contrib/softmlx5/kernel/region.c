@@ -40,6 +40,8 @@ static int check(struct sm_card *card, const struct sm_pd_object *pd, const stru
         return sm_explain(card, EINVAL, "remote write and atomic access need local write access");
     if ((key->access & IBV_ACCESS_RELAXED_ORDERING) && card->profile.no_relaxed_ordering)
         return sm_explain(card, EINVAL, "this card refuses relaxed ordering");
+    if (!(key->access & IBV_ACCESS_RELAXED_ORDERING) && card->profile.only_relaxed_ordering)
+        return sm_explain(card, EINVAL, "this card insists on relaxed ordering");
     if (key->access & IBV_ACCESS_ON_DEMAND &&
         (!sm_card_pages(card) || !key->memory || key->length >> LOG_MAX_PAGED))
         return sm_explain(card, EOPNOTSUPP, "this card does not page such a region on demand");

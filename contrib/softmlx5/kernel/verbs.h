@@ -16,11 +16,6 @@ struct sm_pd_object {
     uint32_t number;
 };
 
-struct sm_uar_object {
-    struct sm_object object;
-    struct sm_uar uar;
-};
-
 struct sm_cq_object {
     struct sm_object object;
     struct sm_listener completions;
@@ -48,6 +43,8 @@ struct sm_qp_object {
 extern const struct sm_object_type sm_pd_type, sm_uar_type, sm_cq_type, sm_srq_type, sm_qp_type,
     sm_xrcd_type;
 
+/* NULL if there is none of that number. `object` gets its page. */
+struct sm_uar *sm_uar_find(const struct sm_call *call, uint32_t number, struct sm_object **object);
 uint32_t sm_xrcd_number(const struct sm_object *xrcd);
 /* Returns 0 if packets can be sent this way, or an errno. */
 int sm_check_path(struct sm_card *card, uint8_t port, const struct sm_path *path);
@@ -71,8 +68,9 @@ typedef int sm_handler(struct sm_call *call);
 
 /* device.c */
 sm_handler sm_get_context, sm_query_context, sm_alloc_async_events, sm_query_device,
-    sm_query_device_ex, sm_query_port, sm_query_gid_entry, sm_query_gid_table, sm_alloc_uar,
-    sm_free_uar;
+    sm_query_device_ex, sm_query_port, sm_query_gid_entry, sm_query_gid_table;
+/* pages.c */
+sm_handler sm_alloc_uar, sm_free_uar;
 /* domain.c */
 sm_handler sm_alloc_pd, sm_query_pd, sm_dealloc_pd, sm_open_xrcd, sm_close_xrcd, sm_create_ah,
     sm_destroy_ah;
@@ -82,7 +80,7 @@ sm_handler sm_reg_mr, sm_reg_dmabuf_mr, sm_query_mr, sm_dereg_mr, sm_advise_mr;
 sm_handler sm_create_comp_channel, sm_create_cq, sm_destroy_cq, sm_create_srq, sm_modify_srq,
     sm_query_srq, sm_destroy_srq;
 /* qp_create.c */
-sm_handler sm_create_qp, sm_open_qp, sm_destroy_qp;
+sm_handler sm_create_qp, sm_open_qp, sm_write_destroy_qp, sm_destroy_qp;
 /* qp_modify.c */
 sm_handler sm_modify_qp, sm_query_qp;
 /* ../devx/ */

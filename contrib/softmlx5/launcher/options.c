@@ -30,6 +30,15 @@ static const char usage[] =
     "  --numa-node N          the card's NUMA node (none)\n"
     "  --no-atomics           a card without atomic operations\n"
     "  --no-relaxed-ordering  refuse to register memory with relaxed ordering\n"
+    "  --only-relaxed-ordering  refuse to register memory without it\n"
+    "  --max-inline BYTES     refuse a QP that asks for more inline data, with a stray errno\n"
+    "  --pkeys LIST           the port's table of up to 4 partition keys (0xffff)\n"
+    "  --traffic-class N      the lossless class on roce, which sysfs then names (106)\n"
+    "  --bond                 the port is a bond of two\n"
+    "  --ece                  a card with congestion-control options for DevX QPs\n"
+    "  --uars-per-page N      how many UARs one mapping holds, up to 16 (1)\n"
+    "  --umem-page BYTES      the page size of a UMEM that allows it (4096)\n"
+    "  --no-blueflame         a card whose firmware reports no BlueFlame\n"
     "  --no-striding          a card without multi-packet receive queues\n"
     "  --raw-for-all          raw packets need no CAP_NET_RAW\n"
     "  --no-devx              a card without DevX\n"
@@ -44,7 +53,8 @@ static const char usage[] =
     "\n"
     "FAULT: port-down, port-up, gid-change, device-fatal, retry-exceeded[=QPN], rnr=COUNT,\n"
     "  withhold-last-wqe, late-completions=MS, fail-create=N, drop-datagrams=COUNT,\n"
-    "  fail-datagrams=COUNT, no-arp, qp-fatal=QPN, cq-error[=CQN], count-packets=COUNT, clear\n";
+    "  fail-datagrams=COUNT, no-arp, qp-fatal=QPN, cq-error[=CQN], count-packets=COUNT,\n"
+    "  refuse-command=OPCODE, refuse-event=TYPE, clear\n";
 
 static const struct option known[] = {
     {"cards", required_argument, NULL, 'c'},
@@ -61,6 +71,15 @@ static const struct option known[] = {
     {"numa-node", required_argument, NULL, 'n'},
     {"no-atomics", no_argument, NULL, 'A'},
     {"no-relaxed-ordering", no_argument, NULL, 'R'},
+    {"only-relaxed-ordering", no_argument, NULL, 'Y'},
+    {"max-inline", required_argument, NULL, 'I'},
+    {"pkeys", required_argument, NULL, 'k'},
+    {"traffic-class", required_argument, NULL, 't'},
+    {"bond", no_argument, NULL, 'b'},
+    {"ece", no_argument, NULL, 'e'},
+    {"uars-per-page", required_argument, NULL, 'U'},
+    {"umem-page", required_argument, NULL, 'g'},
+    {"no-blueflame", no_argument, NULL, 'B'},
     {"no-striding", no_argument, NULL, 'T'},
     {"raw-for-all", no_argument, NULL, 'W'},
     {"no-devx", no_argument, NULL, 'X'},
@@ -88,6 +107,15 @@ static uint32_t number_option(const char *name, uint32_t least, uint32_t most)
 
     if (!sm_parse_number(optarg, most, &number) || number < least)
         sm_quit(SM_EXIT_USAGE, "%s %s: expected a number from %u to %u", name, optarg, least, most);
+    return number;
+}
+
+static uint32_t power_of_two_option(const char *name, uint32_t least, uint32_t most)
+{
+    uint32_t number = number_option(name, least, most);
+
+    if (!sm_is_power_of_two(number))
+        sm_quit(SM_EXIT_USAGE, "%s %s: expected a power of two", name, optarg);
     return number;
 }
 
@@ -136,14 +164,37 @@ static void set_cpus(struct sm_card_profile *card)
     free(list);
 }
 
+static void set_pkeys(struct sm_card_profile *card)
+{
+    char *list = sm_allocated(strdup(optarg)), *rest = list;
+    uint32_t key;
+
+    memset(card->pkeys, 0, sizeof(card->pkeys));
+    for (size_t i = 0; rest; i++) {
+        if (i == SM_MAX_PKEYS || !sm_parse_number(strsep(&rest, ","), UINT16_MAX, &key))
+            sm_quit(SM_EXIT_USAGE, "--pkeys %s: expected up to %d keys, as in 0x7fff,0x8001",
+                    optarg, SM_MAX_PKEYS);
+        card->pkeys[i] = key;
+    }
+    free(list);
+}
+
 /* The field that an option without an argument sets, or NULL. */
 static bool *card_flag(struct sm_card_profile *card, int option)
 {
-    static const char letters[] = "ARTWXOPS";
-    bool *const flags[] = {&card->no_atomics,  &card->no_relaxed_ordering,
-                           &card->no_striding, &card->raw_for_all,
-                           &card->no_devx,     &card->no_odp,
-                           &card->no_devx_odp, &card->confidential};
+    static const char letters[] = "ARTWXOPSYbeB";
+    bool *const flags[] = {&card->no_atomics,
+                           &card->no_relaxed_ordering,
+                           &card->no_striding,
+                           &card->raw_for_all,
+                           &card->no_devx,
+                           &card->no_odp,
+                           &card->no_devx_odp,
+                           &card->confidential,
+                           &card->only_relaxed_ordering,
+                           &card->bond,
+                           &card->ece,
+                           &card->no_blueflame};
     const char *letter = strchr(letters, option);
 
     return letter && *letter ? flags[letter - letters] : NULL;
@@ -163,9 +214,22 @@ static void set_card_option(struct sm_card_profile *card, int option)
         card->mtu = mtu_option();
         break;
     case 'L':
-        card->max_message = number_option("--max-message", 1 << 14, SM_MAX_MESSAGE);
-        if (!sm_is_power_of_two(card->max_message))
-            sm_quit(SM_EXIT_USAGE, "--max-message %s: expected a power of two", optarg);
+        card->max_message = power_of_two_option("--max-message", 1 << 14, SM_MAX_MESSAGE);
+        break;
+    case 'I':
+        card->max_inline = number_option("--max-inline", 0, UINT16_MAX);
+        break;
+    case 'k':
+        set_pkeys(card);
+        break;
+    case 't':
+        card->traffic_class = number_option("--traffic-class", 0, UINT8_MAX);
+        break;
+    case 'U':
+        card->uars_per_page = power_of_two_option("--uars-per-page", 1, SM_MAX_UARS_PER_PAGE);
+        break;
+    case 'g':
+        card->log_umem_page = sm_log2(power_of_two_option("--umem-page", 4096, 1 << 30));
         break;
     case 'C':
         set_cpus(card);
@@ -283,6 +347,11 @@ void sm_options_parse(struct sm_options *options, int argc, char **argv)
     profile->card_count = 1;
     for (int i = 0; i < SM_MAX_CARDS; i++) {
         profile->cards[i].numa_node = -1;
+        profile->cards[i].traffic_class = -1;
+        profile->cards[i].max_inline = UINT16_MAX;
+        profile->cards[i].pkeys[0] = 0xffff;
+        profile->cards[i].uars_per_page = 1;
+        profile->cards[i].log_umem_page = 12;
         profile->cards[i].no_dbr_qps = 1 << 16;
         profile->cards[i].max_message = SM_MAX_MESSAGE;
         add_cpus(&profile->cards[i], 0, sysconf(_SC_NPROCESSORS_CONF) - 1);
