@@ -9,6 +9,12 @@ enum {
     RNR_DELAY = 12, /* 0.64 ms */
 };
 
+static struct ibv_qp *create_once(struct ibv_qp_init_attr_ex *attr)
+{
+    errno = EINVAL; /* bnxt_re sets none when it refuses a size */
+    return ibv_create_qp_ex(attr->pd->context, attr);
+}
+
 /* With the calls of ibv_wr_post(3) if the layer wants them, and the driver has them. */
 static struct ibv_qp *create_extended(weft_rc_iface_t *iface, struct ibv_qp_init_attr_ex attr)
 {
@@ -22,32 +28,38 @@ static struct ibv_qp *create_extended(weft_rc_iface_t *iface, struct ibv_qp_init
         if (iface->tl.device->atomics)
             extended.send_ops_flags |=
                 IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
-        qp = ibv_create_qp_ex(attr.pd->context, &extended);
+        qp = create_once(&extended);
         iface->last_qp_extended = qp != NULL;
         if (qp || (errno != EOPNOTSUPP && errno != ENOSYS && errno != EINVAL))
             return qp;
     }
-    return ibv_create_qp_ex(attr.pd->context, &attr);
+    return create_once(&attr);
 }
 
 static struct ibv_qp *create_qp(weft_rc_iface_t *iface, enum ibv_qp_type type, uint32_t depth)
 {
     /* No call tells how much inline data a card takes, so this asks for less until it agrees. */
-    for (uint32_t max_inline = iface->max_inline;; max_inline = max_inline > 64 ? 64 : 0) {
-        struct ibv_qp_init_attr_ex attr = {
-            .send_cq = iface->tx_cq,
-            .recv_cq = type == IBV_QPT_RC ? iface->rx_cq : NULL,
-            .srq = type == IBV_QPT_RC ? iface->srq : NULL,
-            .cap = {.max_send_wr = depth, .max_send_sge = 1, .max_inline_data = max_inline},
-            .qp_type = type,
-            .comp_mask = IBV_QP_INIT_ATTR_PD,
-            .pd = iface->qp_pd,
-        };
-        struct ibv_qp *qp = create_extended(iface, attr);
+    static const uint32_t inline_sizes[] = {WEFT_RC_MAX_INLINE, 96, 64, 0};
+    struct ibv_qp_init_attr_ex attr = {
+        .send_cq = iface->tx_cq,
+        .recv_cq = type == IBV_QPT_RC ? iface->rx_cq : NULL,
+        .srq = type == IBV_QPT_RC ? iface->srq : NULL,
+        .cap = {.max_send_wr = depth, .max_send_sge = 1},
+        .qp_type = type,
+        .comp_mask = IBV_QP_INIT_ATTR_PD,
+        .pd = iface->qp_pd,
+    };
 
+    for (const uint32_t *size = inline_sizes;; size++) {
+        struct ibv_qp *qp;
+
+        if (*size > iface->max_inline)
+            continue;
+        attr.cap.max_inline_data = *size;
+        qp = create_extended(iface, attr);
         if (qp)
-            iface->max_inline = max_inline;
-        if (qp || errno != EINVAL || max_inline == 0)
+            iface->max_inline = *size;
+        if (qp || errno == ENOMEM || *size == 0)
             return qp;
     }
 }
