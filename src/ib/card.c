@@ -52,6 +52,7 @@ static struct ibv_mr *try_register(weft_ib_card_t *card, const weft_tl_range_t *
 {
     uintptr_t address = (uintptr_t)range->address;
 
+    flags |= (unsigned)card->needed_access;
     if (is_dmabuf(range))
         return ibv_reg_dmabuf_mr(card->pd, range->offset, range->length, address, range->fd,
                                  (int)flags);
@@ -143,6 +144,31 @@ static void close_card(void *object)
     free(card);
 }
 
+static bool registers(const weft_ib_card_t *card, const weft_ib_buffer_t *page, int access)
+{
+    struct ibv_mr *mr = weft_ib_buffer_register(card, page, page->address, page->size,
+                                                IBV_ACCESS_LOCAL_WRITE | access);
+
+    if (mr)
+        ibv_dereg_mr(mr);
+    return mr;
+}
+
+/* Some cards take only regions with relaxed ordering, and no call of verbs says so. */
+static void find_needed_access(weft_ib_card_t *card)
+{
+    weft_ib_buffer_t page;
+
+    if (weft_ib_buffer_make(card, 1, &page))
+        return; /* the trouble shows when a worker opens */
+    if (!registers(card, &page, 0) && errno != ENOMEM &&
+        registers(card, &page, IBV_ACCESS_RELAXED_ORDERING)) {
+        card->needed_access = IBV_ACCESS_RELAXED_ORDERING;
+        weft_log(WEFT_LOG_INFO, "%s: the card insists on relaxed ordering", card->name);
+    }
+    weft_ib_buffer_free(card, &page);
+}
+
 static int open_card(weft_ib_card_t *card, struct ibv_device *device)
 {
     struct ibv_device_attr_ex attr;
@@ -161,6 +187,7 @@ static int open_card(weft_ib_card_t *card, struct ibv_device *device)
     card->pd = ibv_alloc_pd(card->verbs);
     if (!card->pd)
         return weft_ib_fail(card, "make a protection domain");
+    find_needed_access(card);
     card->relaxed = weft_setting_number(card->env, "WEFT_IB_RELAXED_ORDERING");
     card->memory = (weft_tl_memory_t){
         .max_length = card->attr.max_mr_size, .reg = register_range, .dereg = deregister};

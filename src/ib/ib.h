@@ -23,6 +23,7 @@ typedef struct weft_ib_card {
     struct ibv_device_attr attr;
     weft_watch_t events;
     bool relaxed;      /* ask for relaxed ordering; read and cleared atomically */
+    int needed_access; /* flags without which it registers nothing */
     bool confidential; /* it reaches only the memory that its machine shares with the host */
 
     /* rc_mlx5 sets the rest while it probes, and they hold for every transport on the card. */

@@ -255,8 +255,9 @@ int weft_rc_datagrams_open(weft_rc_iface_t *iface)
     datagrams->buffers = (buffers_t *)datagrams->memory.address;
     attr.send_cq = attr.recv_cq = datagrams->cq = create_cq(card, datagrams->channel);
     if (datagrams->cq)
-        datagrams->mr = weft_ib_buffer_register(card, &datagrams->memory, datagrams->buffers,
-                                                sizeof(buffers_t), IBV_ACCESS_LOCAL_WRITE);
+        datagrams->mr =
+            weft_ib_buffer_register(card, &datagrams->memory, datagrams->buffers, sizeof(buffers_t),
+                                    IBV_ACCESS_LOCAL_WRITE | card->needed_access);
     datagrams->qp = datagrams->mr ? ibv_create_qp(pd, &attr) : NULL;
     if (!datagrams->qp)
         return weft_ib_fail(card, "make a datagram queue pair");

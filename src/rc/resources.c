@@ -48,7 +48,7 @@ static int try_buffers(weft_rc_iface_t *iface, uint32_t automatic)
         return status;
     weft_memory_place(weft_rc_env(iface), iface->tl.worker->cpu, memory->address, memory->size);
     iface->mr = weft_ib_buffer_register(card, memory, memory->address, memory->size,
-                                        IBV_ACCESS_LOCAL_WRITE);
+                                        IBV_ACCESS_LOCAL_WRITE | card->needed_access);
     if (iface->mr) {
         iface->rx_buffers = memory->address;
         return 0;
@@ -71,7 +71,7 @@ static int make_buffers(weft_rc_iface_t *iface)
     iface->lkey = iface->mr->lkey;
     iface->scratch = (uint64_t *)(void *)(iface->rx_buffers + iface->memory.size - TAIL);
     iface->flush_mr = weft_ib_buffer_register(card, &iface->memory, iface->scratch + 16, 8,
-                                              IBV_ACCESS_REMOTE_READ);
+                                              IBV_ACCESS_REMOTE_READ | card->needed_access);
     if (!iface->flush_mr)
         return weft_ib_fail(card, "register a word");
     iface->address.flush_address = (uintptr_t)(iface->scratch + 16);
