@@ -48,6 +48,12 @@ static bool parse_number(weft_value_kind_t kind, const char *text, uint64_t *num
     long double value = 0, scale = 1;
     bool digits = false;
 
+    if (kind == WEFT_VALUE_COUNT && strncmp(text, "0x", 2) == 0) {
+        char *end;
+
+        *number = strtoull(text, &end, 16);
+        return !*end;
+    }
     for (; isdigit((unsigned char)*text); text++, digits = true)
         value = value * 10 + (*text - '0');
     if (*text == '.' && (kind == WEFT_VALUE_SIZE || kind == WEFT_VALUE_TIME))

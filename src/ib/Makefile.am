@@ -10,6 +10,7 @@ libib_la_SOURCES = \
     src/ib/card.c \
     src/ib/events.c \
     src/ib/ib.h \
+    src/ib/partition.c \
     src/ib/port.c \
     src/ib/probe.c \
     src/ib/resolve.c

@@ -26,6 +26,20 @@ int weft_ib_set_error(const weft_ib_card_t *card, const char *what)
                          : "");
 }
 
+void weft_ib_read_sysfs(const weft_ib_card_t *card, const char *name, char *line, size_t size)
+{
+    char path[IBV_SYSFS_PATH_MAX + 32];
+    FILE *file;
+
+    snprintf(path, sizeof(path), "%s/%s", card->verbs->device->ibdev_path, name);
+    file = fopen(path, "re");
+    if (!file || !fgets(line, (int)size, file))
+        line[0] = '\0';
+    line[strcspn(line, "\n")] = '\0';
+    if (file)
+        fclose(file);
+}
+
 static unsigned verbs_access(const weft_ib_card_t *card, uint32_t access)
 {
     unsigned flags = 0;

@@ -41,8 +41,9 @@ typedef struct weft_ib_card {
 typedef struct weft_ib_place {
     union ibv_gid gid;
     uint16_t lid;
-    uint8_t kind; /* weft_ib_kind_t */
-    uint8_t mtu;  /* enum ibv_mtu */
+    uint16_t pkey; /* its top bit says whether the port is a full member */
+    uint8_t kind;  /* weft_ib_kind_t */
+    uint8_t mtu;   /* enum ibv_mtu */
 } weft_ib_place_t;
 
 /* Ports talk only to ports of their own kind. These numbers are in addresses. */
@@ -58,7 +59,8 @@ typedef struct weft_ib_port {
     uint8_t number;
     bool needs_grh;
     bool gid_given; /* by an IP address in WEFT_NET_DEVICES */
-    uint8_t gid_index;
+    uint8_t gid_index, traffic_class;
+    uint16_t pkey_index;
     weft_ib_place_t place;
     uint64_t mbits;
     uint32_t max_message;
@@ -83,6 +85,9 @@ static inline bool weft_ib_is_soft_roce(const weft_ib_card_t *card)
 
 /* The context's card for a device, which it opens on first use. */
 int weft_ib_card_get(weft_env_t *env, struct ibv_device *device, weft_ib_card_t **card);
+
+/* Reads the first line of a file in the card's sysfs folder, or an empty one. */
+void weft_ib_read_sysfs(const weft_ib_card_t *card, const char *name, char *line, size_t size);
 
 /* Reports errno for a failed verbs call, with the locked-memory limit if that may be the cause. */
 int weft_ib_set_error(const weft_ib_card_t *card, const char *what);
@@ -129,7 +134,8 @@ int weft_ib_events_start(weft_ib_card_t *card);
 
 /* ---- port.c ---- */
 
-/* Reads the port's state and chooses its GID. An error says why it cannot be used. */
+/* Reads the port's state and chooses its GID, partition and traffic class. An error says why it
+ * cannot be used. */
 int weft_ib_port_refresh(weft_ib_port_t *port);
 
 /* 0 if the port is active, else an error that names its state. */
@@ -143,6 +149,12 @@ struct ibv_ah_attr weft_ib_path(const weft_ib_port_t *port, const weft_ib_place_
 /* As weft_ib_fail(), for a call that takes such a path, which on RoCE the kernel must resolve. */
 int weft_ib_fail_path(const weft_ib_port_t *port, const weft_ib_place_t *peer, const char *what);
 const char *weft_ib_kind_name(uint8_t kind);
+
+/* ---- partition.c ---- */
+
+/* Sets the port's `pkey_index`, and its place's `pkey`. */
+int weft_ib_partition_choose(weft_ib_port_t *port, uint16_t table_length);
+int weft_ib_partition_check(uint16_t own, uint16_t peer);
 
 /* ---- resolve.c ---- */
 

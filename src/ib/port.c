@@ -2,10 +2,15 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "ib/ib.h"
 
 enum { MAX_GIDS = 256, HOP_LIMIT = 255, NO_RANK = 99 };
+
+/* DSCP 26 with congestion marks allowed: what lossless RoCE fabrics protect by convention. */
+enum { USUAL_TRAFFIC_CLASS = 106 };
 
 const char *weft_ib_kind_name(uint8_t kind)
 {
@@ -96,6 +101,24 @@ static int choose_gid(weft_ib_port_t *port, int table_length)
                      port->card->name, port->number);
 }
 
+static uint8_t choose_traffic_class(const weft_ib_port_t *port)
+{
+    static const char prefix[] = "Global tclass=";
+    uint64_t wanted = weft_setting_number(port->card->env, "WEFT_IB_TRAFFIC_CLASS");
+    char name[32], line[64];
+
+    if (wanted != WEFT_AUTO)
+        return (uint8_t)wanted;
+    if (port->place.kind != WEFT_IB_ROCE_V2_IPV4 && port->place.kind != WEFT_IB_ROCE_V2_IPV6)
+        return 0;
+    /* NVIDIA's own driver has this file, where an administrator sets the port's class. */
+    snprintf(name, sizeof(name), "tc/%u/traffic_class", port->number);
+    weft_ib_read_sysfs(port->card, name, line, sizeof(line));
+    if (strncmp(line, prefix, sizeof(prefix) - 1) != 0)
+        return USUAL_TRAFFIC_CLASS;
+    return (uint8_t)strtoul(line + sizeof(prefix) - 1, NULL, 10);
+}
+
 static uint64_t megabits(const struct ibv_port_attr *attr)
 {
     /* Both fields are one bit of a mask, and these are the meanings of the bits. */
@@ -121,7 +144,11 @@ int weft_ib_port_refresh(weft_ib_port_t *port)
     port->max_message = attr.max_msg_sz;
     port->needs_grh =
         attr.link_layer == IBV_LINK_LAYER_ETHERNET || attr.flags & IBV_QPF_GRH_REQUIRED;
-    return choose_gid(port, attr.gid_tbl_len);
+    status = choose_gid(port, attr.gid_tbl_len);
+    if (status)
+        return status;
+    port->traffic_class = choose_traffic_class(port);
+    return weft_ib_partition_choose(port, attr.pkey_tbl_len);
 }
 
 bool weft_ib_port_has_gid(const weft_ib_port_t *port)
@@ -140,7 +167,7 @@ int weft_ib_reach(const weft_ib_port_t *port, const weft_ib_place_t *peer)
     if (peer->kind == WEFT_IB_INFINIBAND &&
         peer->gid.global.subnet_prefix != port->place.gid.global.subnet_prefix)
         return weft_fail(-EHOSTUNREACH, "the peer is on another InfiniBand subnet");
-    return 0;
+    return weft_ib_partition_check(port->place.pkey, peer->pkey);
 }
 
 struct ibv_ah_attr weft_ib_path(const weft_ib_port_t *port, const weft_ib_place_t *peer)
@@ -151,7 +178,7 @@ struct ibv_ah_attr weft_ib_path(const weft_ib_port_t *port, const weft_ib_place_
         .grh = {.dgid = peer->gid,
                 .sgid_index = port->gid_index,
                 .hop_limit = HOP_LIMIT,
-                .traffic_class = (uint8_t)weft_setting_number(env, "WEFT_IB_TRAFFIC_CLASS")},
+                .traffic_class = port->traffic_class},
         .dlid = peer->lid,
         .sl = (uint8_t)weft_setting_number(env, "WEFT_IB_SL"),
         .is_global = port->needs_grh,

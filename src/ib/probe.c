@@ -13,20 +13,6 @@ typedef struct search {
     weft_ib_binding_t *bindings; /* one for each entry of WEFT_NET_DEVICES */
 } search_t;
 
-static void read_near_cpus(const struct ibv_device *card, weft_tl_device_t *device)
-{
-    char path[IBV_SYSFS_PATH_MAX + 32];
-    FILE *file;
-
-    snprintf(path, sizeof(path), "%s/device/local_cpulist", card->ibdev_path);
-    file = fopen(path, "re");
-    if (!file)
-        return;
-    if (fgets(device->cpus, sizeof(device->cpus), file))
-        device->cpus[strcspn(device->cpus, "\n")] = '\0';
-    fclose(file);
-}
-
 static bool wanted(search_t *search, const char *name, weft_ib_port_t *port)
 {
     weft_tl_probe_t *probe = search->probe;
@@ -49,12 +35,16 @@ static bool wanted(search_t *search, const char *name, weft_ib_port_t *port)
 static void describe(weft_tl_device_t *device, const weft_ib_port_t *port)
 {
     weft_ib_card_t *card = port->card;
-    char gid[INET6_ADDRSTRLEN] = "";
+    char gid[INET6_ADDRSTRLEN] = "", lane[32] = "";
 
     inet_ntop(AF_INET6, port->place.gid.raw, gid, sizeof(gid));
-    snprintf(device->detail, sizeof(device->detail), "%s, %u Gb/s, MTU %u, GID %u (%s)",
+    if (port->place.pkey != UINT16_MAX)
+        snprintf(lane, sizeof(lane), ", partition 0x%04x", port->place.pkey);
+    else if (port->traffic_class)
+        snprintf(lane, sizeof(lane), ", traffic class %u", port->traffic_class);
+    snprintf(device->detail, sizeof(device->detail), "%s, %u Gb/s, MTU %u, GID %u (%s)%s",
              weft_ib_kind_name(port->place.kind), (unsigned)(port->mbits / 1000),
-             128U << port->place.mtu, port->gid_index, gid);
+             128U << port->place.mtu, port->gid_index, gid, lane);
     /* RoCE is routed, so nothing tells two such networks apart. */
     device->network = port->place.kind == WEFT_IB_INFINIBAND
                           ? be64toh(port->place.gid.global.subnet_prefix)
@@ -87,7 +77,7 @@ static int add_port(search_t *search, weft_ib_card_t *card, uint8_t number)
                                             : weft_fail(-ENODEV, "WEFT_NET_DEVICES leaves it out");
     }
     if (!status) {
-        read_near_cpus(card->verbs->device, device);
+        weft_ib_read_sysfs(card, "device/local_cpulist", device->cpus, sizeof(device->cpus));
         describe(device, port);
         status = search->adopt(device);
     }

@@ -23,6 +23,7 @@ void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes)
     weft_pack(&bytes, address->flush_rkey, 4);
     weft_pack(&bytes, address->xrc_domain, 8);
     weft_pack(&bytes, address->xrc_srq, 4);
+    weft_pack(&bytes, address->place.pkey, 2);
 }
 
 /* Queue pairs 0 and 1 manage the subnet, and the last number means a multicast group. */
@@ -60,5 +61,6 @@ int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *
     address->flush_rkey = (uint32_t)weft_unpack(&cursor, 4);
     address->xrc_domain = weft_unpack(&cursor, 8);
     address->xrc_srq = (uint32_t)weft_unpack(&cursor, 4);
+    address->place.pkey = (uint16_t)weft_unpack(&cursor, 2);
     return is_sound(address) ? 0 : weft_fail(-EINVAL, "the peer's address is damaged");
 }

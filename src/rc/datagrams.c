@@ -120,7 +120,7 @@ static int start_qp(weft_rc_datagrams_t *datagrams)
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT,
         .qkey = WEFT_RC_QKEY,
-        .pkey_index = (uint16_t)weft_setting_number(weft_rc_env(iface), "WEFT_IB_PKEY_INDEX"),
+        .pkey_index = iface->port.pkey_index,
         .port_num = iface->port.number,
     };
     int error = ibv_modify_qp(datagrams->qp, &attr,
@@ -133,9 +133,7 @@ static int start_qp(weft_rc_datagrams_t *datagrams)
     attr.qp_state = IBV_QPS_RTS;
     error = error ? error : ibv_modify_qp(datagrams->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN);
     errno = error ? error : ibv_req_notify_cq(datagrams->cq, 0);
-    return errno ? weft_ib_fail(iface->port.card, "start a datagram queue pair (check "
-                                                  "WEFT_IB_PKEY_INDEX)")
-                 : 0;
+    return errno ? weft_ib_fail(iface->port.card, "start a datagram queue pair") : 0;
 }
 
 static void take_completion(weft_rc_datagrams_t *datagrams, const struct ibv_wc *wc, bool listening)

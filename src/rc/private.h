@@ -21,7 +21,7 @@ struct weft_rc_peer {
 /* ---- address.c ---- */
 
 /* It starts each address and datagram, and covers the segments of the links that they make. */
-enum { WEFT_RC_VERSION = 1 };
+enum { WEFT_RC_VERSION = 2 };
 
 void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes);
 int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *address);

@@ -86,7 +86,7 @@ struct ibv_qp_attr weft_rc_qp_place(const weft_rc_iface_t *iface)
         .qp_state = IBV_QPS_INIT,
         .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                            (iface->tl.device->atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0),
-        .pkey_index = (uint16_t)weft_setting_number(weft_rc_env(iface), "WEFT_IB_PKEY_INDEX"),
+        .pkey_index = iface->port.pkey_index,
         .port_num = iface->port.number,
     };
 }
@@ -96,7 +96,7 @@ int weft_rc_qp_init(weft_rc_iface_t *iface, struct ibv_qp *qp)
     struct ibv_qp_attr attr = weft_rc_qp_place(iface);
 
     return modify(iface, qp, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-                  "set up a queue pair (check WEFT_IB_PKEY_INDEX)");
+                  "set up a queue pair");
 }
 
 /* At random, against packets to an earlier queue pair of the same number. */

@@ -42,7 +42,7 @@ typedef struct weft_rc_address {
     uint32_t xrc_srq;
 } weft_rc_address_t;
 
-enum { WEFT_RC_ADDRESS_LENGTH = 86 };
+enum { WEFT_RC_ADDRESS_LENGTH = 88 };
 
 /* What one side of a link tells the other. */
 typedef struct weft_rc_end {

@@ -103,7 +103,7 @@ static int init_qp(weft_mlx5_devx_link_t *link)
     prm_set(command + PRM_PATH_AT, PRM_PATH_PORT, attr.port_num);
     if (rc->port.place.kind == WEFT_IB_INFINIBAND)
         prm_set(command + PRM_PATH_AT, PRM_PATH_PKEY_INDEX, attr.pkey_index);
-    return move(link, PRM_RST2INIT_QP, command, "set up a queue pair (check WEFT_IB_PKEY_INDEX)");
+    return move(link, PRM_RST2INIT_QP, command, "set up a queue pair");
 }
 
 static void release(weft_mlx5_devx_link_t *link)
