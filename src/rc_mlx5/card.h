@@ -10,6 +10,10 @@
 
 enum { WEFT_MLX5_FEATURES = 6 };
 
+enum {
+    WEFT_MLX5_PAGE = 4096
+}; /* the card's, whatever the system's: a UAR is one, and a ring starts on one */
+
 /* The calls of newer libmlx5s that carry objects between processes. */
 typedef struct weft_mlx5_exports {
     void (*sizes)(uint32_t sizes[3], size_t length); /* of a VAR, a UMEM and an object */
@@ -63,6 +67,10 @@ typedef struct weft_mlx5_umem {
     weft_ib_buffer_t buffer;
     struct mlx5dv_devx_umem *devx;
 } weft_mlx5_umem_t;
+
+/* Returns NULL with errno set. */
+struct mlx5dv_devx_umem *weft_mlx5_umem_register(struct ibv_context *verbs,
+                                                 const weft_ib_buffer_t *buffer);
 
 /* Zeroed, and near `cpu` unless that is negative. */
 int weft_mlx5_umem_make(const weft_ib_card_t *ib, struct ibv_context *verbs, size_t size,

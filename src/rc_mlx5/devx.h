@@ -5,10 +5,7 @@
 #include "rc_mlx5/card.h"
 #include "rc_mlx5/mlx5.h"
 
-enum {
-    WEFT_MLX5_PAGE = 4096, /* the card's; a ring starts on one */
-    WEFT_MLX5_RECORD = 64, /* a doorbell record has a cache line to itself */
-};
+enum { WEFT_MLX5_RECORD = 64 }; /* a doorbell record has a cache line to itself */
 
 /* A UMEM that holds some send queues, and after them their doorbell records. */
 typedef struct weft_mlx5_slab {
@@ -38,6 +35,7 @@ typedef struct weft_mlx5_devx_iface {
     weft_mlx5_iface_t mlx5;
     weft_mlx5_card_t *card;
     struct mlx5dv_devx_uar *uar;
+    uint8_t *doorbells; /* where that UAR starts */
     uint32_t blueflame; /* as in a link */
     struct mlx5dv_devx_event_channel *completions;
     weft_mlx5_umem_t rings;

@@ -127,8 +127,8 @@ static void take_ring(weft_mlx5_devx_link_t *link)
     mlx5->mask = mlx5->rc.depth - 1;
     mlx5->qp_field = htobe32(mlx5->rc.tl.qp_num << 8);
     mlx5->record = (__be32 *)(void *)(memory + link->berth.record) + MLX5_SND_DBR;
-    mlx5->doorbell = mlx5->recorded ? iface->uar->reg_addr
-                                    : (uint8_t *)iface->uar->base_addr + PRM_NO_RECORD_REGISTER;
+    mlx5->doorbell =
+        mlx5->recorded ? iface->uar->reg_addr : iface->doorbells + PRM_NO_RECORD_REGISTER;
     mlx5->blueflame = iface->blueflame;
 }
 

@@ -38,6 +38,9 @@ static int make_doorbells(weft_mlx5_devx_iface_t *iface)
         iface->uar = mlx5dv_devx_alloc_uar(ib->verbs, MLX5DV_UAR_ALLOC_TYPE_NC);
     if (!iface->uar)
         return weft_ib_fail(ib, "map a doorbell page");
+    /* `base_addr` is that of the system's page, which may hold several UARs. */
+    iface->doorbells =
+        (uint8_t *)iface->uar->reg_addr - (uintptr_t)iface->uar->reg_addr % WEFT_MLX5_PAGE;
     iface->completions = mlx5dv_devx_create_event_channel(
         ib->verbs, MLX5DV_DEVX_CREATE_EVENT_CHANNEL_FLAGS_OMIT_EV_DATA);
     if (!iface->completions || fcntl(iface->completions->fd, F_SETFL, O_NONBLOCK))
@@ -77,7 +80,7 @@ static int make_cq(weft_mlx5_devx_iface_t *iface, weft_mlx5_cq_t *cq, uint64_t c
     *object = mlx5dv_devx_obj_create(ib->verbs, command, sizeof(command), answer, sizeof(answer));
     if (!*object)
         return weft_mlx5_fail(ib, "make a completion queue", answer);
-    cq->uar = iface->uar->base_addr;
+    cq->uar = iface->doorbells;
     cq->number = (uint32_t)prm_get(answer, PRM_NUMBER);
     errno = mlx5dv_devx_subscribe_devx_event(iface->completions, *object, sizeof(event), &event,
                                              cookie);

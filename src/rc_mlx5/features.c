@@ -46,7 +46,8 @@ static bool pages_for_devx(const weft_mlx5_card_t *card)
            prm_get(answer + PRM_CAPS_AT, PRM_ODP_BY_MEMORY);
 }
 
-/* A kernel may let anyone read capabilities. It is a UMEM that takes a DevX context. */
+/* A kernel may let anyone read capabilities. It is a UMEM that takes a DevX context, and a
+ * kernel that lets us choose its page size. */
 static bool takes_umems(const weft_ib_card_t *ib)
 {
     struct mlx5dv_devx_umem *umem;
@@ -55,7 +56,7 @@ static bool takes_umems(const weft_ib_card_t *ib)
 
     if (ib->confidential || weft_ib_buffer_make(ib, 1, &page))
         return true; /* any trouble shows when a worker opens */
-    umem = mlx5dv_devx_umem_reg(ib->verbs, page.address, page.size, IBV_ACCESS_LOCAL_WRITE);
+    umem = weft_mlx5_umem_register(ib->verbs, &page);
     taken = umem || errno == ENOMEM;
     if (umem)
         mlx5dv_devx_umem_dereg(umem);

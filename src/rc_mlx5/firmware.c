@@ -27,6 +27,22 @@ bool weft_mlx5_read_caps(const weft_ib_card_t *ib, uint32_t page, uint8_t *answe
     return !errno;
 }
 
+/* A ring may start only at a multiple of a 64th of a page, so the kernel must not pick huge ones.
+ */
+struct mlx5dv_devx_umem *weft_mlx5_umem_register(struct ibv_context *verbs,
+                                                 const weft_ib_buffer_t *buffer)
+{
+    bool dmabuf = buffer->fd >= 0; /* the address is then an offset */
+    struct mlx5dv_devx_umem_in in = {.addr = dmabuf ? NULL : buffer->address,
+                                     .size = buffer->size,
+                                     .access = IBV_ACCESS_LOCAL_WRITE,
+                                     .pgsz_bitmap = WEFT_MLX5_PAGE,
+                                     .comp_mask = dmabuf ? MLX5DV_UMEM_MASK_DMABUF : 0,
+                                     .dmabuf_fd = buffer->fd};
+
+    return mlx5dv_devx_umem_reg_ex(verbs, &in);
+}
+
 int weft_mlx5_umem_make(const weft_ib_card_t *ib, struct ibv_context *verbs, size_t size,
                         int32_t cpu, weft_mlx5_umem_t *umem)
 {
@@ -38,16 +54,7 @@ int weft_mlx5_umem_make(const weft_ib_card_t *ib, struct ibv_context *verbs, siz
         return status;
     if (cpu >= 0)
         weft_memory_place(ib->env, cpu, buffer->address, buffer->size);
-    if (buffer->fd >= 0) /* the address is then an offset */
-        umem->devx = mlx5dv_devx_umem_reg_ex(
-            verbs, &(struct mlx5dv_devx_umem_in){.size = buffer->size,
-                                                 .access = IBV_ACCESS_LOCAL_WRITE,
-                                                 .pgsz_bitmap = 4096,
-                                                 .comp_mask = MLX5DV_UMEM_MASK_DMABUF,
-                                                 .dmabuf_fd = buffer->fd});
-    else
-        umem->devx =
-            mlx5dv_devx_umem_reg(verbs, buffer->address, buffer->size, IBV_ACCESS_LOCAL_WRITE);
+    umem->devx = weft_mlx5_umem_register(verbs, buffer);
     if (umem->devx)
         return 0;
     status = weft_ib_fail(ib, "register memory for the firmware");
