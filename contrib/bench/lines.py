@@ -152,10 +152,10 @@ def instructions(machine: Machine, versions: list[Ucx]) -> list[Line]:
             }
             name = f"{transport} {side}, 8 B"
             lines.append(Line(name, "instructions", ours[transport], peers, target, repeatable=True))
-            if side == "send" and transport == "rc_mlx5":  # the way that UCX rings its doorbell
-                settings = {"WEFT_TLS": transport, "WEFT_MLX5_NO_DBR": "off"}
+            if side == "send" and transport == "rc_mlx5":
+                settings = {"WEFT_TLS": transport, "WEFT_MLX5_NO_DBR": "on"}
                 weft = partial(machine.instructions, "weft", side, settings)
-                lines.append(replace(lines[-1], name=f"{name}, with a doorbell record", weft=weft))
+                lines.append(replace(lines[-1], name=f"{name}, without a doorbell record", weft=weft))
         name = f"rc_mlx5 {side}, against rc_verbs"
         own: Field = {"Weft's rc_verbs": ours["rc_verbs"]}
         lines.append(Line(name, "instructions", ours["rc_mlx5"], own, 0.5, repeatable=True))

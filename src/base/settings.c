@@ -72,7 +72,7 @@ static const definition_t definitions[] = {
     {"WEFT_MLX5_DEVX", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
      "Whether rc_mlx5 is to make its queues by firmware commands (DevX)"},
     {"WEFT_MLX5_NO_DBR", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to do without doorbell records in its send queues"},
+     "Whether rc_mlx5 is to do without doorbell records; auto does if it has no BlueFlame"},
     {"WEFT_MLX5_ODP", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
      "On-demand paging on rc_mlx5: on pins nothing; auto pins regions up to ulimit -l"},
     {"WEFT_MLX5_CONFIDENTIAL", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},

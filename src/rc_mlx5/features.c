@@ -90,6 +90,9 @@ static int use_no_record(weft_mlx5_card_t *card)
 
     if (needs_devx(card))
         return -EOPNOTSUPP;
+    /* Fetching an entry over the bus costs the card more than its copy costs the processor. */
+    if (card->blueflame && wish(card, WEFT_MLX5_NO_DBR) == WEFT_AUTO)
+        return weft_fail(-EOPNOTSUPP, "the card has BlueFlame, which needs a record");
     if (weft_mlx5_read_caps(card->ib, PRM_PAGE_GENERAL, answer) &&
         prm_get(caps, PRM_CAP_HAS_GENERAL_2) &&
         weft_mlx5_read_caps(card->ib, PRM_PAGE_GENERAL_2, answer) &&

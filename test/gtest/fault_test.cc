@@ -172,7 +172,7 @@ TEST_P(ModelPath, ADeviceIsFoundByItsIpAddress)
 
 TEST_P(ModelPath, SmallSendsUseBlueFlameAndShareCompletions)
 {
-    restart({"WEFT_MLX5_NO_DBR=off"});
+    restart({"WEFT_MLX5_NO_DBR=auto"});
     establish();
     long flames = model::stat("blueflame_doorbells");
     ASSERT_OK(inject(ep, 0, "blueflame", 9));

@@ -8,8 +8,8 @@
 cases() {
     TEST_MLX5_CARDS=1 WEFT_TLS=rc_mlx5 WEFT_NET_DEVICES=mlx5_0 timeout 300 softmlx5 --cards 6 \
         --device mlx5_1 --no-devx \
-        --device mlx5_2 --max-no-dbr-qps 0 --no-odp \
-        --device mlx5_3 --max-no-dbr-qps 4 --no-devx-odp \
+        --device mlx5_2 --max-no-dbr-qps 0 --no-blueflame --no-odp \
+        --device mlx5_3 --max-no-dbr-qps 4 --no-blueflame --no-devx-odp \
         --device mlx5_4 --confidential \
         --device mlx5_5 --link roce \
         "$BUILDDIR/test/weft-test" --gtest_filter='Mlx5.*'

@@ -205,7 +205,7 @@ TEST_P(Mlx5, AutoTakesWhatEachCardOffersAndSaysNothing)
     LogCapture log;
     const uint64_t devx = WEFT_MLX5_DEVX | WEFT_MLX5_ASYNC;
     const std::tuple<Card, uint64_t, const char *> cards[] = {
-        {full, devx | WEFT_MLX5_NO_DBR | WEFT_MLX5_ODP, "WEFT_MLX5_NO_DBR: on"},
+        {full, devx | WEFT_MLX5_ODP, "WEFT_MLX5_NO_DBR: off: the card has BlueFlame"},
         {no_devx, WEFT_MLX5_ODP, "WEFT_MLX5_DEVX: off: the kernel or the firmware offers no DevX"},
         {older, devx, "WEFT_MLX5_NO_DBR: off: the card lacks send_dbr_mode_no_dbr_ext"},
         {limited, devx | WEFT_MLX5_NO_DBR, "WEFT_MLX5_ODP: off: the card does not page for DevX"},
@@ -263,7 +263,7 @@ TEST_P(Mlx5, AFeatureThatNeedsANewerCallNamesIt)
 
 TEST_P(Mlx5, EachKindOfQueueSendsWithImmediateDataToEachOther)
 {
-    const Settings kinds[] = {{"WEFT_MLX5_DEVX=off"}, {"WEFT_MLX5_NO_DBR=off"}, {}};
+    const Settings kinds[] = {{"WEFT_MLX5_DEVX=off"}, {}, {"WEFT_MLX5_NO_DBR=on"}};
     for (Card card : {full, roce}) {
         for (int i = 0; i < 3; i++) {
             pair(on(card, kinds[i]), on(card, kinds[(i + 1) % 3]));
@@ -452,7 +452,7 @@ TEST_P(Mlx5, AQueryIsAnsweredInProgressWithItsIdTheStateAndTheSizes)
     EXPECT_EQ(reports[0].qp_num, query(ep).qp_num);
     EXPECT_EQ(reports[0].send_blocks, 128U);
     EXPECT_EQ(reports[0].receive_entries, 64U);
-    EXPECT_EQ(reports[0].has_record, 0U);
+    EXPECT_EQ(reports[0].has_record, 1U);
 }
 
 TEST_P(Mlx5, AQueryOutlivesItsEndpointButNotItsWorker)

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs the parameterized suite on rc_mlx5 in each of its modes, and the RDMA tests on rdma-core 65.
-# The mode without doorbell records is the default, in which test/gtest/suite.sh runs it.
+# DevX with doorbell records is the default, in which test/gtest/suite.sh runs it.
 # shellcheck source=test/cli/tap.sh
 . "$SRCDIR/test/cli/tap.sh"
 # shellcheck source=test/gtest/versions.sh
@@ -22,12 +22,12 @@ start() {
 }
 
 start mlx5dv suite rc_mlx5 WEFT_MLX5_DEVX=off
-start DevX suite rc_mlx5 WEFT_MLX5_DEVX=on --max-no-dbr-qps 0
+start "no doorbell records" suite rc_mlx5 WEFT_MLX5_NO_DBR=on
 start "on-demand paging" suite rc_mlx5 WEFT_MLX5_ODP=on
 if has_newer "confidential, and all on rdma-core 65" ibv_alloc_buf; then
     start confidential newer suite rc_mlx5 WEFT_MLX5_CONFIDENTIAL=on --confidential
     left_out='*4GiB*' # it takes long, and has run on each of these above or in suite.sh
-    start "rc_mlx5 on 65" newer suite rc_mlx5 WEFT_MLX5_NO_DBR=on
+    start "rc_mlx5 on 65" newer suite rc_mlx5 WEFT_MLX5_DEVX=on
     start "xrc on 65" newer suite xrc WEFT_MLX5_DEVX=auto
     start "rc_verbs on 65" newer suite rc_verbs WEFT_MLX5_DEVX=auto
     start "the model on 65" newer bash "$SRCDIR/test/softmlx5/card.sh"
