@@ -309,6 +309,11 @@ void weft_rc_datagrams_close(weft_rc_iface_t *iface)
     free(datagrams);
 }
 
+struct ibv_qp *weft_rc_datagram_qp(const weft_rc_iface_t *iface)
+{
+    return iface->datagrams->qp;
+}
+
 void weft_rc_datagrams_stop(weft_rc_iface_t *iface)
 {
     if (iface->datagrams)

@@ -2,9 +2,9 @@
  * The datagrams that make and end links, which the event thread takes.
  *
  * Each has: version (1), notice (1), whether its sender made the call (1), call number (4; 0 for no
- * link), the sender's QP number (4), PSN (4), tag (4) and serial (4), the receiver's name (8), the
- * sender's address. A call is repeated until it is answered. A lost RESET is made up for by the
- * next pings.
+ * link), the sender's QP number (4), PSN (4), tag (4), serial (4) and ECE options (4), the
+ * receiver's name (8), the sender's address. A call is repeated until it is answered. A lost RESET
+ * is made up for by the next pings.
  */
 #include "rc/private.h"
 
@@ -28,6 +28,7 @@ void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_
     weft_pack(&cursor, message->end.psn, 4);
     weft_pack(&cursor, message->end.tag, 4);
     weft_pack(&cursor, message->end.serial, 4);
+    weft_pack(&cursor, message->end.ece, 4);
     weft_pack(&cursor, to, 8);
     weft_pack_bytes(&cursor, from->tl.address, WEFT_RC_ADDRESS_LENGTH);
 }
@@ -153,6 +154,7 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
     message.end.psn = (uint32_t)weft_unpack(&bytes, 4);
     message.end.tag = (uint32_t)weft_unpack(&bytes, 4);
     message.end.serial = (uint32_t)weft_unpack(&bytes, 4);
+    message.end.ece = (uint32_t)weft_unpack(&bytes, 4);
     /* One with another name is for an earlier owner of this queue pair's number. */
     if (weft_unpack(&bytes, 8) != iface->address.name || !is_sound(&message) ||
         weft_rc_address_unpack(bytes, length - WEFT_RC_DATAGRAM_HEAD, &address) ||

@@ -174,7 +174,7 @@ typedef enum weft_rc_notice {
     WEFT_RC_JOINED,
 } weft_rc_notice_t;
 
-enum { WEFT_RC_DATAGRAM = 128, WEFT_RC_DATAGRAM_HEAD = 31 };
+enum { WEFT_RC_DATAGRAM = 128, WEFT_RC_DATAGRAM_HEAD = 35 };
 
 typedef struct weft_rc_message {
     weft_rc_notice_t notice;
@@ -212,6 +212,8 @@ int weft_rc_datagrams_open(weft_rc_iface_t *iface);
  * acknowledgements, so it alone is called without the lock. */
 void weft_rc_datagrams_stop(weft_rc_iface_t *iface);
 void weft_rc_datagrams_close(weft_rc_iface_t *iface);
+
+struct ibv_qp *weft_rc_datagram_qp(const weft_rc_iface_t *iface);
 
 /* Sends, or drops: whatever matters is sent again. */
 void weft_rc_datagram_send(weft_rc_peer_t *peer, const uint8_t bytes[WEFT_RC_DATAGRAM]);

@@ -47,6 +47,7 @@ enum { WEFT_RC_ADDRESS_LENGTH = 88 };
 /* What one side of a link tells the other. */
 typedef struct weft_rc_end {
     uint32_t qp_num, psn, tag;
+    uint32_t ece;    /* congestion-control options: the caller's offer, or what the reply takes */
     uint32_t serial; /* counts the queue pairs of a link that may have one after another */
 } weft_rc_end_t;
 

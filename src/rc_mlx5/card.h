@@ -35,6 +35,9 @@ typedef struct weft_mlx5_card {
 
     uint32_t pd_number;
     uint32_t blueflame; /* the size of each half of a register, or 0 */
+    uint32_t bond_ports;
+    bool ece;
+    bool proven; /* a DevX queue pair has been made on it; read and set atomically */
     weft_mlx5_exports_t exports;
 
     /* Guarded by the dispatcher's lock. */

@@ -26,6 +26,7 @@ typedef struct weft_mlx5_devx_link {
     weft_mlx5_link_t mlx5;
     struct mlx5dv_devx_obj *qp;
     weft_mlx5_berth_t berth;
+    uint32_t ece; /* the options that the card offers, and later those in force */
     /* Guarded by the dispatcher's lock. */
     const char *state;           /* as the firmware last told it, or NULL */
     struct weft_mlx5_query *ask; /* the query that will tell it next, or NULL */
@@ -41,6 +42,8 @@ typedef struct weft_mlx5_devx_iface {
     weft_mlx5_umem_t rings;
     struct mlx5dv_devx_obj *rx_cq, *tx_cq, *srq;
     uint32_t srq_number;
+    uint8_t counter_set;
+    uint8_t affinity;  /* the bond's port of the latest queue pair, from 1; 0 without a bond */
     weft_list_t slabs; /* those with room first */
     uint32_t berths;   /* that are taken */
 } weft_mlx5_devx_iface_t;
@@ -74,6 +77,9 @@ void weft_mlx5_berth_leave(weft_mlx5_devx_iface_t *iface, const weft_mlx5_berth_
 /* ---- devx_qp.c ---- */
 
 extern const weft_rc_carrier_t weft_mlx5_devx_qps;
+
+/* Readies a new interface for queue pairs, or says what the firmware or the kernel refuses. */
+int weft_mlx5_devx_prepare(weft_mlx5_devx_iface_t *iface);
 
 /* ---- query.c ---- */
 

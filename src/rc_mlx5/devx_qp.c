@@ -28,7 +28,12 @@ static int move(weft_mlx5_devx_link_t *link, uint32_t opcode, uint8_t *command, 
     errno = mlx5dv_devx_obj_modify(link->qp, command,
                                    opcode == PRM_2ERR_QP ? PRM_HEAD_BYTES : PRM_QUEUE_BYTES, answer,
                                    sizeof(answer));
-    return errno ? weft_mlx5_fail(iface_of(link)->card->ib, what, answer) : 0;
+    if (errno)
+        return weft_mlx5_fail(iface_of(link)->card->ib, what, answer);
+    if (opcode == PRM_INIT2RTR_QP)
+        link->ece =
+            prm_get(command, PRM_QP_ECE) ? (uint32_t)prm_get(answer, PRM_QP_ECE_GRANTED) : 0;
+    return 0;
 }
 
 /* ---- Making ---- */
@@ -42,6 +47,7 @@ static int make_qp(weft_mlx5_devx_link_t *link, bool recorded)
     uint8_t *context = command + PRM_QPC_AT;
 
     prm_set(command, PRM_OPCODE, PRM_CREATE_QP);
+    prm_set(command, PRM_QP_ECE, iface->card->ece ? PRM_ECE_VERSION_1 : 0);
     prm_set(command, PRM_QP_UMEM, umem);
     prm_set(command, PRM_QP_UMEM_OFFSET, link->berth.ring);
     prm_set(context, PRM_QPC_SERVICE, PRM_SERVICE_RC);
@@ -67,6 +73,7 @@ static int make_qp(weft_mlx5_devx_link_t *link, bool recorded)
                               answer);
     link->mlx5.rc.tl.qp_num = (uint32_t)prm_get(answer, PRM_NUMBER);
     link->mlx5.recorded = recorded;
+    link->ece = iface->card->ece ? (uint32_t)prm_get(answer, PRM_QP_ECE_GRANTED) : 0;
     return 0;
 }
 
@@ -95,10 +102,15 @@ static void set_rights(uint8_t *command, unsigned access)
 
 static int init_qp(weft_mlx5_devx_link_t *link)
 {
-    const weft_rc_iface_t *rc = &iface_of(link)->mlx5.rc;
+    weft_mlx5_devx_iface_t *iface = iface_of(link);
+    const weft_rc_iface_t *rc = &iface->mlx5.rc;
     struct ibv_qp_attr attr = weft_rc_qp_place(rc);
     uint8_t command[PRM_QUEUE_BYTES] = {0};
 
+    if (iface->affinity && iface->card->bond_ports)
+        iface->affinity = (uint8_t)(iface->affinity % iface->card->bond_ports + 1);
+    prm_set(command + PRM_QPC_AT, PRM_QPC_AFFINITY, iface->affinity);
+    prm_set(command + PRM_QPC_AT, PRM_QPC_COUNTER_SET, iface->counter_set);
     prm_set(command + PRM_QPC_AT, PRM_QPC_MIGRATION, PRM_MIGRATED);
     prm_set(command + PRM_PATH_AT, PRM_PATH_PORT, attr.port_num);
     if (rc->port.place.kind == WEFT_IB_INFINIBAND)
@@ -132,31 +144,81 @@ static void take_ring(weft_mlx5_devx_link_t *link)
     mlx5->blueflame = iface->blueflame;
 }
 
-static int create(weft_rc_link_t *rc)
+static int build(weft_mlx5_devx_link_t *link)
 {
-    weft_mlx5_devx_link_t *link = weft_mlx5_devx_link(rc);
     weft_mlx5_devx_iface_t *iface = iface_of(link);
-    uint32_t psn;
-    int status = weft_rc_choose_psn(&psn);
+    const weft_tl_link_t *tl = &link->mlx5.rc.tl;
+    int status = weft_mlx5_berth_take(iface, &link->berth);
 
-    if (!status)
-        status = weft_mlx5_berth_take(iface, &link->berth);
     if (status)
         return status;
     status = make_best_qp(link);
     if (!status)
         status =
-            weft_mlx5_subscribe(iface->card, link->qp, WEFT_EVENT_LAST_WQE_REACHED, rc->tl.qp_num);
+            weft_mlx5_subscribe(iface->card, link->qp, WEFT_EVENT_LAST_WQE_REACHED, tl->qp_num);
     if (!status)
-        status = weft_mlx5_subscribe(iface->card, link->qp, WEFT_EVENT_QP_ERROR, rc->tl.qp_num);
+        status = weft_mlx5_subscribe(iface->card, link->qp, WEFT_EVENT_QP_ERROR, tl->qp_num);
     if (!status)
         status = init_qp(link);
-    if (status) {
+    if (status)
         release(link);
+    return status;
+}
+
+static void show_options(weft_mlx5_devx_link_t *link)
+{
+    weft_env_t *env = iface_of(link)->card->ib->env;
+
+    weft_async_lock(env);
+    link->mlx5.rc.near.ece = link->ece;
+    weft_async_unlock(env);
+}
+
+static int create(weft_rc_link_t *rc)
+{
+    weft_mlx5_devx_link_t *link = weft_mlx5_devx_link(rc);
+    uint32_t psn;
+    int status = weft_rc_choose_psn(&psn);
+
+    if (!status)
+        status = build(link);
+    if (status)
         return status;
-    }
     take_ring(link);
     weft_rc_qp_enrol(rc, rc->tl.qp_num, psn);
+    show_options(link);
+    return 0;
+}
+
+/* The kernel gives its own queue pairs a counter set and a port of a bond, and has no call that
+ * names them. The datagram queue pair is one of its own. */
+static void copy_kernels_choices(weft_mlx5_devx_iface_t *iface)
+{
+    uint8_t command[PRM_HEAD_BYTES] = {0}, answer[PRM_QUEUE_BYTES] = {0};
+    struct ibv_qp *qp = weft_rc_datagram_qp(&iface->mlx5.rc);
+
+    prm_set(command, PRM_OPCODE, PRM_QUERY_QP);
+    prm_set(command, PRM_NUMBER, qp->qp_num);
+    if (mlx5dv_devx_qp_query(qp, command, sizeof(command), answer, sizeof(answer)))
+        return; /* traffic flows without either */
+    iface->counter_set = (uint8_t)prm_get(answer + PRM_QPC_AT, PRM_QPC_COUNTER_SET);
+    iface->affinity = (uint8_t)prm_get(answer + PRM_QPC_AT, PRM_QPC_AFFINITY);
+}
+
+int weft_mlx5_devx_prepare(weft_mlx5_devx_iface_t *iface)
+{
+    weft_mlx5_devx_link_t trial = {.mlx5.rc.tl.iface = &iface->mlx5.rc.tl};
+    int status;
+
+    copy_kernels_choices(iface);
+    if (__atomic_load_n(&iface->card->proven, __ATOMIC_RELAXED))
+        return 0;
+    status = build(&trial);
+    /* A shortage says nothing of DevX, and is for the connection that meets it to report. */
+    if (status)
+        return status == -ENOMEM || status == -ENOSPC ? 0 : status;
+    release(&trial);
+    __atomic_store_n(&iface->card->proven, true, __ATOMIC_RELAXED);
     return 0;
 }
 
@@ -207,6 +269,8 @@ static int aim_qp(weft_mlx5_devx_link_t *link)
     uint8_t command[PRM_QUEUE_BYTES] = {0}, *context = command + PRM_QPC_AT;
     int status = set_path(command + PRM_PATH_AT, &attr.ah_attr, rc);
 
+    /* The card keeps those of the peer's options that it has, and the reply names them. */
+    prm_set(command, PRM_QP_ECE, link->ece ? rc->far.ece : 0);
     prm_set(command, PRM_QP_OPTIONS, PRM_SETS_READ | PRM_SETS_WRITE | PRM_SETS_ATOMIC);
     set_rights(command, weft_rc_qp_place(iface).qp_access_flags);
     prm_set(context, PRM_QPC_MTU, attr.path_mtu);
@@ -240,6 +304,7 @@ static int connect_qp(weft_rc_link_t *rc)
     int status = aim_qp(link);
 
     rc->connected = !status;
+    show_options(link);
     if (!status)
         status = start_qp(link);
     /* So that the first who asks gets an answer. */

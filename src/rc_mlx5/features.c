@@ -79,6 +79,8 @@ static int use_devx(weft_mlx5_card_t *card)
         prm_get(caps, PRM_CAP_PAGING) && !pages_for_devx(card))
         return weft_fail(-EOPNOTSUPP, "WEFT_MLX5_ODP is on, and the card pages only without DevX");
     card->pd_number = pd.pdn;
+    card->bond_ports = (uint32_t)prm_get(caps, PRM_CAP_BOND_PORTS);
+    card->ece = prm_get(caps, PRM_CAP_ECE);
     if (prm_get(caps, PRM_CAP_BLUEFLAME))
         card->blueflame = (1U << prm_get(caps, PRM_CAP_LOG_BLUEFLAME)) / 2;
     return weft_mlx5_events_open(card);

@@ -154,12 +154,38 @@ static int mlx5_probe(weft_tl_probe_t *probe)
     return status;
 }
 
+static int open_devx(weft_tl_worker_t *worker, const weft_tl_device_t *device,
+                     weft_tl_iface_t **result)
+{
+    weft_tl_iface_t *iface;
+    int status = weft_rc_open(&devx_layer, worker, device, &iface);
+
+    if (status)
+        return status;
+    status = weft_mlx5_devx_prepare(weft_mlx5_devx_iface(iface));
+    if (status)
+        iface->ops->destroy(iface);
+    else
+        *result = iface;
+    return status;
+}
+
+/* No capability tells that a virtual function or a kernel will refuse a queue or its events. */
 static int mlx5_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
                      weft_tl_iface_t **iface)
 {
-    bool devx = weft_mlx5_card_of(device)->features & WEFT_MLX5_DEVX;
+    const weft_mlx5_card_t *card = weft_mlx5_card_of(device);
+    bool needs_devx = card->insisted & (WEFT_MLX5_DEVX | WEFT_MLX5_NO_DBR | WEFT_MLX5_ASYNC) ||
+                      card->features & WEFT_MLX5_CONFIDENTIAL;
 
-    return weft_rc_open(devx ? &devx_layer : &dv_layer, worker, device, iface);
+    if (card->features & WEFT_MLX5_DEVX) {
+        int status = open_devx(worker, device, iface);
+
+        if (!status || status == -ENOMEM || needs_devx)
+            return status;
+        weft_log(WEFT_LOG_INFO, "%s; this worker takes the queues of verbs", weft_last_error());
+    }
+    return weft_rc_open(&dv_layer, worker, device, iface);
 }
 
 __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_component = {

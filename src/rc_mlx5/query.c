@@ -135,6 +135,11 @@ int weft_mlx5_query_qp(weft_tl_link_t *tl, uint64_t request, weft_mlx5_qp_handle
 
     if (weft_mlx5_require(card, WEFT_MLX5_ASYNC))
         return -EOPNOTSUPP;
+    if (!tl->iface->ops->qp_state)
+        return weft_fail(-EOPNOTSUPP,
+                         "%s: this call needs DevX queues, which the worker was refused "
+                         "(WEFT_MLX5_DEVX=on shows why)",
+                         card->ib->name);
     if (!link->qp)
         return weft_fail(-ENOTCONN,
                          "the endpoint has no queue pair: it is connecting, or has ended");

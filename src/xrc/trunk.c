@@ -66,7 +66,8 @@ static int make_qp(weft_xrc_trunk_t *trunk)
 
     if (status)
         return status;
-    trunk->end = (weft_rc_end_t){trunk->qp->qp_num, psn, 0, ++trunk->iface->serial};
+    trunk->end =
+        (weft_rc_end_t){.qp_num = trunk->qp->qp_num, .psn = psn, .serial = ++trunk->iface->serial};
     trunk->done_psn = psn;
     trunk->on_error.key =
         (weft_event_t){WEFT_EVENT_QP_ERROR, rc->port.card->name, trunk->end.qp_num};
