@@ -6,6 +6,7 @@ librc_la_SOURCES = \
     src/rc/datagrams.c \
     src/rc/failure.c \
     src/rc/handshake.c \
+    src/rc/heartbeat.c \
     src/rc/iface.c \
     src/rc/link.c \
     src/rc/peer.c \

@@ -57,9 +57,7 @@ void weft_rc_break_iface(weft_rc_iface_t *iface, int status, const char *why)
         iface->status = status;
         snprintf(iface->why, sizeof(iface->why), "%s: %s", iface->tl.device->name, why);
         weft_list_each (peer, &iface->peers)
-            weft_list_each (node, &weft_container_of(peer, weft_rc_peer_t, node)->links)
-                weft_rc_break(weft_container_of(node, weft_rc_link_t, peer_node), status,
-                              iface->why);
+            weft_rc_peer_break(weft_container_of(peer, weft_rc_peer_t, node), status, iface->why);
     }
     weft_async_unlock(weft_rc_env(iface));
 }
@@ -101,7 +99,7 @@ void weft_rc_completed_badly(weft_rc_link_t *link, bool send, uint32_t end,
 {
     /* Where queue pairs are shared, one outlives the peer and refuses whatever is meant for it. */
     bool shared = weft_rc_iface(link->tl.iface)->layer->carrier->join;
-    const weft_rc_record_t *record = NULL;
+    const weft_rc_record_t *record = send ? weft_rc_record_at(link, end) : NULL;
     int result;
 
     link->usable = false;
@@ -112,9 +110,6 @@ void weft_rc_completed_badly(weft_rc_link_t *link, bool send, uint32_t end,
         mark(link, -EIO, "its queue pair has gone into the error state", FLUSHED);
         return;
     }
-    weft_list_each (node, &link->records)
-        if (send && weft_container_of(node, weft_rc_record_t, node)->end == end)
-            record = weft_container_of(node, weft_rc_record_t, node);
     if (shared && status == IBV_WC_REM_INV_REQ_ERR && !(record && record->atomic))
         result = weft_fail(-ECONNRESET, "the peer's receive queue is gone: its worker has ended");
     else

@@ -2,11 +2,14 @@
  * The datagrams that make and end links, which the event thread takes.
  *
  * Each has: version (1), notice (1), whether its sender made the call (1), call number (4; 0 for no
- * link), the sender's QP number (4), PSN (4), tag (4), serial (4) and ECE options (4), the
- * receiver's name (8), the sender's address. A call is repeated until it is answered. A lost RESET
- * is made up for by the next pings.
+ * link), the sender's QP number (4), PSN (4), tag (4), serial (4), ECE options (4) and stopped
+ * serial (4), the receiver's name (8), the sender's address. A call is repeated until it is
+ * answered. A lost RESET is made up for by the next pings.
  */
 #include "rc/private.h"
+
+/* That a worker has not looked at. Later ones are dropped, and so wait with their callers. */
+enum { MAX_WAITING_CALLS = 1024 };
 
 _Static_assert(WEFT_RC_DATAGRAM_HEAD + WEFT_RC_ADDRESS_LENGTH <= WEFT_RC_DATAGRAM, "it fits");
 
@@ -29,6 +32,7 @@ void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_
     weft_pack(&cursor, message->end.tag, 4);
     weft_pack(&cursor, message->end.serial, 4);
     weft_pack(&cursor, message->end.ece, 4);
+    weft_pack(&cursor, message->end.stopped, 4);
     weft_pack(&cursor, to, 8);
     weft_pack_bytes(&cursor, from->tl.address, WEFT_RC_ADDRESS_LENGTH);
 }
@@ -79,12 +83,15 @@ static void take_call(weft_rc_peer_t *peer, weft_rc_link_t *link, const weft_rc_
             weft_rc_notify(peer, WEFT_RC_REPLY, link);
         return;
     }
+    if (peer->iface->waiting_calls == MAX_WAITING_CALLS)
+        return;
     link = peer->iface->status ? NULL : weft_rc_link_new(peer, false, message->call);
     if (!link) {
         reset(peer, message);
         return;
     }
     link->far = message->end;
+    peer->iface->waiting_calls++;
     weft_task_post(&link->task);
 }
 
@@ -111,6 +118,7 @@ static void take_message(weft_rc_peer_t *peer, const weft_rc_message_t *message)
     const weft_rc_carrier_t *carrier = peer->iface->layer->carrier;
 
     peer->silent_ticks = 0;
+    peer->heard_at = weft_now();
     if (message->notice == WEFT_RC_CALL && message->from_caller)
         take_call(peer, link, message);
     else if (message->notice == WEFT_RC_REPLY && link)
@@ -155,6 +163,7 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
     message.end.tag = (uint32_t)weft_unpack(&bytes, 4);
     message.end.serial = (uint32_t)weft_unpack(&bytes, 4);
     message.end.ece = (uint32_t)weft_unpack(&bytes, 4);
+    message.end.stopped = (uint32_t)weft_unpack(&bytes, 4);
     /* One with another name is for an earlier owner of this queue pair's number. */
     if (weft_unpack(&bytes, 8) != iface->address.name || !is_sound(&message) ||
         weft_rc_address_unpack(bytes, length - WEFT_RC_DATAGRAM_HEAD, &address) ||

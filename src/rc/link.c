@@ -237,6 +237,9 @@ static void run(weft_task_t *task)
     bool broken, doubtful, answered, timed_out;
 
     weft_async_lock(env_of(link));
+    weft_rc_note_traffic(link);
+    /* This run takes the link out of that state, or frees it. */
+    iface_of(link)->waiting_calls -= link->state == WEFT_RC_ASKED;
     broken = link->status != 0;
     doubtful = link->doubtful;
     answered = link->answered;

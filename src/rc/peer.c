@@ -1,10 +1,5 @@
-/*
- * The peers of an interface, and the signs of their death. A card says nothing while nothing is
- * sent, and answers for a process that has stopped. So a peer on this host is watched through a
- * pidfd, and every peer's event thread must answer pings.
- */
+/* The peers of an interface. One on this host is watched through a pidfd. */
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -12,12 +7,9 @@
 
 #include "rc/private.h"
 
-/* Without a timeout, pings still find the links whose RESET was lost. */
-#define SLOW_TICK UINT64_C(4000000000)
-
 static const char exited[] = "the peer has exited";
 
-static void break_links(weft_rc_peer_t *peer, int status, const char *why)
+void weft_rc_peer_break(weft_rc_peer_t *peer, int status, const char *why)
 {
     weft_list_each (node, &peer->links)
         weft_rc_break(weft_container_of(node, weft_rc_link_t, peer_node), status, why);
@@ -38,7 +30,7 @@ static void process_ended(weft_watch_t *watch, uint32_t events)
     (void)events;
     peer->dead = true;
     stop_watching(peer);
-    break_links(peer, -ECONNRESET, exited);
+    weft_rc_peer_break(peer, -ECONNRESET, exited);
 }
 
 /* Where this cannot be done, the pings remain. */
@@ -73,6 +65,7 @@ static int make_peer(weft_rc_iface_t *iface, const weft_rc_address_t *address,
     }
     peer->iface = iface;
     peer->address = *address;
+    peer->round = iface->round; /* its first turn is in the next */
     weft_list_init(&peer->links);
     weft_list_append(&iface->peers, &peer->node);
     weft_hash_add(&iface->peers_by_name, &peer->by_name, address->name);
@@ -108,55 +101,4 @@ void weft_rc_peer_put(weft_rc_peer_t *peer)
     weft_hash_remove(&peer->iface->peers_by_name, &peer->by_name);
     ibv_destroy_ah(peer->ah);
     free(peer);
-}
-
-/* Each ping names the next link in turn, unless the peer may not know of that one yet. */
-static void ping(weft_rc_peer_t *peer)
-{
-    weft_list_t *node = weft_list_pop(&peer->links);
-    weft_rc_link_t *link = weft_container_of(node, weft_rc_link_t, peer_node);
-
-    weft_list_append(&peer->links, node);
-    weft_rc_notify(peer, WEFT_RC_PING, link->answered || !link->caller ? link : NULL);
-}
-
-static void time_out(weft_rc_peer_t *peer)
-{
-    char why[WEFT_TL_WHY];
-
-    peer->silent_ticks = 0;
-    if (weft_ib_port_check(&peer->iface->port)) {
-        break_links(peer, -ENETDOWN, weft_last_error());
-        return;
-    }
-    snprintf(why, sizeof(why), "the peer has been silent for %s (WEFT_PEER_TIMEOUT)",
-             weft_setting_text(weft_rc_env(peer->iface), "WEFT_PEER_TIMEOUT"));
-    break_links(peer, -ETIMEDOUT, why);
-}
-
-static void tick(weft_timer_t *timer)
-{
-    weft_rc_iface_t *iface = weft_container_of(timer, weft_rc_iface_t, tick);
-    uint64_t timeout = weft_setting_number(weft_rc_env(iface), "WEFT_PEER_TIMEOUT");
-
-    weft_list_each (node, &iface->peers) {
-        weft_rc_peer_t *peer = weft_container_of(node, weft_rc_peer_t, node);
-
-        if (weft_list_empty(&peer->links))
-            continue;
-        if (timeout && ++peer->silent_ticks > WEFT_TL_SILENT_TICKS)
-            time_out(peer);
-        else
-            ping(peer);
-    }
-    weft_timer_start(weft_rc_env(iface), timer,
-                     timeout ? timeout / WEFT_TL_SILENT_TICKS : SLOW_TICK);
-}
-
-void weft_rc_heartbeats_start(weft_rc_iface_t *iface)
-{
-    weft_async_lock(weft_rc_env(iface));
-    iface->tick.expired = tick;
-    tick(&iface->tick);
-    weft_async_unlock(weft_rc_env(iface));
 }

@@ -128,6 +128,14 @@ weft_rc_record_t *weft_rc_record(weft_rc_link_t *link, bool bounce,
     return record;
 }
 
+const weft_rc_record_t *weft_rc_record_at(const weft_rc_link_t *link, uint32_t end)
+{
+    weft_list_each (node, &link->records)
+        if (weft_container_of(node, weft_rc_record_t, node)->end == end)
+            return weft_container_of(node, weft_rc_record_t, node);
+    return NULL;
+}
+
 static uint32_t signal_interval(const weft_rc_link_t *link)
 {
     return smaller(SIGNAL_UNITS, link->depth / 4);

@@ -14,6 +14,8 @@ struct weft_rc_peer {
     weft_watch_t process; /* a pidfd, if it is on this host */
     bool dead;
     uint32_t silent_ticks;
+    uint32_t round;    /* of pings, in which it last had its turn */
+    uint64_t heard_at; /* the time of its latest datagram */
     weft_list_t node;
     weft_hash_node_t by_name;
 };
@@ -67,8 +69,10 @@ int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_addr
 int weft_rc_qp_start(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
                      uint32_t psn);
 
-/* It waits for the event thread's acknowledgements, so the dispatcher's lock is not held. */
 void weft_rc_qp_free(weft_rc_iface_t *iface, struct ibv_qp *qp);
+
+/* So that no event of a queue pair that is gone meets the next of its number. */
+void weft_rc_qp_forget(weft_rc_iface_t *iface, uint32_t qp_num);
 
 /* ---- post.c ---- */
 
@@ -84,6 +88,9 @@ int weft_rc_reserve(weft_rc_link_t *link, uint32_t needs);
 /* Takes a record, with or without a bounce buffer, for the entry that is posted next. */
 weft_rc_record_t *weft_rc_record(weft_rc_link_t *link, bool bounce,
                                  weft_tl_completion_t *completion);
+
+/* That of the entry which ends at `end`, or NULL. */
+const weft_rc_record_t *weft_rc_record_at(const weft_rc_link_t *link, uint32_t end);
 
 /* Posts an entry that was reserved; `record` may be NULL. It adds signal, fence and grant. */
 void weft_rc_post(weft_rc_link_t *link, weft_rc_work_t *work, weft_rc_record_t *record);
@@ -159,7 +166,14 @@ void weft_rc_watch_link(weft_rc_link_t *link);
 int weft_rc_peer_get(weft_rc_iface_t *iface, const weft_rc_address_t *address,
                      weft_rc_peer_t **peer);
 void weft_rc_peer_put(weft_rc_peer_t *peer);
+void weft_rc_peer_break(weft_rc_peer_t *peer, int status, const char *why);
+
+/* ---- heartbeat.c ---- */
+
 void weft_rc_heartbeats_start(weft_rc_iface_t *iface);
+
+/* Takes segments for a sign of life from a silent peer. On the worker, under the lock. */
+void weft_rc_note_traffic(weft_rc_link_t *link);
 
 /* ---- handshake.c; all under the dispatcher's lock ---- */
 
@@ -174,7 +188,7 @@ typedef enum weft_rc_notice {
     WEFT_RC_JOINED,
 } weft_rc_notice_t;
 
-enum { WEFT_RC_DATAGRAM = 128, WEFT_RC_DATAGRAM_HEAD = 35 };
+enum { WEFT_RC_DATAGRAM = 128, WEFT_RC_DATAGRAM_HEAD = 39 };
 
 typedef struct weft_rc_message {
     weft_rc_notice_t notice;

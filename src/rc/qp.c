@@ -71,7 +71,7 @@ static int modify(weft_rc_iface_t *iface, struct ibv_qp *qp, struct ibv_qp_attr 
     return errno ? weft_ib_fail(iface->port.card, what) : 0;
 }
 
-static void forget_events(weft_rc_iface_t *iface, uint32_t qp_num)
+void weft_rc_qp_forget(weft_rc_iface_t *iface, uint32_t qp_num)
 {
     weft_event_t event = {WEFT_EVENT_LAST_WQE_REACHED, iface->port.card->name, qp_num};
 
@@ -119,7 +119,7 @@ int weft_rc_qp_make(weft_rc_iface_t *iface, enum ibv_qp_type type, uint32_t dept
     qp = create_qp(iface, type, depth);
     if (!qp)
         return weft_ib_fail(iface->port.card, "make a queue pair");
-    forget_events(iface, qp->qp_num); /* of an application's queue pair that had this number */
+    weft_rc_qp_forget(iface, qp->qp_num); /* of an application's queue pair that had this number */
     status = weft_rc_qp_init(iface, qp);
     if (status)
         weft_rc_qp_free(iface, qp);
@@ -200,7 +200,7 @@ void weft_rc_qp_free(weft_rc_iface_t *iface, struct ibv_qp *qp)
     if (errno)
         weft_log(WEFT_LOG_INFO, "%s: cannot destroy QP 0x%x: %s", iface->port.card->name, qp_num,
                  strerror(errno));
-    forget_events(iface, qp_num);
+    weft_rc_qp_forget(iface, qp_num);
 }
 
 /* ---- One for each link ---- */

@@ -47,8 +47,9 @@ enum { WEFT_RC_ADDRESS_LENGTH = 88 };
 /* What one side of a link tells the other. */
 typedef struct weft_rc_end {
     uint32_t qp_num, psn, tag;
-    uint32_t ece;    /* congestion-control options: the caller's offer, or what the reply takes */
-    uint32_t serial; /* counts the queue pairs of a link that may have one after another */
+    uint32_t ece;     /* congestion-control options: the caller's offer, or what the reply takes */
+    uint32_t serial;  /* counts the queue pairs of a link that may have one after another */
+    uint32_t stopped; /* the serial of an earlier one that it asks about, or 0 */
 } weft_rc_end_t;
 
 typedef enum weft_rc_opcode {
@@ -89,7 +90,9 @@ typedef struct weft_rc_record {
 typedef struct weft_rc_carrier {
     /* Sets iface->srq; or makes all the queues, if the layer has no `create_cq`. */
     int (*open)(weft_rc_iface_t *iface);
-    /* Follows the end of the queues, even if `open` failed or was not reached. May be NULL. */
+    /* Precedes the end of the queues, even if `open` failed or was not reached. May be NULL. */
+    void (*stop)(weft_rc_iface_t *iface);
+    /* Follows the end of the queues, likewise. May be NULL. */
     void (*close)(weft_rc_iface_t *iface);
     /* May change link->depth. If it fails, it leaves nothing to destroy. */
     int (*create)(weft_rc_link_t *link);
@@ -181,6 +184,7 @@ struct weft_rc_link {
     char *why;
     weft_timer_t timer;
     uint64_t retry_time;
+    uint64_t traffic; /* the segments and grants that had arrived when the worker last looked */
     weft_list_t peer_node;
     weft_hash_node_t by_call;
 };
@@ -245,7 +249,11 @@ struct weft_rc_iface {
     weft_list_t peers;
     weft_hash_t peers_by_name, by_call;
     uint32_t calls;
+    uint32_t waiting_calls; /* links in WEFT_RC_ASKED */
     weft_timer_t tick;
+    uint32_t round; /* of pings */
+    size_t batches_left;
+    uint64_t batch_time;
     int status; /* why it is of no more use, or 0 */
     char why[WEFT_TL_WHY];
 };

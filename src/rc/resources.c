@@ -166,6 +166,8 @@ void weft_rc_resources_free(weft_rc_iface_t *iface)
 {
     struct ibv_cq *cqs[] = {iface->tx_cq, iface->rx_cq};
 
+    if (iface->layer->carrier->stop)
+        iface->layer->carrier->stop(iface);
     if (iface->td) {
         ibv_dealloc_pd(iface->qp_pd);
         ibv_dealloc_td(iface->td);

@@ -49,6 +49,8 @@ test_weft_test_SOURCES += \
     test/gtest/kernel_test.cc \
     test/gtest/mlx5_test.cc \
     test/gtest/registration_test.cc \
+    test/gtest/rc_iface.c \
+    test/gtest/rc_iface.h \
     test/gtest/systems_test.cc \
     test/gtest/xrc_inlet.c \
     test/gtest/xrc_inlet.h \

@@ -1,5 +1,7 @@
 // Weft on a card that has been told to fail.
 #include "card.h"
+#include "core/rkey.h"
+#include "rc_iface.h"
 
 INSTANTIATE_TEST_SUITE_P(, ModelPath, testing::ValuesIn(point_to_point_paths(WEFT_CAP_EVENTS)),
                          path_name);
@@ -107,6 +109,67 @@ TEST_P(ModelPath, LostDatagramsOnlyDelayAConnection)
     model::inject("drop-datagrams=3");
     establish();
     EXPECT_GE(model::stat("dropped_datagrams") - dropped, 3);
+}
+
+TEST_P(ModelPath, APeerWhoseMessagesArriveIsAliveThoughItsHeartbeatsAreLost)
+{
+    restart({"WEFT_PEER_TIMEOUT=24h", "WEFT_CLOSE_TIMEOUT=50ms"});
+    weft_ep_t *back = establish();
+    ASSERT_OK(inject(back, 0, "x", 1));
+    ASSERT_OK(flush(back));
+    model::inject("drop-datagrams=1000000");
+    for (int i = 0; i < 4 * WEFT_TL_SILENT_TICKS; i++) {
+        ASSERT_EQ(establish(), back);
+        beat_once(back->link);
+        weft_progress(b->worker);
+        ASSERT_TRUE(b->failures.empty()) << b->failures[0].why;
+    }
+    for (int i = 0; i < 2 * WEFT_TL_SILENT_TICKS && b->failures.empty() && back->link; i++) {
+        beat_once(back->link);
+        weft_progress(b->worker);
+    }
+    ASSERT_TRUE(run_until([&] { return !b->failures.empty(); }));
+    EXPECT_EQ(b->failures[0].status, -ETIMEDOUT);
+}
+
+// Sends wait for a receiver that is not ready, and hold back the put and the get behind them.
+TEST_P(ModelPath, TheCardTouchesNoBufferAfterAForcedCloseHasCancelledItsOperation)
+{
+    if (confidential())
+        GTEST_SKIP() << "the card touches no buffer of the test's own";
+    for (const char *fault : {"clear", "withhold-last-wqe", "late-completions=100000"}) {
+        SCOPED_TRACE(fault);
+        restart({"WEFT_CLOSE_TIMEOUT=20ms", "WEFT_ZCOPY_MIN=1k", "WEFT_RNDV_MIN=off"});
+        weft_ep_t *other = a->connect(*b); // on xrc it keeps the queue pair in use
+        ASSERT_OK(send_and_wait(other, 0, {}));
+        ASSERT_OK(flush(other));
+        Region region(*b, ep, 1 << 15);
+        Bytes sent(8000, 1), written(1 << 14, 1), read(1 << 14, 1);
+        ASSERT_OK(get(ep, read, region.address, region.rkey));
+        model::inject(fault);
+        model::inject("rnr=1000000000");
+        Op ops[3];
+        ops[0].started(weft_am_send(ep, 1, sent.data(), sent.size(), 0, &ops[0]));
+        ops[1].started(
+            weft_put(ep, written.data(), written.size(), region.address, region.rkey, 0, &ops[1]));
+        ops[2].started(
+            weft_get(ep, read.data(), read.size(), region.address, region.rkey, 0, &ops[2]));
+        Op close;
+        close.started(weft_ep_close(ep, WEFT_CLOSE_FORCE, &close));
+        for (Op &op : ops)
+            EXPECT_EQ(wait(op), -ECANCELED);
+        for (Bytes *buffer : {&sent, &written, &read})
+            std::fill(buffer->begin(), buffer->end(), 2);
+        model::inject("clear");
+        ASSERT_OK(wait(close));
+        ASSERT_OK(send_and_wait(other, 2, {}));
+        ASSERT_TRUE(run_until([&] { return !b->inbox.empty() && b->inbox.back().id == 2; }));
+        run_for(15ms); // longer than the card waits between two tries
+        for (const Message &message : b->inbox)
+            EXPECT_NE(message.id, 1U);
+        EXPECT_TRUE(region.untouched());
+        EXPECT_TRUE(read == Bytes(read.size(), 2));
+    }
 }
 
 TEST_P(ModelPath, ADatagramThatStopsItsQueuePairCostsOnlyItself)

@@ -1,9 +1,13 @@
 // The RDMA transports on the cards of systems.sh, which behave as some real systems do.
 #include <poll.h>
 
+#include <list>
+
 #include <weft/mlx5.h>
 
 #include "card.h"
+#include "core/rkey.h"
+#include "rc_iface.h"
 
 namespace
 {
@@ -159,6 +163,23 @@ TEST_P(Systems, AllTrafficIsCountedAndOneWorkersConnectionsShareABond)
     for (int i = 0; i < 200; i++)
         ASSERT_OK(get(ways[i % 2], data, words[i % 2].address, words[i % 2].rkey));
     EXPECT_NEAR(double(second()), 100, 10); // late datagrams count too
+}
+
+// Their answers all go to one receive queue, which drops what it cannot hold.
+TEST_P(Systems, PingsGoOutAFewAtATime)
+{
+    const Settings settings = on(huge_umems, {"WEFT_RC_RX_BUFFERS=16", "WEFT_PEER_TIMEOUT=24h"});
+    const size_t count = 40;
+    pair(on(huge_umems, {"WEFT_PEER_TIMEOUT=24h"}), settings);
+    std::list<Node> others;
+    for (size_t i = 1; i < count; i++)
+        ASSERT_OK(send_and_wait(a->connect(others.emplace_back(settings, b->context)), 0, {}));
+    for (size_t pinged = 0, beats = 0; pinged < count; beats++) {
+        size_t batch = beat_once(ep->link);
+        ASSERT_LE(batch, 16U);
+        ASSERT_LT(beats, 4U);
+        pinged += batch;
+    }
 }
 
 TEST_P(DevxSystems, CongestionOptionsAreUsedIfBothEndsHaveThem)
