@@ -46,6 +46,19 @@ static void take_other_event(weft_ib_card_t *card, const struct ibv_async_event 
     raise_event(card, type, (uintptr_t)resource);
 }
 
+static void take_limit_event(weft_ib_card_t *card, const struct ibv_async_event *event)
+{
+    weft_list_each (node, &card->srq_watches) {
+        weft_ib_srq_watch_t *watch = weft_container_of(node, weft_ib_srq_watch_t, node);
+
+        if (watch->srq == event->element.srq) {
+            watch->low(watch);
+            return;
+        }
+    }
+    take_other_event(card, event, WEFT_EVENT_SRQ_LIMIT, event->element.srq);
+}
+
 static void take_event(weft_ib_card_t *card, const struct ibv_async_event *event)
 {
     switch (event->event_type) {
@@ -71,7 +84,7 @@ static void take_event(weft_ib_card_t *card, const struct ibv_async_event *event
         take_other_event(card, event, WEFT_EVENT_CQ_ERROR, event->element.cq);
         break;
     case IBV_EVENT_SRQ_LIMIT_REACHED:
-        take_other_event(card, event, WEFT_EVENT_SRQ_LIMIT, event->element.srq);
+        take_limit_event(card, event);
         break;
     case IBV_EVENT_SRQ_ERR:
         take_other_event(card, event, WEFT_EVENT_SRQ_ERROR, event->element.srq);
@@ -91,7 +104,8 @@ static void readable(weft_watch_t *watch, uint32_t events)
 
     errno = 0;
     if (ibv_get_async_event(card->verbs, &event) == 0) {
-        /* Destroying a queue waits for the acknowledgement, so its latch is set by then. */
+        /* Destroying a queue waits for the acknowledgement, so its latch is set by then. One who
+         * holds the dispatcher's lock never waits, as no event is then between the two calls. */
         take_event(card, &event);
         ibv_ack_async_event(&event);
     } else if ((errno != EAGAIN && errno != EINTR) || events & (EPOLLHUP | EPOLLERR)) {
@@ -103,6 +117,7 @@ static void readable(weft_watch_t *watch, uint32_t events)
 
 int weft_ib_events_start(weft_ib_card_t *card)
 {
+    weft_list_init(&card->srq_watches);
     if (fcntl(card->verbs->async_fd, F_SETFL, O_NONBLOCK))
         return weft_ib_fail(card, "set up its event descriptor");
     return weft_watch_add(card->env, &card->events, card->verbs->async_fd, EPOLLIN, readable);

@@ -22,9 +22,10 @@ typedef struct weft_ib_card {
     struct ibv_pd *pd;
     struct ibv_device_attr attr;
     weft_watch_t events;
-    bool relaxed;      /* ask for relaxed ordering; read and cleared atomically */
-    int needed_access; /* flags without which it registers nothing */
-    bool confidential; /* it reaches only the memory that its machine shares with the host */
+    weft_list_t srq_watches; /* guarded by the dispatcher's lock */
+    bool relaxed;            /* ask for relaxed ordering; read and cleared atomically */
+    int needed_access;       /* flags without which it registers nothing */
+    bool confidential;       /* it reaches only the memory that its machine shares with the host */
 
     /* rc_mlx5 sets the rest while it probes, and they hold for every transport on the card. */
     struct weft_mlx5_card *mlx5;
@@ -131,6 +132,14 @@ struct ibv_mr *weft_ib_buffer_register(const weft_ib_card_t *card, const weft_ib
 /* ---- events.c ---- */
 
 int weft_ib_events_start(weft_ib_card_t *card);
+
+/* In a card's `srq_watches`, it takes a queue's limit events on the event thread. */
+typedef struct weft_ib_srq_watch weft_ib_srq_watch_t;
+struct weft_ib_srq_watch {
+    weft_list_t node;
+    const struct ibv_srq *srq;
+    void (*low)(weft_ib_srq_watch_t *watch);
+};
 
 /* ---- port.c ---- */
 

@@ -98,26 +98,10 @@ static inline int weft_verbs_poll(weft_verbs_iface_t *iface, struct ibv_cq *cq, 
     return 0;
 }
 
-/* Takes a batch of receives. Only with `own_qps` does a completion's queue pair tell its link. */
-static inline int weft_verbs_receive(weft_verbs_iface_t *iface, bool own_qps)
+static inline bool weft_verbs_is_segment(const struct ibv_wc *wc)
 {
-    weft_rc_iface_t *rc = &iface->rc;
-    int received = weft_verbs_poll(iface, rc->rx_cq, iface->rx, &iface->rx_found);
-    weft_rc_link_t *link;
-
-    for (const struct ibv_wc *wc = iface->rx; wc < iface->rx + received; wc++) {
-        if (__builtin_expect(wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV &&
-                                 wc->wc_flags & IBV_WC_WITH_IMM,
-                             1))
-            weft_rc_received(rc, own_qps ? wc->qp_num : 0, le32toh(wc->imm_data),
-                             (void *)(uintptr_t)wc->wr_id, wc->byte_len);
-        else if (own_qps && (link = weft_rc_find(rc, wc->qp_num)))
-            weft_rc_completed_badly(link, false, 0, wc->status ? wc->status : IBV_WC_BAD_RESP_ERR);
-        weft_verbs_refill(iface, wc->wr_id);
-    }
-    if (!received && iface->refills)
-        weft_verbs_post_refills(iface);
-    return received;
+    return wc->status == IBV_WC_SUCCESS && wc->opcode == IBV_WC_RECV &&
+           wc->wc_flags & IBV_WC_WITH_IMM;
 }
 
 /* Fills iface->tx, and returns the count. */

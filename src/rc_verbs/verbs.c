@@ -91,11 +91,30 @@ static uint32_t post(weft_rc_link_t *link, const weft_rc_work_t *work)
     return 1;
 }
 
+static inline int receive(weft_verbs_iface_t *iface)
+{
+    weft_rc_iface_t *rc = &iface->rc;
+    int received = weft_verbs_poll(iface, rc->rx_cq, iface->rx, &iface->rx_found);
+    weft_rc_link_t *link;
+
+    for (const struct ibv_wc *wc = iface->rx; wc < iface->rx + received; wc++) {
+        if (__builtin_expect(weft_verbs_is_segment(wc), 1))
+            weft_rc_received(rc, wc->qp_num, le32toh(wc->imm_data), (void *)(uintptr_t)wc->wr_id,
+                             wc->byte_len);
+        else if ((link = weft_rc_find(rc, wc->qp_num)))
+            weft_rc_completed_badly(link, false, 0, wc->status ? wc->status : IBV_WC_BAD_RESP_ERR);
+        weft_verbs_refill(iface, wc->wr_id);
+    }
+    if (!received && iface->refills)
+        weft_verbs_post_refills(iface);
+    return received;
+}
+
 static int verbs_progress(weft_tl_iface_t *tl)
 {
     weft_rc_iface_t *rc = weft_rc_iface(tl);
     weft_verbs_iface_t *iface = weft_verbs_iface(rc);
-    int received = weft_verbs_receive(iface, true);
+    int received = receive(iface);
     int sent = weft_verbs_poll_sends(iface);
 
     for (const struct ibv_wc *wc = iface->tx; wc < iface->tx + sent; wc++) {

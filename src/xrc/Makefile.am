@@ -5,9 +5,13 @@ weft_tl_xrc_la_LDFLAGS = $(MODULE_LDFLAGS)
 weft_tl_xrc_la_LIBADD = librc.la libib.la libweft.la $(VERBS_LIBS)
 weft_tl_xrc_la_SOURCES = \
     src/xrc/domain.c \
+    src/xrc/handle.c \
     src/xrc/iface.c \
     src/xrc/inlet.c \
     src/xrc/join.c \
+    src/xrc/receive.c \
+    src/xrc/recover.c \
     src/xrc/send.c \
+    src/xrc/stall.c \
     src/xrc/trunk.c \
     src/xrc/xrc.h

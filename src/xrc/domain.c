@@ -34,12 +34,16 @@ static int open_file(weft_xrc_iface_t *iface, struct stat *file)
     return 0;
 }
 
-struct ibv_xrcd *weft_xrc_domain_in(const weft_xrc_iface_t *iface, struct ibv_context *verbs)
+static int open_domain(weft_xrc_iface_t *iface)
 {
+    weft_ib_card_t *card = iface->verbs.rc.port.card;
     struct ibv_xrcd_init_attr attr = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
                                       iface->file, O_CREAT};
 
-    return ibv_open_xrcd(verbs, &attr);
+    iface->xrcd = ibv_open_xrcd(card->verbs, &attr);
+    if (iface->xrcd)
+        errno = weft_xrc_handles_open(iface);
+    return !iface->xrcd || errno ? weft_ib_fail(card, "open an XRC domain") : 0;
 }
 
 static int make_srq(weft_xrc_iface_t *iface)
@@ -68,11 +72,10 @@ int weft_xrc_domain_open(weft_xrc_iface_t *iface)
     struct stat file = {0};
     int status = open_file(iface, &file);
 
+    if (!status)
+        status = open_domain(iface);
     if (status)
         return status;
-    iface->xrcd = weft_xrc_domain_in(iface, card->verbs);
-    if (!iface->xrcd)
-        return weft_ib_fail(card, "open an XRC domain");
     rc->address.xrc_domain =
         mix(mix(mix(mix(0, weft_host(weft_rc_env(rc))->kernel), card->attr.node_guid), file.st_dev),
             file.st_ino);
@@ -81,6 +84,7 @@ int weft_xrc_domain_open(weft_xrc_iface_t *iface)
 
 void weft_xrc_domain_close(weft_xrc_iface_t *iface)
 {
+    weft_xrc_handles_close(iface);
     if (iface->xrcd)
         ibv_close_xrcd(iface->xrcd);
     if (iface->file >= 0)

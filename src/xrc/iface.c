@@ -4,6 +4,9 @@
 
 #include "xrc/xrc.h"
 
+/* It bounds what a busy worker keeps for one link, and is still a send queue's usual depth. */
+enum { MAX_AUTO_WINDOW = 64 };
+
 static int xrc_progress(weft_tl_iface_t *tl)
 {
     weft_rc_iface_t *rc = weft_rc_iface(tl);
@@ -13,7 +16,7 @@ static int xrc_progress(weft_tl_iface_t *tl)
     /* Ahead of the task, so that a handler finds its link joined. */
     if (__atomic_load_n(&iface->has_news, __ATOMIC_RELAXED))
         weft_xrc_take_news(iface);
-    received = weft_verbs_receive(&iface->verbs, false);
+    received = weft_xrc_receive(iface);
     sent = weft_verbs_poll_sends(&iface->verbs);
     for (int i = 0; i < sent; i++)
         weft_xrc_complete(iface, &iface->verbs.tx[i]);
@@ -22,10 +25,7 @@ static int xrc_progress(weft_tl_iface_t *tl)
 
 static void run(weft_task_t *task)
 {
-    weft_xrc_iface_t *iface = weft_container_of(task, weft_xrc_iface_t, task);
-
-    weft_xrc_take_news(iface);
-    weft_xrc_inlets_sweep(iface);
+    weft_xrc_take_news(weft_container_of(task, weft_xrc_iface_t, task));
 }
 
 static int open_carrier(weft_rc_iface_t *rc)
@@ -39,13 +39,22 @@ static int open_carrier(weft_rc_iface_t *rc)
     iface->file = -1;
     weft_list_init(&iface->free_entries);
     weft_list_init(&iface->news);
-    weft_list_init(&iface->inlets);
-    weft_list_init(&iface->spent_inlets);
+    weft_hash_init(&iface->inlets);
     weft_hash_init(&iface->trunks);
     weft_task_init(&iface->task, rc->tl.worker->queue, run);
+    weft_xrc_overflow_init(iface);
+    if (rc->address.window > MAX_AUTO_WINDOW &&
+        weft_setting_number(weft_rc_env(rc), "WEFT_RC_WINDOW") == WEFT_AUTO)
+        rc->address.window = MAX_AUTO_WINDOW;
     /* This queue may get a dead worker's number, and with it sends that bear that worker's tags. */
     status = weft_random(&rc->next_tag, sizeof(rc->next_tag));
     return status ? status : weft_xrc_domain_open(iface);
+}
+
+static void stop_carrier(weft_rc_iface_t *rc)
+{
+    if (weft_xrc_iface(rc)->entries)
+        weft_xrc_overflow_end(weft_xrc_iface(rc));
 }
 
 static void close_carrier(weft_rc_iface_t *rc)
@@ -55,7 +64,7 @@ static void close_carrier(weft_rc_iface_t *rc)
     if (!iface->entries)
         return;
     weft_task_cancel(&iface->task);
-    weft_xrc_inlets_sweep(iface);
+    weft_hash_free(&iface->inlets);
     weft_xrc_domain_close(iface);
     weft_hash_free(&iface->trunks);
     free(iface->entries);
@@ -63,6 +72,7 @@ static void close_carrier(weft_rc_iface_t *rc)
 
 static const weft_rc_carrier_t trunks = {
     .open = open_carrier,
+    .stop = stop_carrier,
     .close = close_carrier,
     .create = weft_xrc_create,
     .connect = weft_xrc_connect,
@@ -81,9 +91,9 @@ static const weft_rc_layer_t layer = {
     .send = weft_rc_send,
     .progress = xrc_progress,
     .create_cq = weft_verbs_create_cq,
-    .start = weft_verbs_start,
+    .start = weft_xrc_start,
     .post = weft_xrc_post,
-    .arm = weft_verbs_arm,
+    .arm = weft_xrc_arm,
 };
 
 static int adopt_device(weft_tl_device_t *device)

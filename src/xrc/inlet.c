@@ -1,98 +1,20 @@
 /*
- * The receive queue pairs of peers' trunks. The event thread makes or opens them, so that a sender
- * can recover while the target of its puts makes no progress.
- *
- * libmlx5 44 crashes when it destroys a handle from ibv_open_qp(). Such handles therefore live in a
- * device context of their own, the keeper, which is replaced once most of them are unused.
+ * The receive queue pairs of peers' trunks. The event thread makes, opens and frees them, so that a
+ * sender can recover while the target of its puts makes no progress.
  */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "xrc/xrc.h"
 
-/* libibverbs' memory for a keeper's handle cannot be freed. This shows leak checkers that it is
- * known. */
-typedef struct remnant {
-    struct remnant *next;
-    void *qp, *xrcd;
-} remnant_t;
-
-static void never_free(remnant_t *remnant, struct ibv_qp *qp, struct ibv_xrcd *xrcd)
+static void let_go(weft_xrc_iface_t *iface, weft_xrc_inlet_t *inlet)
 {
-    static remnant_t *remnants;
-
-    remnant->qp = qp;
-    remnant->xrcd = xrcd; /* which cannot be closed while it has such a handle */
-    remnant->next = __atomic_exchange_n(&remnants, remnant, __ATOMIC_RELAXED); /* nobody reads it */
-}
-
-/* ---- The keeper ---- */
-
-static void close_keeper(weft_xrc_keeper_t *keeper)
-{
-    if (keeper->xrcd)
-        ibv_close_xrcd(keeper->xrcd);
-    if (keeper->verbs)
-        ibv_close_device(keeper->verbs);
-    *keeper = (weft_xrc_keeper_t){0};
-}
-
-/* NULL, with errno, if it fails. */
-static struct ibv_qp *keep(weft_xrc_iface_t *iface, weft_xrc_keeper_t *keeper, uint32_t number)
-{
-    struct ibv_qp_open_attr attr = {
-        .comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
-        .qp_num = number,
-        .qp_type = IBV_QPT_XRC_RECV,
-    };
-    remnant_t *remnant = malloc(sizeof(*remnant));
-    struct ibv_qp *qp;
-
-    if (!remnant)
-        return NULL;
-    if (!keeper->verbs)
-        keeper->verbs = ibv_open_device(iface->verbs.rc.port.card->verbs->device);
-    if (keeper->verbs && !keeper->xrcd)
-        keeper->xrcd = weft_xrc_domain_in(iface, keeper->verbs);
-    attr.xrcd = keeper->xrcd;
-    qp = keeper->xrcd ? ibv_open_qp(keeper->verbs, &attr) : NULL;
-    if (qp) {
-        never_free(remnant, qp, keeper->xrcd);
-        keeper->used++;
-    } else {
-        free(remnant);
-    }
-    return qp;
-}
-
-/* Returns the keeper to close: the old one, or the new one if it could not take everything over. */
-static weft_xrc_keeper_t replace_keeper(weft_xrc_iface_t *iface)
-{
-    weft_xrc_keeper_t old = iface->keeper, fresh = {0};
-
-    weft_list_each (node, &iface->inlets) {
-        weft_xrc_inlet_t *inlet = weft_container_of(node, weft_xrc_inlet_t, node);
-
-        inlet->next_qp = inlet->kept ? keep(iface, &fresh, inlet->number) : inlet->qp;
-        if (!inlet->next_qp)
-            return fresh;
-    }
-    weft_list_each (node, &iface->inlets) {
-        weft_xrc_inlet_t *inlet = weft_container_of(node, weft_xrc_inlet_t, node);
-
-        inlet->qp = inlet->next_qp;
-    }
-    iface->keeper = fresh;
-    return old;
-}
-
-/* ---- Holding ---- */
-
-static void spend(weft_xrc_iface_t *iface, weft_xrc_inlet_t *inlet)
-{
-    weft_list_remove(&inlet->node);
-    weft_list_append(&iface->spent_inlets, &inlet->node);
-    weft_task_post(&iface->task);
+    if (inlet->qp == &inlet->opened)
+        weft_xrc_handle_close(iface, inlet->qp);
+    else if (inlet->qp)
+        weft_rc_qp_free(&iface->verbs.rc, inlet->qp);
+    weft_hash_remove(&iface->inlets, &inlet->by_sender);
+    free(inlet);
 }
 
 static int make(weft_xrc_iface_t *iface, weft_xrc_inlet_t *inlet, const weft_rc_peer_t *peer,
@@ -106,7 +28,6 @@ static int make(weft_xrc_iface_t *iface, weft_xrc_inlet_t *inlet, const weft_rc_
     inlet->qp = ibv_create_qp_ex(rc->port.card->verbs, &attr);
     if (!inlet->qp)
         return weft_ib_fail(rc->port.card, "make a queue pair");
-    inlet->number = inlet->qp->qp_num;
     status = weft_rc_qp_init(rc, inlet->qp);
     if (!status)
         status = weft_rc_qp_aim(rc, inlet->qp, &peer->address, end);
@@ -116,17 +37,14 @@ static int make(weft_xrc_iface_t *iface, weft_xrc_inlet_t *inlet, const weft_rc_
 /* -ESTALE if all its holders have let go. Its number may then be another's. */
 static int share(weft_xrc_iface_t *iface, weft_xrc_inlet_t *inlet, const weft_rc_end_t *end)
 {
-    struct ibv_qp *qp = keep(iface, &iface->keeper, end->tag);
-    struct ibv_qp_init_attr unused;
     struct ibv_qp_attr attr;
 
-    if (!qp)
+    errno = weft_xrc_handle_open(iface, end->tag, &inlet->opened);
+    if (errno)
         return errno == EINVAL ? -ESTALE
                                : weft_ib_fail(iface->verbs.rc.port.card, "open a queue pair");
-    inlet->qp = qp;
-    inlet->kept = true;
-    inlet->number = end->tag;
-    return ibv_query_qp(qp, &attr, IBV_QP_DEST_QPN, &unused) || attr.dest_qp_num != end->qp_num
+    inlet->qp = &inlet->opened;
+    return weft_xrc_handle_query(iface, inlet->qp, &attr) || attr.dest_qp_num != end->qp_num
                ? -ESTALE
                : 0;
 }
@@ -135,12 +53,14 @@ static int share(weft_xrc_iface_t *iface, weft_xrc_inlet_t *inlet, const weft_rc
 static int find(weft_xrc_iface_t *iface, weft_rc_peer_t *peer, const weft_rc_end_t *end,
                 weft_xrc_inlet_t **result)
 {
+    uint64_t key = peer->address.name + end->serial;
+    weft_hash_node_t *node = NULL;
     weft_xrc_inlet_t *inlet;
     int status;
 
-    weft_list_each (node, &peer->links) {
-        inlet = weft_container_of(node, weft_xrc_link_t, rc.peer_node)->inlet;
-        if (inlet && inlet->serial == end->serial && (!end->tag || end->tag == inlet->number)) {
+    while ((node = weft_hash_find(&iface->inlets, key, node))) {
+        inlet = weft_container_of(node, weft_xrc_inlet_t, by_sender);
+        if (inlet->sender == peer->address.name && (!end->tag || end->tag == inlet->qp->qp_num)) {
             *result = inlet;
             return 0;
         }
@@ -148,11 +68,12 @@ static int find(weft_xrc_iface_t *iface, weft_rc_peer_t *peer, const weft_rc_end
     inlet = calloc(1, sizeof(*inlet));
     if (!inlet)
         return weft_fail(-ENOMEM, "out of memory for a connection");
+    inlet->sender = peer->address.name;
     inlet->serial = end->serial;
-    weft_list_append(&iface->inlets, &inlet->node);
+    weft_hash_add(&iface->inlets, &inlet->by_sender, key);
     status = end->tag ? share(iface, inlet, end) : make(iface, inlet, peer, end);
     if (status)
-        spend(iface, inlet);
+        let_go(iface, inlet);
     else
         *result = inlet;
     return status;
@@ -161,17 +82,23 @@ static int find(weft_xrc_iface_t *iface, weft_rc_peer_t *peer, const weft_rc_end
 void weft_xrc_inlet_release(weft_xrc_link_t *link)
 {
     if (link->inlet && --link->inlet->links == 0)
-        spend(weft_xrc_iface(weft_rc_iface(link->rc.tl.iface)), link->inlet);
+        let_go(weft_xrc_iface(weft_rc_iface(link->rc.tl.iface)), link->inlet);
     link->inlet = NULL;
 }
 
-static uint32_t expected_psn(const weft_xrc_inlet_t *inlet)
+/* An inlet that has refused a request does not tell whether it counted that one. */
+static uint32_t stopped_psn(weft_xrc_link_t *link, uint32_t serial)
 {
-    struct ibv_qp_init_attr unused;
     struct ibv_qp_attr attr;
 
-    return inlet && !ibv_query_qp(inlet->qp, &attr, IBV_QP_RQ_PSN, &unused) ? attr.rq_psn
-                                                                            : WEFT_XRC_NO_PSN;
+    if (link->inlet && link->inlet->serial == serial) {
+        link->stopped_serial = serial;
+        link->stopped_psn = weft_xrc_handle_query(link->trunk->iface, link->inlet->qp, &attr) ||
+                                    attr.qp_state == IBV_QPS_ERR
+                                ? WEFT_XRC_NO_PSN
+                                : attr.rq_psn;
+    }
+    return link->stopped_serial == serial ? link->stopped_psn : WEFT_XRC_NO_PSN;
 }
 
 void weft_xrc_join(weft_rc_link_t *rc, const weft_rc_end_t *end)
@@ -183,16 +110,14 @@ void weft_xrc_join(weft_rc_link_t *rc, const weft_rc_end_t *end)
 
     if (!link->trunk || (inlet && (int32_t)(end->serial - inlet->serial) < 0))
         return; /* too early, or overtaken */
+    answer.psn = stopped_psn(link, end->stopped);
     if (!inlet || inlet->serial != end->serial || end->tag)
         status = find(link->trunk->iface, rc->peer, end, &inlet);
     if (!status && inlet) {
-        if (!link->inlet || link->inlet->serial != end->serial)
-            link->previous_psn = expected_psn(link->inlet);
-        answer.psn = link->previous_psn;
         inlet->links++;
         weft_xrc_inlet_release(link);
         link->inlet = inlet;
-        answer.tag = inlet->number;
+        answer.tag = inlet->qp->qp_num;
     } else if (status == -ESTALE) {
         answer.tag = WEFT_XRC_GONE;
     } else {
@@ -200,32 +125,4 @@ void weft_xrc_join(weft_rc_link_t *rc, const weft_rc_end_t *end)
         answer.tag = WEFT_XRC_REFUSED;
     }
     weft_rc_tell(rc, WEFT_RC_JOINED, &answer);
-}
-
-void weft_xrc_inlets_sweep(weft_xrc_iface_t *iface)
-{
-    weft_xrc_keeper_t done = {0};
-    weft_list_t spent;
-
-    weft_list_init(&spent);
-    weft_async_lock(weft_xrc_env(iface));
-    weft_list_each (node, &iface->spent_inlets) {
-        weft_xrc_inlet_t *inlet = weft_container_of(node, weft_xrc_inlet_t, node);
-
-        iface->keeper.used -= inlet->kept;
-        iface->keeper.unused += inlet->kept;
-        weft_list_remove(node);
-        weft_list_append(&spent, node);
-    }
-    if (iface->keeper.unused >= iface->keeper.used)
-        done = replace_keeper(iface);
-    weft_async_unlock(weft_xrc_env(iface));
-    close_keeper(&done);
-    weft_list_each (node, &spent) {
-        weft_xrc_inlet_t *inlet = weft_container_of(node, weft_xrc_inlet_t, node);
-
-        if (inlet->qp && !inlet->kept)
-            weft_rc_qp_free(&iface->verbs.rc, inlet->qp);
-        free(inlet);
-    }
 }

@@ -5,9 +5,14 @@
 
 enum { MAX_MISSES = 8 };
 
-static bool is_joining(const weft_xrc_link_t *link)
+void weft_xrc_rejoin(weft_xrc_link_t *link)
 {
-    return link->rc.connected && !link->joined && !link->halted;
+    link->trunk->joined -= link->joined;
+    link->joined = false;
+    weft_list_remove(&link->room_node);
+    weft_list_remove(&link->join_node);
+    if (link->rc.connected && !link->halted)
+        weft_list_append(&link->trunk->unasked, &link->join_node);
 }
 
 static int start_qp(weft_xrc_trunk_t *trunk, uint32_t inlet)
@@ -22,70 +27,84 @@ static int start_qp(weft_xrc_trunk_t *trunk, uint32_t inlet)
     return status;
 }
 
-static void take_answer(weft_xrc_link_t *link)
+static void take_answer(weft_xrc_link_t *link, const weft_rc_end_t *answer)
 {
     weft_xrc_trunk_t *trunk = link->trunk;
-    weft_rc_end_t answer;
     int status;
 
-    weft_async_lock(weft_xrc_env(trunk->iface));
-    answer = link->answer;
-    link->answer.tag = 0;
-    weft_async_unlock(weft_xrc_env(trunk->iface));
-    if (!answer.tag || answer.serial != trunk->end.serial || trunk->evicting)
+    if (weft_list_empty(&link->join_node) || !answer->tag || answer->serial != trunk->end.serial ||
+        trunk->evicting)
         return;
-    if (answer.tag == WEFT_XRC_GONE && ++link->misses < MAX_MISSES) {
+    if (answer->tag == WEFT_XRC_GONE && ++link->misses < MAX_MISSES) {
         weft_xrc_evict(trunk);
-    } else if (answer.tag >= WEFT_XRC_GONE) {
+    } else if (answer->tag >= WEFT_XRC_GONE) {
         weft_xrc_fail(link, -ECONNRESET, "the peer refuses the connection (see its log)");
-    } else if (!trunk->end.tag && (status = start_qp(trunk, answer.tag))) {
+    } else if (!trunk->end.tag && (status = start_qp(trunk, answer->tag))) {
         weft_xrc_fail(link, status, weft_last_error());
         weft_xrc_replace_qp(trunk);
-    } else if (answer.tag != trunk->end.tag) {
-        link->asked = false; /* another peer's inlet came first */
-    } else if (link->evicted && answer.psn != link->evicted_psn) {
+    } else if (answer->tag != trunk->end.tag) {
+        weft_xrc_rejoin(link); /* another peer's inlet came first */
+    } else if (!weft_xrc_settle(link, answer->psn)) {
         weft_xrc_fail(link, -EIO,
-                      "a queue pair that it shared had to be stopped with a request on its way");
+                      "a queue pair that it shared had to be stopped with a reply on its way");
     } else {
+        weft_list_remove(&link->join_node);
         link->joined = true;
-        link->evicted = false;
+        trunk->joined++;
         link->misses = 0;
         weft_xrc_replay(link);
-        weft_rc_wake_later(&link->rc);
     }
 }
 
 void weft_xrc_take_answers(weft_xrc_trunk_t *trunk)
 {
-    weft_list_each (node, &trunk->links)
-        if (is_joining(weft_xrc_link_at(node)))
-            take_answer(weft_xrc_link_at(node));
+    for (;;) {
+        weft_xrc_link_t *link = NULL;
+        weft_rc_end_t answer;
+
+        weft_async_lock(weft_xrc_env(trunk->iface));
+        if (!weft_list_empty(&trunk->answered)) {
+            link = weft_container_of(weft_list_pop(&trunk->answered), weft_xrc_link_t, answer_node);
+            answer = link->answer;
+        }
+        weft_async_unlock(weft_xrc_env(trunk->iface));
+        if (!link)
+            return;
+        take_answer(link, &answer);
+    }
+}
+
+static void ask_next(weft_xrc_trunk_t *trunk)
+{
+    weft_xrc_link_t *link =
+        weft_container_of(weft_list_pop(&trunk->unasked), weft_xrc_link_t, join_node);
+    weft_rc_end_t end = trunk->end;
+
+    end.stopped = link->doubt.serial;
+    weft_async_lock(weft_xrc_env(trunk->iface));
+    weft_rc_tell(&link->rc, WEFT_RC_JOIN, &end);
+    weft_async_unlock(weft_xrc_env(trunk->iface));
+    weft_list_append(&trunk->asked, &link->join_node);
 }
 
 /* One peer is asked to make the inlet. Only if it is slow are the others asked as well. */
 void weft_xrc_ask(weft_xrc_trunk_t *trunk, uint64_t now)
 {
-    bool again = trunk->ask_at && now >= trunk->ask_at, waiting = false;
+    bool again = trunk->ask_at && now >= trunk->ask_at;
 
-    weft_list_each (node, &trunk->links) {
-        weft_xrc_link_t *link = weft_xrc_link_at(node);
-
-        if (!is_joining(link))
-            continue;
-        waiting = true;
-        if (!again && (link->asked || (!trunk->end.tag && trunk->ask_at)))
-            continue;
-        weft_async_lock(weft_xrc_env(trunk->iface));
-        weft_rc_tell(&link->rc, WEFT_RC_JOIN, &trunk->end);
-        weft_async_unlock(weft_xrc_env(trunk->iface));
-        if (!link->asked)
+    if (again) {
+        while (!weft_list_empty(&trunk->asked))
+            weft_list_append(&trunk->unasked, weft_list_pop(&trunk->asked));
+        trunk->ask_interval = weft_rc_next_retry(trunk->ask_interval);
+    }
+    while (!weft_list_empty(&trunk->unasked) &&
+           (again || trunk->end.tag || weft_list_empty(&trunk->asked))) {
+        ask_next(trunk);
+        if (!again)
             trunk->ask_interval = WEFT_RC_FIRST_RETRY;
-        link->asked = true;
         trunk->ask_at = now + trunk->ask_interval;
     }
-    if (again)
-        trunk->ask_interval = weft_rc_next_retry(trunk->ask_interval);
-    if (!waiting)
+    if (weft_list_empty(&trunk->asked))
         trunk->ask_at = 0;
 }
 
@@ -96,5 +115,7 @@ void weft_xrc_joined(weft_rc_link_t *rc, const weft_rc_end_t *end)
     if (!link->trunk)
         return;
     link->answer = *end;
+    if (weft_list_empty(&link->answer_node))
+        weft_list_append(&link->trunk->answered, &link->answer_node);
     weft_xrc_review_later(link->trunk);
 }

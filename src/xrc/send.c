@@ -8,48 +8,66 @@
 
 /* ---- Room ---- */
 
-bool weft_xrc_has_room(weft_rc_link_t *rc)
+/* A link that has taken all the room goes behind those that got none. */
+static bool trunk_has_room(weft_xrc_link_t *link)
 {
-    weft_xrc_link_t *link = weft_xrc_link(rc);
     weft_xrc_trunk_t *trunk = link->trunk;
 
-    if (!link->joined || link->halted)
-        return false; /* joining wakes it */
-    if (!trunk->room && weft_list_empty(&link->room_node))
+    if (!trunk->room && weft_list_empty(&link->room_node)) {
         weft_list_append(link->served ? &trunk->served : &trunk->starved, &link->room_node);
+        weft_xrc_watch(trunk);
+    }
     return trunk->room;
 }
 
-static void wake(weft_list_t *links)
+bool weft_xrc_has_room(weft_rc_link_t *rc)
 {
-    while (!weft_list_empty(links)) {
-        weft_xrc_link_t *link = weft_container_of(weft_list_pop(links), weft_xrc_link_t, room_node);
+    weft_xrc_link_t *link = weft_xrc_link(rc);
 
-        link->served = false;
-        weft_rc_wake_later(&link->rc);
-    }
+    /* Otherwise the end of its replay wakes it. */
+    return link->joined && !link->replaying && trunk_has_room(link);
 }
 
-/* A link that has taken all the room goes behind those that got none. */
+static bool wake_next(weft_xrc_trunk_t *trunk)
+{
+    weft_list_t *node =
+        weft_list_pop(weft_list_empty(&trunk->starved) ? &trunk->served : &trunk->starved);
+    weft_xrc_link_t *link;
+
+    if (!node)
+        return false;
+    link = weft_container_of(node, weft_xrc_link_t, room_node);
+    link->served = false;
+    if (link->replaying)
+        weft_xrc_replay(link);
+    else
+        weft_rc_wake_later(&link->rc);
+    return true;
+}
+
+/* One link for each completion. That one may have no use for the room, so the last wakes all. */
+static void wake(weft_xrc_trunk_t *trunk)
+{
+    while (wake_next(trunk) && weft_list_empty(&trunk->posted))
+        continue;
+}
+
 static void release(weft_xrc_entry_t *entry)
 {
-    weft_xrc_trunk_t *trunk = entry->link->trunk;
-
     weft_list_remove(&entry->node);
-    weft_list_append(trunk->iface->free_entries.next, &entry->node); /* in front, for the cache */
-    trunk->room++;
-    wake(&trunk->starved);
-    wake(&trunk->served);
+    /* In front, for the cache. */
+    weft_list_append(entry->link->trunk->iface->free_entries.next, &entry->node);
 }
 
 void weft_xrc_halt(weft_xrc_link_t *link)
 {
     link->halted = true;
-    weft_list_remove(&link->room_node);
+    weft_xrc_rejoin(link);
     weft_list_each (node, &link->entries)
         if (!weft_container_of(node, weft_xrc_entry_t, node)->id)
             release(weft_container_of(node, weft_xrc_entry_t, node));
     if (link->evict_at && !link->posted) {
+        weft_list_remove(&link->leave_node);
         link->rc.last_wqe = true;
         weft_task_post(&link->rc.task);
     }
@@ -57,10 +75,20 @@ void weft_xrc_halt(weft_xrc_link_t *link)
 
 /* ---- Posting ---- */
 
+static uint32_t packets(const weft_xrc_entry_t *entry)
+{
+    const weft_xrc_trunk_t *trunk = entry->link->trunk;
+    uint8_t own = trunk->iface->verbs.rc.address.place.mtu, peer = trunk->address.place.mtu;
+
+    return entry->work.length ? ((entry->work.length - 1) >> (7 + (own < peer ? own : peer))) + 1
+                              : 1;
+}
+
 static bool post_entry(weft_xrc_entry_t *entry)
 {
     weft_xrc_link_t *link = entry->link;
-    weft_xrc_iface_t *iface = link->trunk->iface;
+    weft_xrc_trunk_t *trunk = link->trunk;
+    weft_xrc_iface_t *iface = trunk->iface;
     struct ibv_send_wr wr, *bad;
     struct ibv_sge piece;
     int status;
@@ -69,18 +97,21 @@ static bool post_entry(weft_xrc_entry_t *entry)
     /* No id comes twice, so the completions of an earlier queue pair match nothing. */
     wr.wr_id = ++iface->posts * WEFT_RC_CQ_ROOM + (uint64_t)(entry - iface->entries);
     wr.qp_type.xrc.remote_srqn = link->rc.peer->address.xrc_srq;
-    status = ibv_post_send(link->trunk->qp, &wr, &bad);
+    status = ibv_post_send(trunk->qp, &wr, &bad);
     if (status) {
         errno = status;
         status = weft_ib_fail(iface->verbs.rc.port.card, "post a send");
-        weft_rc_break(&link->rc, status, weft_last_error());
-        link->rc.usable = false;
-        weft_xrc_halt(link);
+        weft_xrc_fail(link, status, weft_last_error());
         return false;
     }
     entry->id = wr.wr_id;
+    entry->start = trunk->packets;
+    trunk->packets += packets(entry);
+    weft_list_append(&trunk->posted, &entry->posted_node);
+    trunk->room--;
     link->posted++;
-    link->trunk->posted++;
+    link->served = true;
+    weft_xrc_watch(trunk);
     return true;
 }
 
@@ -95,6 +126,7 @@ uint32_t weft_xrc_post(weft_rc_link_t *rc, const weft_rc_work_t *work)
 
     entry->link = link;
     entry->end = rc->head + 1;
+    entry->reach = 0;
     entry->work = *work;
     entry->work.signal = true;
     if (work->atomic) {
@@ -108,38 +140,42 @@ uint32_t weft_xrc_post(weft_rc_link_t *rc, const weft_rc_work_t *work)
         entry->work.count = 1;
     }
     weft_list_append(&link->entries, &entry->node);
-    link->trunk->room--;
-    link->served = true;
     post_entry(entry);
     return 1;
 }
 
-void weft_xrc_recall(weft_xrc_link_t *link)
-{
-    weft_list_each (node, &link->entries)
-        weft_container_of(node, weft_xrc_entry_t, node)->id = 0;
-    link->trunk->posted -= link->posted;
-    link->posted = 0;
-    if (link->halted)
-        weft_xrc_halt(link);
-}
-
 void weft_xrc_replay(weft_xrc_link_t *link)
 {
-    weft_list_each (node, &link->entries)
-        if (!post_entry(weft_container_of(node, weft_xrc_entry_t, node)))
+    link->replaying = true;
+    weft_list_each (node, &link->entries) {
+        weft_xrc_entry_t *entry = weft_container_of(node, weft_xrc_entry_t, node);
+
+        if (!entry->id && (!trunk_has_room(link) || !post_entry(entry)))
             return;
+    }
+    link->replaying = false;
+    weft_rc_wake_later(&link->rc);
 }
 
 /* ---- Completing ---- */
 
-static uint32_t packets(const weft_xrc_entry_t *entry)
+static void take_back(weft_xrc_entry_t *entry)
 {
-    const weft_xrc_trunk_t *trunk = entry->link->trunk;
-    uint8_t own = trunk->iface->verbs.rc.address.place.mtu, peer = trunk->address.place.mtu;
+    entry->id = 0;
+    weft_list_remove(&entry->posted_node);
+    entry->link->trunk->room++;
+    entry->link->posted--;
+}
 
-    return entry->work.length ? ((entry->work.length - 1) >> (7 + (own < peer ? own : peer))) + 1
-                              : 1;
+void weft_xrc_recall(weft_xrc_trunk_t *trunk)
+{
+    while (!weft_list_empty(&trunk->posted)) {
+        weft_xrc_entry_t *entry = weft_xrc_entry_at(trunk->posted.next);
+
+        take_back(entry);
+        if (entry->link->halted && !entry->link->posted)
+            weft_xrc_halt(entry->link);
+    }
 }
 
 void weft_xrc_complete(weft_xrc_iface_t *iface, const struct ibv_wc *wc)
@@ -154,14 +190,13 @@ void weft_xrc_complete(weft_xrc_iface_t *iface, const struct ibv_wc *wc)
         weft_xrc_recover(link, end, wc->status);
         return;
     }
-    link->trunk->done_psn += packets(entry);
-    entry->id = 0;
+    take_back(entry);
     release(entry);
-    link->posted--;
-    link->trunk->posted--;
-    if (link->halted)
+    if (link->halted && !link->posted)
         weft_xrc_halt(link);
-    if (link->trunk->evicting && !link->trunk->posted)
-        weft_xrc_recover(link, end, IBV_WC_WR_FLUSH_ERR); /* nothing was left to flush */
-    weft_rc_completed(&link->rc, end); /* last, as its callbacks may post and close */
+    if (!link->trunk->evicting)
+        wake(link->trunk);
+    else if (weft_list_empty(&link->trunk->posted))
+        weft_xrc_replace_qp(link->trunk); /* nothing was left to flush */
+    weft_rc_completed(&link->rc, end);    /* last, as its callbacks may post and close */
 }

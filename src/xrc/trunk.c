@@ -1,12 +1,4 @@
-/*
- * A trunk's life: links join it and leave it, and its queue pair is replaced when it stops.
- *
- * When the card refuses an entry, all before it have completed and none after it has taken effect.
- * So only that entry's link fails. The others join a new queue pair, and post the rest again.
- *
- * A queue pair that was stopped on purpose gives no such promise: a request may have been on its
- * way. So the inlet's PSN must first confirm that it took nothing beyond what has completed.
- */
+/* A trunk's life: links come to it and leave it, and its queue pair is replaced when it stops. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -68,7 +60,7 @@ static int make_qp(weft_xrc_trunk_t *trunk)
         return status;
     trunk->end =
         (weft_rc_end_t){.qp_num = trunk->qp->qp_num, .psn = psn, .serial = ++trunk->iface->serial};
-    trunk->done_psn = psn;
+    trunk->packets = 0;
     trunk->on_error.key =
         (weft_event_t){WEFT_EVENT_QP_ERROR, rc->port.card->name, trunk->end.qp_num};
     trunk->on_error.fired = qp_failed;
@@ -83,7 +75,7 @@ static void free_qp(weft_xrc_trunk_t *trunk)
         weft_rc_qp_free(rc_of(trunk), trunk->qp);
     trunk->qp = NULL;
     trunk->evicting = false;
-    trunk->ask_at = 0;
+    trunk->ask_at = trunk->watch_at = 0;
 }
 
 static void show_qp(weft_xrc_link_t *link)
@@ -93,16 +85,16 @@ static void show_qp(weft_xrc_link_t *link)
         link->rc.tl.qp_num = link->trunk->end.qp_num;
 }
 
-/* What the card still had of links that have not halted is taken never to have happened. */
+/* What the card still had is taken never to have happened, unless it is in doubt. */
 void weft_xrc_replace_qp(weft_xrc_trunk_t *trunk)
 {
     bool needed = false;
     int status;
 
     free_qp(trunk);
+    weft_xrc_recall(trunk);
     weft_list_each (node, &trunk->links) {
-        weft_xrc_link_at(node)->asked = weft_xrc_link_at(node)->joined = false;
-        weft_xrc_recall(weft_xrc_link_at(node));
+        weft_xrc_rejoin(weft_xrc_link_at(node));
         needed |= !weft_xrc_link_at(node)->halted;
     }
     status = needed ? make_qp(trunk) : 0;
@@ -114,102 +106,46 @@ void weft_xrc_replace_qp(weft_xrc_trunk_t *trunk)
     weft_xrc_review_later(trunk);
 }
 
-/* Nobody knows what became of the entries that the card has, so their links cannot go on. */
-static void give_up_posted(weft_xrc_trunk_t *trunk, enum ibv_wc_status status)
-{
-    weft_list_each (node, &trunk->links) {
-        if (weft_xrc_link_at(node)->posted) {
-            weft_rc_completed_badly(&weft_xrc_link_at(node)->rc, false, 0, status);
-            weft_xrc_halt(weft_xrc_link_at(node));
-        }
-    }
-}
-
-static void note_eviction(weft_xrc_trunk_t *trunk)
-{
-    weft_list_each (node, &trunk->links) {
-        if (weft_xrc_link_at(node)->posted) {
-            weft_xrc_link_at(node)->evicted = true;
-            weft_xrc_link_at(node)->evicted_psn = trunk->done_psn & WEFT_RC_MAX_NUMBER;
-        }
-    }
-}
-
-static bool is_refusal(enum ibv_wc_status status)
-{
-    return status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_ACCESS_ERR ||
-           status == IBV_WC_REM_OP_ERR || status == IBV_WC_LOC_PROT_ERR ||
-           status == IBV_WC_LOC_LEN_ERR || status == IBV_WC_LOC_QP_OP_ERR;
-}
-
-void weft_xrc_recover(weft_xrc_link_t *link, uint32_t end, enum ibv_wc_status status)
-{
-    weft_xrc_trunk_t *trunk = link->trunk;
-
-    weft_log(WEFT_LOG_INFO, "%s: QP 0x%x has stopped: %s", rc_of(trunk)->port.card->name,
-             trunk->end.qp_num, ibv_wc_status_str(status));
-    if (is_refusal(status)) {
-        weft_rc_completed_badly(&link->rc, true, end, status);
-        weft_xrc_halt(link);
-    } else if (status == IBV_WC_WR_FLUSH_ERR && trunk->evicting) {
-        note_eviction(trunk);
-    } else {
-        give_up_posted(trunk, status);
-    }
-    weft_xrc_replace_qp(trunk);
-}
-
-/* Takes back the entries of a queue pair that does not move. */
-void weft_xrc_evict(weft_xrc_trunk_t *trunk)
-{
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
-    bool to_replay = false;
-
-    weft_list_each (node, &trunk->links)
-        to_replay |= weft_xrc_link_at(node)->posted && !weft_xrc_link_at(node)->halted;
-    trunk->evicting = to_replay && !ibv_modify_qp(trunk->qp, &attr, IBV_QP_STATE);
-    if (trunk->evicting)
-        return;
-    if (to_replay)
-        give_up_posted(trunk, IBV_WC_WR_FLUSH_ERR);
-    weft_xrc_replace_qp(trunk);
-}
-
 /* ---- News ---- */
 
 /* When the entries of closed links are to be taken back, or 0. With nobody to disturb, at once. */
-static uint64_t eviction_time(const weft_xrc_trunk_t *trunk, uint64_t now)
+static uint64_t eviction_time(const weft_xrc_trunk_t *trunk)
 {
-    uint64_t first = 0;
-    bool in_use = false;
+    if (trunk->evicting || weft_list_empty(&trunk->leaving))
+        return 0;
+    return trunk->joined
+               ? weft_container_of(trunk->leaving.next, weft_xrc_link_t, leave_node)->evict_at
+               : 1;
+}
 
-    weft_list_each (node, &trunk->links) {
-        const weft_xrc_link_t *link = weft_xrc_link_at(node);
+static uint64_t sooner(uint64_t a, uint64_t b)
+{
+    return !a || (b && b < a) ? b : a;
+}
 
-        in_use |= link->joined && !link->halted;
-        if (link->evict_at && link->posted && (!first || link->evict_at < first))
-            first = link->evict_at;
-    }
-    return trunk->evicting ? 0 : first && !in_use ? now : first;
+void weft_xrc_schedule(weft_xrc_trunk_t *trunk)
+{
+    uint64_t next = sooner(eviction_time(trunk), sooner(trunk->ask_at, trunk->watch_at));
+    uint64_t now = weft_now();
+
+    if (next)
+        weft_timer_start(env_of(trunk), &trunk->timer, next > now ? next - now : 0);
+    else
+        weft_timer_stop(env_of(trunk), &trunk->timer);
 }
 
 static void review(weft_xrc_trunk_t *trunk)
 {
-    uint64_t now = weft_now(), next;
+    uint64_t now = weft_now(), evict_at;
 
     weft_xrc_take_answers(trunk);
-    next = eviction_time(trunk, now);
-    if (next && next <= now) {
+    evict_at = eviction_time(trunk);
+    if ((evict_at && evict_at <= now) || (weft_xrc_is_stalled(trunk, now) && !trunk->evicting)) {
         weft_xrc_evict(trunk);
         return;
     }
     weft_xrc_ask(trunk, now);
-    if (trunk->ask_at && (!next || trunk->ask_at < next))
-        next = trunk->ask_at;
-    if (next)
-        weft_timer_start(env_of(trunk), &trunk->timer, next - now);
-    else
-        weft_timer_stop(env_of(trunk), &trunk->timer);
+    weft_xrc_schedule(trunk);
 }
 
 void weft_xrc_take_news(weft_xrc_iface_t *iface)
@@ -257,6 +193,11 @@ static weft_xrc_trunk_t *trunk_to(weft_xrc_iface_t *iface, const weft_rc_address
     trunk->address = *peer;
     trunk->room = LINKS_AT_FULL_DEPTH * iface->verbs.rc.tx_depth;
     weft_list_init(&trunk->links);
+    weft_list_init(&trunk->unasked);
+    weft_list_init(&trunk->asked);
+    weft_list_init(&trunk->answered);
+    weft_list_init(&trunk->leaving);
+    weft_list_init(&trunk->posted);
     weft_list_init(&trunk->starved);
     weft_list_init(&trunk->served);
     weft_list_init(&trunk->news_node);
@@ -292,10 +233,14 @@ int weft_xrc_create(weft_rc_link_t *rc)
         return status;
     }
     weft_list_init(&link->entries);
+    weft_list_init(&link->join_node);
     weft_list_init(&link->room_node);
+    weft_list_init(&link->leave_node);
+    weft_list_init(&link->answer_node);
     weft_list_append(&trunk->links, &link->trunk_node);
     weft_async_lock(env_of(trunk));
     link->trunk = trunk;
+    trunk->iface->link_count++;
     weft_async_unlock(env_of(trunk));
     show_qp(link);
     return 0;
@@ -305,6 +250,7 @@ int weft_xrc_create(weft_rc_link_t *rc)
 int weft_xrc_connect(weft_rc_link_t *rc)
 {
     rc->connected = true;
+    weft_xrc_rejoin(weft_xrc_link(rc));
     review(weft_xrc_link(rc)->trunk);
     return 0;
 }
@@ -316,6 +262,7 @@ void weft_xrc_drain(weft_rc_link_t *rc)
 
     link->evict_at =
         weft_now() + weft_setting_number(env_of(link->trunk), "WEFT_CLOSE_TIMEOUT") / 2;
+    weft_list_append(&link->trunk->leaving, &link->leave_node);
     weft_xrc_halt(link);
     weft_xrc_review_later(link->trunk);
 }
@@ -324,18 +271,16 @@ void weft_xrc_destroy(weft_rc_link_t *rc)
 {
     weft_xrc_link_t *link = weft_xrc_link(rc);
     weft_xrc_trunk_t *trunk = link->trunk;
-    weft_xrc_iface_t *iface = trunk->iface;
 
     weft_xrc_halt(link);
-    if (link->posted) {
-        give_up_posted(trunk, IBV_WC_WR_FLUSH_ERR);
-        weft_xrc_replace_qp(trunk);
-    }
+    if (link->posted) /* their buffers are about to be the caller's again */
+        weft_xrc_evict_now(trunk);
     weft_list_remove(&link->trunk_node);
     weft_async_lock(env_of(trunk));
     link->trunk = NULL;
+    trunk->iface->link_count--;
+    weft_list_remove(&link->answer_node);
     weft_xrc_inlet_release(link);
     weft_async_unlock(env_of(trunk));
     free_if_unused(trunk);
-    weft_xrc_inlets_sweep(iface);
 }

@@ -7,7 +7,7 @@
  *
  * JOIN gives the send queue pair's number, PSN and serial, and as its tag the inlet's number, or 0
  * to ask for a new one. JOINED repeats the serial, and has the inlet's number or a refusal as its
- * tag. Its PSN is the one at which the link's previous inlet stopped.
+ * tag. Its PSN is the one at which the inlet stopped that JOIN has asked about.
  */
 #ifndef WEFT_XRC_XRC_H
 #define WEFT_XRC_XRC_H
@@ -24,12 +24,12 @@ typedef struct weft_xrc_iface weft_xrc_iface_t;
 
 /* It belongs to the dispatcher's lock. */
 typedef struct weft_xrc_inlet {
-    weft_list_t node;
-    struct ibv_qp *qp;      /* NULL if it could not be had */
-    bool kept;              /* another worker made it, and `qp` is the keeper's */
-    struct ibv_qp *next_qp; /* while the keeper is being replaced */
-    uint32_t number, serial;
+    weft_hash_node_t by_sender;
+    uint64_t sender; /* the name of the trunk's interface */
+    uint32_t serial;
     size_t links;
+    struct ibv_qp *qp;
+    struct ibv_qp opened; /* where `qp` points if another worker made it */
 } weft_xrc_inlet_t;
 
 typedef struct weft_xrc_trunk {
@@ -37,47 +37,64 @@ typedef struct weft_xrc_trunk {
     weft_rc_address_t address; /* of the first peer; only what all in its domain share is used */
     weft_hash_node_t by_domain;
     weft_list_t links;
-    uint32_t room;               /* entries; those that wait to be posted again count as taken */
+    weft_list_t unasked, asked;  /* links that have yet to join */
+    size_t joined;               /* links that have, and have not halted */
     weft_list_t starved, served; /* links that want room, and had none or some of the last */
+    weft_list_t leaving;         /* closed links whose entries the card has, oldest first */
 
-    struct ibv_qp *qp; /* NULL if no link has a use for one */
-    weft_rc_end_t end; /* as in JOIN */
-    uint32_t posted;
-    uint32_t done_psn; /* that of the first entry which has not completed */
+    struct ibv_qp *qp;  /* NULL if no link has a use for one */
+    weft_rc_end_t end;  /* as in JOIN */
+    weft_list_t posted; /* the entries that the card has, oldest first */
+    uint32_t room;      /* for more */
+    uint64_t packets;   /* of all entries that this queue pair was given */
     bool evicting; /* it was stopped on purpose, and its completions will tell how far it came */
     uint64_t ask_at, ask_interval; /* the next repeat of JOIN, or 0 */
+    uint64_t watch_at;             /* the next look at whether it moves, or 0 */
+    uint64_t watched;              /* the id of its oldest entry at the last look */
+    uint64_t pinged_at;            /* when that entry's peer was asked for a sign of life, or 0 */
     weft_waiter_t on_error;
 
     /* Guarded by the dispatcher's lock. */
     weft_timer_t timer;
     weft_list_t news_node;
+    weft_list_t answered; /* links */
 } weft_xrc_trunk_t;
+
+/* The queue pair that was stopped while it had entries of a link. */
+typedef struct weft_xrc_doubt {
+    uint32_t serial;  /* 0 if there is none */
+    uint32_t psn;     /* of its oldest unfinished entry */
+    uint64_t packets; /* from there on */
+} weft_xrc_doubt_t;
 
 typedef struct weft_xrc_link {
     weft_rc_link_t rc;
-    weft_list_t trunk_node, room_node;
+    weft_list_t trunk_node, join_node, room_node, leave_node;
     weft_list_t entries; /* unfinished, oldest first */
     uint32_t posted;     /* how many of them the card has */
-    bool asked, joined;  /* as to the trunk's present queue pair */
+    bool joined;         /* the trunk's present queue pair */
+    bool replaying;      /* it has entries to post again before any new one */
     bool served;
-    bool halted;  /* it posts nothing more */
-    bool evicted; /* its entries may be posted again only if the inlet stopped at `evicted_psn` */
-    uint32_t evicted_psn;
-    uint8_t misses;    /* inlets in a row that its peer found gone */
+    bool halted;    /* it posts nothing more */
+    uint8_t misses; /* inlets in a row that its peer found gone */
+    weft_xrc_doubt_t doubt;
     uint64_t evict_at; /* 0 unless it is draining */
 
     /* Shared with the event thread, under the dispatcher's lock. */
     weft_xrc_trunk_t *trunk;
-    weft_rc_end_t answer;    /* the latest JOINED; its tag is 0 once it has been taken */
-    weft_xrc_inlet_t *inlet; /* of the peer's trunk */
-    uint32_t previous_psn;   /* for JOINED */
+    weft_rc_end_t answer; /* the latest JOINED */
+    weft_list_t answer_node;
+    weft_xrc_inlet_t *inlet;              /* of the peer's trunk */
+    uint32_t stopped_serial, stopped_psn; /* of an earlier one, for JOINED */
 } weft_xrc_link_t;
 
 /* All that it takes to post an entry again. */
 typedef struct weft_xrc_entry {
-    weft_list_t node;
+    weft_list_t node, posted_node;
     weft_xrc_link_t *link;
-    uint64_t id; /* of its work request, or 0 if the card does not have it */
+    uint64_t id;    /* of its work request, or 0 if the card does not have it */
+    uint64_t start; /* its trunk's `packets` before it */
+    uint64_t reach; /* it is done if the inlet took this many of the packets in doubt; or 0 */
     uint32_t end;
     weft_rc_work_t work;
     weft_atomic_t atomic;
@@ -85,12 +102,22 @@ typedef struct weft_xrc_entry {
     uint8_t data[WEFT_RC_MAX_INLINE];
 } weft_xrc_entry_t;
 
-/* A device context that only holds other workers' inlets. */
-typedef struct weft_xrc_keeper {
-    struct ibv_context *verbs;
-    struct ibv_xrcd *xrcd;
-    size_t used, unused; /* its handles */
-} weft_xrc_keeper_t;
+/* What the worker has done about its receive queue since the event thread last looked. */
+typedef enum weft_xrc_pace { WEFT_XRC_ABSENT, WEFT_XRC_BEHIND, WEFT_XRC_CAUGHT_UP } weft_xrc_pace_t;
+
+/* The segments that the event thread has taken for a worker that is busy. */
+typedef struct weft_xrc_overflow {
+    /* It also guards the receive queues. The event thread only tries it, as it holds the
+     * dispatcher's lock, which the worker may take inside this one. */
+    pthread_mutex_t lock;
+    weft_list_t segments;
+    size_t count;
+    weft_xrc_pace_t pace;
+
+    /* Guarded by the dispatcher's lock. */
+    weft_ib_srq_watch_t watch;
+    weft_timer_t timer;
+} weft_xrc_overflow_t;
 
 struct weft_xrc_iface {
     weft_verbs_iface_t verbs;
@@ -102,13 +129,16 @@ struct weft_xrc_iface {
     uint32_t serial;
     int file;
     struct ibv_xrcd *xrcd;
+    uint32_t driver; /* the kernel's number for the card's driver, once `domain_handle` is open */
+    uint32_t domain_handle;
     weft_task_t task;
+    weft_xrc_overflow_t overflow;
 
     /* Guarded by the dispatcher's lock. */
     bool has_news;    /* progress also reads it atomically, as a hint */
     weft_list_t news; /* trunks to look at */
-    weft_list_t inlets, spent_inlets;
-    weft_xrc_keeper_t keeper;
+    weft_hash_t inlets;
+    size_t link_count;
 };
 
 static inline weft_xrc_iface_t *weft_xrc_iface(weft_rc_iface_t *rc)
@@ -126,6 +156,11 @@ static inline weft_xrc_link_t *weft_xrc_link_at(weft_list_t *trunk_node)
     return weft_container_of(trunk_node, weft_xrc_link_t, trunk_node);
 }
 
+static inline weft_xrc_entry_t *weft_xrc_entry_at(weft_list_t *posted_node)
+{
+    return weft_container_of(posted_node, weft_xrc_entry_t, posted_node);
+}
+
 static inline weft_env_t *weft_xrc_env(const weft_xrc_iface_t *iface)
 {
     return weft_rc_env(&iface->verbs.rc);
@@ -137,17 +172,34 @@ static inline weft_env_t *weft_xrc_env(const weft_xrc_iface_t *iface)
 int weft_xrc_domain_open(weft_xrc_iface_t *iface);
 void weft_xrc_domain_close(weft_xrc_iface_t *iface);
 
-/* Opens the same domain in any context of the card. */
-struct ibv_xrcd *weft_xrc_domain_in(const weft_xrc_iface_t *iface, struct ibv_context *verbs);
+/* ---- handle.c; each that can fail returns 0 or an errno ---- */
 
-/* ---- inlet.c ---- */
+/* The second does nothing unless the first has succeeded. */
+int weft_xrc_handles_open(weft_xrc_iface_t *iface);
+void weft_xrc_handles_close(weft_xrc_iface_t *iface);
 
-/* These two run under the dispatcher's lock. */
+/* Under the dispatcher's lock. No call of libibverbs may be given such a `qp`. */
+int weft_xrc_handle_open(weft_xrc_iface_t *iface, uint32_t number, struct ibv_qp *qp);
+void weft_xrc_handle_close(weft_xrc_iface_t *iface, struct ibv_qp *qp);
+
+/* Sets the state, the peer's number and the expected PSN, of that kind of `qp` or any other. */
+int weft_xrc_handle_query(weft_xrc_iface_t *iface, const struct ibv_qp *qp,
+                          struct ibv_qp_attr *attr);
+
+/* ---- inlet.c; under the dispatcher's lock ---- */
+
 void weft_xrc_join(weft_rc_link_t *rc, const weft_rc_end_t *end);
 void weft_xrc_inlet_release(weft_xrc_link_t *link);
 
-/* Gives back the inlets that no link holds. On the worker, unlocked. */
-void weft_xrc_inlets_sweep(weft_xrc_iface_t *iface);
+/* ---- receive.c; the last two are as in weft_rc_layer_t ---- */
+
+void weft_xrc_overflow_init(weft_xrc_iface_t *iface);
+void weft_xrc_overflow_end(weft_xrc_iface_t *iface);
+
+/* Delivers a batch, and returns its size. */
+int weft_xrc_receive(weft_xrc_iface_t *iface);
+int weft_xrc_start(weft_rc_iface_t *rc);
+int weft_xrc_arm(weft_rc_iface_t *rc);
 
 /* ---- trunk.c; the first four are as in weft_rc_carrier_t ---- */
 
@@ -162,14 +214,36 @@ void weft_xrc_review_later(weft_xrc_trunk_t *trunk);
 /* Looks at the trunks in iface->news. */
 void weft_xrc_take_news(weft_xrc_iface_t *iface);
 
-/* The oldest entry that the card had of a trunk has failed. It is this link's. */
-void weft_xrc_recover(weft_xrc_link_t *link, uint32_t end, enum ibv_wc_status status);
+/* Sets the trunk's timer for the first of the times that it waits for. */
+void weft_xrc_schedule(weft_xrc_trunk_t *trunk);
 
 void weft_xrc_fail(weft_xrc_link_t *link, int status, const char *why);
 void weft_xrc_replace_qp(weft_xrc_trunk_t *trunk);
+
+/* ---- recover.c ---- */
+
+/* The oldest entry that the card had of a trunk has failed. It is this link's. */
+void weft_xrc_recover(weft_xrc_link_t *link, uint32_t end, enum ibv_wc_status status);
+
+/* Take back the entries of a queue pair that does not move. Only the first waits for the card. */
 void weft_xrc_evict(weft_xrc_trunk_t *trunk);
+void weft_xrc_evict_now(weft_xrc_trunk_t *trunk);
+
+/* Ends a link's doubt by the PSN at which that inlet stopped. False if the link cannot go on. */
+bool weft_xrc_settle(weft_xrc_link_t *link, uint32_t psn);
+
+/* ---- stall.c ---- */
+
+/* Follows each post on a trunk that several links share. */
+void weft_xrc_watch(weft_xrc_trunk_t *trunk);
+
+/* Says whether a stopped process keeps the trunk from serving others, and sets trunk->watch_at. */
+bool weft_xrc_is_stalled(weft_xrc_trunk_t *trunk, uint64_t now);
 
 /* ---- join.c ---- */
+
+/* The link is to join the trunk's present queue pair, if it is connected and has not halted. */
+void weft_xrc_rejoin(weft_xrc_link_t *link);
 
 /* Sends the JOINs that are due, and sets trunk->ask_at. */
 void weft_xrc_ask(weft_xrc_trunk_t *trunk, uint64_t now);
@@ -184,10 +258,10 @@ bool weft_xrc_has_room(weft_rc_link_t *rc);
 uint32_t weft_xrc_post(weft_rc_link_t *rc, const weft_rc_work_t *work);
 void weft_xrc_complete(weft_xrc_iface_t *iface, const struct ibv_wc *wc);
 
-/* The trunk's queue pair is gone, and with it the card's hold on the link's entries. */
-void weft_xrc_recall(weft_xrc_link_t *link);
+/* The trunk's queue pair is gone, and with it the card's hold on the entries. */
+void weft_xrc_recall(weft_xrc_trunk_t *trunk);
 
-/* Posts the entries that were recalled. */
+/* Posts the entries that were recalled, now and as room comes. */
 void weft_xrc_replay(weft_xrc_link_t *link);
 
 /* Ends the link's posting, and drops the entries that the card does not have. */

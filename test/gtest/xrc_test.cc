@@ -2,11 +2,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <list>
 #include <map>
 #include <set>
 
 #include "card.h"
+#include "core/rkey.h"
+#include "rc_iface.h"
 
 namespace
 {
@@ -215,7 +218,6 @@ TEST_P(Xrc, ClosingAnEndpointToAStuckPeerFreesTheOthers)
     pump(blocking, sink);
     pump(ep, sink);
     run_for(20ms);
-    EXPECT_TRUE(b->inbox.empty()) << "they wait behind a receiver that has no buffers";
     ASSERT_OK(close_and_wait(blocking, WEFT_CLOSE_FORCE));
     ASSERT_OK(flush(ep));
     ASSERT_TRUE(run_until([&] { return b->inbox.size() >= sent[ep]; }));
@@ -224,6 +226,139 @@ TEST_P(Xrc, ClosingAnEndpointToAStuckPeerFreesTheOthers)
     for (size_t i = 0; i < b->inbox.size(); i++)
         ASSERT_TRUE(b->inbox[i].data == numbered(i));
     EXPECT_TRUE(a->failures.empty());
+}
+
+TEST_P(Xrc, AWorkerThatIsBusyDelaysNoNeighbourWhateverItsSenders)
+{
+    Node busy(settings({"WEFT_RC_RX_BUFFERS=16"}));
+    std::vector<weft_ep_t *> ways;
+    for (int i = 0; i < 12; i++) // whose windows together are six times its buffers
+        ASSERT_OK(send_and_wait(ways.emplace_back(a->connect(busy)), sink, {}));
+    establish();
+    ASSERT_TRUE(run_until([&] { return busy.inbox.size() == ways.size(); }));
+    busy.inbox.clear();
+    busy.paused = true;
+    size_t total = 0;
+    for (weft_ep_t *way : ways) {
+        ASSERT_TRUE(run_until([&] { return pump(way, sink, 1), sent[way] >= 6; }));
+        total += sent[way];
+    }
+    ASSERT_OK(inject(ep, sink, "x", 1));
+    a->paused = true; // so it is the card alone that must bring them all
+    ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
+    busy.paused = false;
+    ASSERT_TRUE(run_until([&] { return busy.inbox.size() == total; }));
+    std::map<weft_ep_t *, size_t> next;
+    for (const Message &message : busy.inbox)
+        ASSERT_TRUE(message.data == numbered(next[message.from]++));
+}
+
+// Together they have more requests waiting than the shared queue pair holds.
+TEST_P(Xrc, ProcessesThatAreStoppedAreSetAsideAndLoseNothing)
+{
+    restart({"WEFT_PEER_TIMEOUT=24h", "WEFT_RC_TX_DEPTH=16"});
+    std::list<Peer> peers;
+    std::vector<weft_ep_t *> ways;
+    for (int i = 0; i < 3; i++)
+        ways.push_back(meet(peers.emplace_back(
+            settings({"WEFT_RC_RX_BUFFERS=16", "WEFT_RC_WINDOW=64", "WEFT_PEER_TIMEOUT=24h"}))));
+    establish();
+    for (const Peer &peer : peers)
+        peer.stop();
+    auto pump_all = [&] {
+        size_t total = 0;
+        for (weft_ep_t *way : ways) {
+            pump(way, echo, 1);
+            total += sent[way];
+        }
+        return total;
+    };
+    ASSERT_TRUE(run_until([&] { return pump_all() > 3 * 15; }));
+    for (int i = 0; i < 100; i++)
+        ASSERT_OK(inject(ep, sink, &i, sizeof(i)));
+    ASSERT_TRUE(run_until([&] { return b->inbox.size() == 100; }));
+    size_t total = 0;
+    for (weft_ep_t *way : ways)
+        total += sent[way];
+    for (const Peer &peer : peers)
+        kill(peer.pid, SIGCONT);
+    ASSERT_TRUE(run_until([&] { return a->inbox.size() == total || !a->failures.empty(); }));
+    ASSERT_TRUE(a->failures.empty()) << a->failures[0].why;
+    std::map<weft_ep_t *, size_t> next;
+    for (const Message &message : a->inbox)
+        ASSERT_TRUE(message.data == numbered(next[message.from]++));
+}
+
+TEST_P(Xrc, RequestsThatWereOnTheirWayWhenACloseTimedOutAreDoneOnce)
+{
+    if (!model::present())
+        GTEST_SKIP() << "a real card cannot be told to hold its completions back";
+    restart({"WEFT_CLOSE_TIMEOUT=20ms"});
+    establish();
+    weft_ep_t *doomed = a->connect(*b);
+    Word word(*b, ep);
+    std::deque<Op> additions;
+    word.add(ep, additions.emplace_back());
+    ASSERT_OK(send_and_wait(doomed, sink, {}));
+    ASSERT_OK(flush(doomed));
+    ASSERT_OK(flush(ep));
+    ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
+    b->inbox.clear();
+    model::inject("late-completions=100000");
+    ASSERT_OK(inject(doomed, Node::recorded_ids - 1, "x", 1));
+    pump(ep, sink, 5);
+    for (int i = 0; i < 5; i++)
+        word.add(ep, additions.emplace_back());
+    ASSERT_TRUE(run_until([&] { return word.value() == 6; }));
+    EXPECT_OK(close_and_wait(doomed, WEFT_CLOSE_FORCE));
+    model::inject("clear");
+    pump(ep, sink, 5);
+    ASSERT_OK(send_and_wait(ep, echo, {}));
+    ASSERT_OK(flush(ep));
+    ASSERT_TRUE(run_until([&] { return !b->inbox.empty() && b->inbox.back().id == echo; }));
+    size_t count = 0;
+    for (const Message &message : b->inbox)
+        EXPECT_TRUE(message.id != sink || message.data == numbered(count++));
+    EXPECT_EQ(count, sent[ep]);
+    EXPECT_EQ(word.value(), 6U);
+}
+
+// Each time, `c` must open the receive queue pair that `b` has made.
+TEST_P(Xrc, ConnectionsToAWorkerThatSharesAnothersQueuePairLeaveNoHeap)
+{
+    Node c(settings());
+    establish();
+    auto visit = [&](int times) {
+        for (int i = 0; i < times; i++) {
+            weft_ep_t *way = a->connect(c);
+            ASSERT_OK(send_and_wait(way, sink, {}));
+            ASSERT_OK(close_and_wait(way));
+            ASSERT_TRUE(run_until([&] { return !c.failures.empty(); }));
+            c.failures.clear();
+            c.inbox.clear();
+        }
+    };
+    visit(20);
+    size_t before = footprint().heap_bytes;
+    visit(200);
+    EXPECT_LT(footprint().heap_bytes, before + 200 * 200) << "a handle takes over 500 bytes";
+}
+
+// All RDMA transports share this code. Here, so many connections cost no queue pairs.
+TEST_P(Xrc, CallsToABusyWorkerWaitWithTheirCallers)
+{
+    const size_t most_calls = 1024, count = most_calls + 100;
+    std::deque<Op> sends(count);
+    weft_ep_t *back = establish();
+    b->paused = true;
+    for (Op &op : sends)
+        op.started(weft_am_send(a->connect(*b), sink, "x", 1, 0, &op));
+    ASSERT_TRUE(run_until([&] { return count_links(back->link) > most_calls; }));
+    run_for(100ms);
+    EXPECT_EQ(count_links(back->link), 1 + most_calls);
+    b->paused = false;
+    EXPECT_TRUE(run_until([&] { return b->inbox.size() == count; }));
+    destroy_a();
 }
 
 TEST_P(Xrc, PeersThatComeAndGoLeaveNoQueuePairs)
