@@ -26,8 +26,7 @@ static uint32_t smaller(uint32_t a, uint32_t b)
 
 static bool shared_room(const weft_rc_iface_t *iface)
 {
-    return iface->spare_room > CQ_MARGIN - WEFT_RC_CQ_ROOM / 2 &&
-           !weft_list_empty(&iface->free_records);
+    return iface->spare_room > CQ_MARGIN - WEFT_RC_CQ_ROOM / 2 && iface->free_record_count;
 }
 
 static uint32_t queue_room(const weft_rc_link_t *link)
@@ -41,6 +40,13 @@ static uint32_t bounce_share(const weft_rc_iface_t *iface)
     return iface->tx_count / 4;
 }
 
+/* The last quarter of what links share goes out one entry for each, so that the peers which take
+ * nothing must be very many to stall the rest. A link that is refused has a completion to come. */
+static bool must_leave(const weft_rc_link_t *link, uint32_t left, uint32_t whole)
+{
+    return left <= whole / 4 && (int32_t)(link->signalled - link->tail) > 0;
+}
+
 void weft_rc_wake_later(weft_rc_link_t *link)
 {
     if (weft_list_empty(&link->wake_node))
@@ -49,13 +55,16 @@ void weft_rc_wake_later(weft_rc_link_t *link)
 
 bool weft_rc_has_room(weft_rc_link_t *link)
 {
-    const weft_rc_carrier_t *carrier = iface_of(link)->layer->carrier;
+    const weft_rc_iface_t *iface = iface_of(link);
+    const weft_rc_carrier_t *carrier = iface->layer->carrier;
 
-    if (queue_room(link) < iface_of(link)->layer->max_units)
+    if (queue_room(link) < iface->layer->max_units ||
+        must_leave(link, (uint32_t)(iface->spare_room + WEFT_RC_CQ_ROOM / 2), WEFT_RC_CQ_ROOM) ||
+        must_leave(link, iface->free_record_count, WEFT_RC_PLAIN_RECORDS))
         return false; /* its own next completion wakes it */
     if (__builtin_expect(carrier->has_room != NULL, 0) && !carrier->has_room(link))
         return false;
-    if (shared_room(iface_of(link)))
+    if (shared_room(iface))
         return true;
     weft_rc_wake_later(link);
     return false;
@@ -66,7 +75,9 @@ static bool can_post(weft_rc_link_t *link, uint32_t needs)
     weft_rc_iface_t *iface = iface_of(link);
 
     if (!link->usable || (needs & WEFT_RC_NEEDS_CREDIT && link->tl.sent == link->credit_end) ||
-        (needs & WEFT_RC_NEEDS_BOUNCE && link->bounces == bounce_share(iface)) ||
+        (needs & WEFT_RC_NEEDS_BOUNCE &&
+         (link->bounces == bounce_share(iface) ||
+          must_leave(link, iface->free_bounce_count, iface->tx_count))) ||
         !weft_rc_has_room(link))
         return false;
     if (!(needs & WEFT_RC_NEEDS_BOUNCE) || iface->free_bounce_count)
@@ -121,6 +132,7 @@ weft_rc_record_t *weft_rc_record(weft_rc_link_t *link, bool bounce,
     *record = (weft_rc_record_t){.bounce = record->bounce, .completion = completion};
     weft_list_append(&link->records, &record->node);
     iface->free_bounce_count -= bounce;
+    iface->free_record_count -= !bounce;
     link->bounces += bounce;
     link->unsignalled_bounces += bounce;
     if (completion)
@@ -228,6 +240,7 @@ static void finish(weft_rc_link_t *link, int status)
     weft_list_append(record->bounce ? iface->free_bounces.next : iface->free_records.next,
                      &record->node);
     iface->free_bounce_count += record->bounce != NULL;
+    iface->free_record_count += record->bounce == NULL;
     link->bounces -= record->bounce != NULL;
     if (completion)
         weft_tl_complete(completion, status);

@@ -226,7 +226,7 @@ struct weft_rc_iface {
     uint32_t lkey;     /* of all buffers */
     uint64_t *scratch; /* takes what is read only for its effect */
     weft_list_t free_bounces, free_records;
-    uint32_t free_bounce_count;
+    uint32_t free_bounce_count, free_record_count;
     weft_rc_record_t *records;
     weft_hash_t by_qp;
     uint32_t next_tag, tag_count;
@@ -258,7 +258,10 @@ struct weft_rc_iface {
     char why[WEFT_TL_WHY];
 };
 
-enum { WEFT_RC_CQ_ROOM = 2048 }; /* units, for all of an interface's sends */
+enum {
+    WEFT_RC_CQ_ROOM = 2048,      /* units, for all of an interface's sends */
+    WEFT_RC_PLAIN_RECORDS = 256, /* those without a bounce buffer */
+};
 
 /* A poll gives a buffer back before the slot of its completion, hence twice the buffers. */
 static inline uint32_t weft_rc_rx_completions(const weft_rc_iface_t *iface)

@@ -10,8 +10,7 @@ enum {
     MAX_AUTO_BUFFERS = 512,
     MIN_BUFFERS = 16,
     LIMIT_SHARE = 5, /* of the locked-memory limit; the rest is for queues, regions and others */
-    PLAIN_RECORDS = 256,
-    TAIL = 4096, /* after the buffers: the scratch word, and the word that peers may read */
+    TAIL = 4096,     /* after the buffers: the scratch word, and the word that peers may read */
 };
 
 static uint32_t setting_or(const weft_rc_iface_t *iface, const char *name, uint32_t automatic)
@@ -82,11 +81,11 @@ static int make_buffers(weft_rc_iface_t *iface)
 
 static int make_records(weft_rc_iface_t *iface)
 {
-    iface->records = calloc(iface->tx_count + PLAIN_RECORDS, sizeof(*iface->records));
+    iface->records = calloc(iface->tx_count + WEFT_RC_PLAIN_RECORDS, sizeof(*iface->records));
     iface->by_tag = calloc(1, sizeof(weft_rc_link_t *));
     if (!iface->records || !iface->by_tag)
         return weft_fail(-ENOMEM, "out of memory for an interface");
-    for (size_t i = 0; i < iface->tx_count + PLAIN_RECORDS; i++) {
+    for (size_t i = 0; i < iface->tx_count + WEFT_RC_PLAIN_RECORDS; i++) {
         weft_rc_record_t *record = &iface->records[i];
 
         if (i < iface->tx_count)
@@ -95,6 +94,7 @@ static int make_records(weft_rc_iface_t *iface)
                          &record->node);
     }
     iface->free_bounce_count = iface->tx_count;
+    iface->free_record_count = WEFT_RC_PLAIN_RECORDS;
     iface->spare_room = WEFT_RC_CQ_ROOM / 2;
     return 0;
 }

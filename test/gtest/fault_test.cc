@@ -103,6 +103,30 @@ TEST_P(ModelPath, ReceiverNotReadyAndLateCompletionsLoseNothing)
     EXPECT_GE(model::stat("rnr_waits") - waits, 20);
 }
 
+TEST_P(CardPath, PeersThatAreNotReadyLeaveSendBuffersForTheOthers)
+{
+    restart({"WEFT_RC_RX_BUFFERS=16", "WEFT_RC_TX_BUFFERS=32", "WEFT_RC_WINDOW=64",
+             "WEFT_CLOSE_TIMEOUT=50ms"});
+    Node other(GetParam().to.settings({"WEFT_RC_RX_BUFFERS=16"}));
+    weft_ep_t *healthy = a->connect(other);
+    std::vector<weft_ep_t *> stuck;
+    for (int i = 0; i < 8; i++) {
+        stuck.push_back(ep = a->connect(*b));
+        establish();
+    }
+    b->paused = true;
+    const Bytes data = pattern(1000, 1);
+    for (int round = 0; round < 3; round++) {
+        for (weft_ep_t *way : stuck)
+            while (weft_am_inject(way, 0, data.data(), data.size(), 0) == 0)
+                continue;
+        run_for(5ms);
+    }
+    for (int i = 0; i < 20; i++)
+        ASSERT_OK(inject(healthy, 0, data.data(), data.size()));
+    EXPECT_TRUE(run_until([&] { return other.inbox.size() == 20; }));
+}
+
 TEST_P(ModelPath, LostDatagramsOnlyDelayAConnection)
 {
     long dropped = model::stat("dropped_datagrams");
