@@ -1,4 +1,4 @@
-/* The peers of an interface. One on this host is watched through a pidfd. */
+/* The peers of an interface. One on the same port is watched through a pidfd. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -33,13 +33,25 @@ static void process_ended(weft_watch_t *watch, uint32_t events)
     weft_rc_peer_break(peer, -ECONNRESET, exited);
 }
 
+/*
+ * Clones of a host have the same number for their PID namespaces, so that is not enough to tell
+ * that a pid is one of ours. But no two hosts that reach each other have the same port.
+ */
+static bool is_here(const weft_rc_peer_t *peer, const weft_host_t *host)
+{
+    const weft_ib_place_t *own = &peer->iface->port.place, *other = &peer->address.place;
+
+    return host->pids && peer->address.pids == host->pids && other->lid == own->lid &&
+           memcmp(&other->gid, &own->gid, sizeof(own->gid)) == 0;
+}
+
 /* Where this cannot be done, the pings remain. */
 static void watch_process(weft_rc_peer_t *peer)
 {
     const weft_host_t *host = weft_host(weft_rc_env(peer->iface));
     int fd;
 
-    if (!host->pids || peer->address.pids != host->pids || peer->address.pid == host->pid)
+    if (!is_here(peer, host) || peer->address.pid == host->pid)
         return;
     fd = (int)syscall(SYS_pidfd_open, peer->address.pid, 0);
     peer->dead = fd < 0 && errno == ESRCH;

@@ -220,25 +220,47 @@ black_hole() {
 }
 check "a black hole ahead of a good address is passed, even with no timeout" black_hole
 
-# twins TRANSPORTS [BOOT-ID]: the hosts have one name, and no /proc or one that is the same on both.
+# disguise [BOOT-ID]: from now on weft-perf has no /proc, or one that is the same on every host.
+disguise() {
+    local twin
+    twin=$(mktemp -d -p "$scratch")
+    mkdir -p "$twin/real" "$twin"/proc/{sys/kernel/random,thread-self/ns,self/ns}
+    [ $# = 0 ] || echo "$1" | tee "$twin"/proc/{sys/kernel/random/boot_id,thread-self/ns/net,self/ns/pid}
+    ln -s "$twin/real/thread-self/mem" "$twin/proc/thread-self" # the model needs these
+    ln -s "$twin"/real/self/{fd,maps} "$twin/proc/self"
+    cat >"$twin/weft-perf" <<END
+#!/bin/sh
+exec unshare --mount sh -c 'mount --rbind /proc "$twin/real" &&
+    mount --bind "$twin/proc" /proc && exec "\$@"' sh "$(command -v weft-perf)" "\$@"
+END
+    chmod +x "$twin/weft-perf"
+    PATH=$twin:$PATH
+}
+
+# twins TRANSPORTS [BOOT-ID]
 twins() {
     two_hosts
     cable net0 10.1.0.1/24 10.1.0.2/24
-    mkdir -p "$scratch/twin/bin" "$scratch/twin/proc"
-    if [ $# = 2 ]; then
-        mkdir -p "$scratch"/twin/proc/{sys/kernel/random,thread-self/ns,self/ns}
-        echo "$2" | tee "$scratch"/twin/proc/{sys/kernel/random/boot_id,thread-self/ns/net,self/ns/pid}
-    fi
-    printf '#!/bin/sh\nexec unshare --mount sh -c '"'"'mount --bind %q /proc && exec %q "$@"'"'"' sh "$@"\n' \
-        "$scratch/twin/proc" "$(command -v weft-perf)" >"$scratch/twin/bin/weft-perf"
-    chmod +x "$scratch/twin/bin/weft-perf"
-    PATH=$scratch/twin/bin:$PATH WEFT_TLS=$1 crosses 10.1.0.2 net0
+    disguise "${@:2}"
+    WEFT_TLS=$1 crosses 10.1.0.2 net0
+}
+
+# Each has a card of its own, and the listener has no process with the other's pid.
+twin_cards() {
+    ip link set lo up
+    disguise 1-2-3
+    WEFT_TLS=rc_verbs timeout 120 softmlx5 --cards 2 bash -ec '
+        WEFT_NET_DEVICES=mlx5_1 unshare --pid --kill-child weft-perf --listen 7000 &
+        until ss -Hltn "sport = 7000" | grep -q .; do sleep 0.02; done
+        WEFT_NET_DEVICES=mlx5_0 weft-perf am_lat -s 8 -n 5 --verify --json --connect 127.0.0.1:7000
+        wait $!' | holds '.[0].verified'
 }
 if [ -n "${SANITIZE-}" ]; then
     skip "twin hosts" "a sanitizer needs the real /proc"
 else
     check "two hosts with one name and no /proc are told apart" twins tcp
     check "two hosts with one boot id are told apart, and shm gives way to tcp" twins shm,tcp 1-2-3
+    check_on rc_verbs "a pid of a twin host is not taken for a local one" twin_cards
 fi
 
 partition() {
