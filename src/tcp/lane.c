@@ -120,6 +120,7 @@ int weft_tcp_lane_hear(weft_tcp_link_t *link, const uint8_t *data, size_t length
 {
     if (length != 1 || data[0] > NONE || (data[0] == ASK) != link->caller)
         return EPROTO;
+    weft_task_post(&link->task); /* a blocked link may have room after this */
     if (data[0] == MOVE)
         return follow(link);
     pthread_mutex_lock(&link->tx.lock);

@@ -19,6 +19,7 @@ enum {
     BATCH = 64 * 1024 + 512,
     BURST_WRITES = 2,  /* these go at once, so that a header and its body never wait */
     LANE_WRITES = 16,  /* a burst of so many is worth a socket on which it may wait */
+    MAX_POLLS = 128,   /* then the event thread waits for room, and progress costs nothing for it */
     BURST_GAP = 20000, /* nanoseconds: a sender that pauses longer may be off computing */
 };
 
@@ -49,6 +50,7 @@ static size_t taken(weft_tcp_link_t *link, ssize_t result, bool cork)
     if (result >= 0) {
         weft_tcp_room_spend(&link->tx.room, (size_t)result);
         link->tx.corked = cork;
+        link->tx.polls = 0;
         return result;
     }
     if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM)
@@ -316,8 +318,9 @@ int weft_tcp_push(weft_tcp_link_t *link)
     writable = tx->wanted && !backlog(tx) && weft_tcp_unblocked(link);
     if (writable && !lane_has_word(link))
         tx->wanted = 0;
-    weft_list_remove(&link->dirty_node);
     settle(link, true);
+    if (tx->wanted ? !writable && ++tx->polls >= MAX_POLLS : !tx->buffer && !tx->corked)
+        weft_list_remove(&link->dirty_node);
     pthread_mutex_unlock(&tx->lock);
     if (writable)
         link->iface->tl.worker->up->writable(&link->tl);

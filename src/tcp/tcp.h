@@ -130,6 +130,7 @@ typedef struct weft_tcp_tx {
     uint32_t wanted;     /* if not 0, the core is owed a `writable` for a segment so long */
     bool corked;         /* the kernel holds back the last write */
     bool due;            /* the backstop will look at the link */
+    uint32_t polls;      /* of a blocked link, since it last wrote */
     uint32_t streak;     /* writes in quick succession */
     uint64_t epoch;      /* the interface's, at the last of them */
     uint64_t written_at;
