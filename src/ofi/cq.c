@@ -3,7 +3,7 @@
 
 #include "ofi/ofi.h"
 
-enum { FIRST_SIZE = 256, MORE_POLLS = 32 };
+enum { FIRST_SIZE = 256, MORE_POLLS = 32, BACKLOG = 1024 };
 
 bool ofi_cq_grow(ofi_cq_t *cq)
 {
@@ -72,7 +72,8 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
     ssize_t result;
 
     ofi_lock(cq->domain);
-    idle = ofi_progress(cq->domain);
+    /* Peers are held back while a reader catches up, or they could add more than it takes. */
+    idle = (cq->tail - cq->head < BACKLOG || !count) && ofi_progress(cq->domain);
     /* A caller that gets nothing may give up its processor, so work that is at hand comes first. */
     for (int i = 0; i < MORE_POLLS && !idle && !cq->domain->idle && cq->head == cq->tail; i++)
         idle = ofi_progress(cq->domain);

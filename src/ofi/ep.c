@@ -256,6 +256,7 @@ static int ep_close(struct fid *fid)
     ofi_directory_close(&ep->directory);
     weft_worker_destroy(ep->worker);
     ofi_peers_free(ep);
+    weft_hash_free(&ep->by_context);
     for (ofi_request_t *request = ep->requests, *next; request; request = next) {
         next = request->next_made;
         free(request->copy);
@@ -340,6 +341,7 @@ int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep *
     ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & OFI_TX_FLAGS : 0;
     ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & OFI_RX_FLAGS : 0;
     ep->min_multi_recv = MIN_MULTI_RECV;
+    weft_hash_init(&ep->by_context);
     status = start_worker(ep);
     if (status) {
         free(ep);

@@ -17,7 +17,6 @@
 #define ANY_TAG_FORMAT (UINT64_C(0xaaaaaaaaaaaaaaaa) & OFI_TAG_BITS)
 
 enum {
-    QUEUE_SIZE = 1 << 20, /* only memory bounds the queues, and some number must be given */
     MANY = 1 << 16,
     MR_BASIC = 1, /* the three bits of MR_MODE, as applications before 1.5 ask for them */
     /* A newer libfabric has longer structs, whose further fields must be there, and zero. */
@@ -30,7 +29,7 @@ static bool tx_fits(const struct fi_tx_attr *tx)
 {
     return !tx ||
            (!(tx->caps & ~CAPS) && !(tx->op_flags & ~OFI_TX_FLAGS) && !(tx->msg_order & ~ORDER) &&
-            !tx->comp_order && tx->size <= QUEUE_SIZE && tx->inject_size <= WEFT_MAX_INJECT &&
+            !tx->comp_order && tx->size <= OFI_QUEUE_SIZE && tx->inject_size <= WEFT_MAX_INJECT &&
             tx->iov_limit <= OFI_IOV_LIMIT && tx->rma_iov_limit <= 1);
 }
 
@@ -38,7 +37,7 @@ static bool rx_fits(const struct fi_rx_attr *rx)
 {
     return !rx ||
            (!(rx->caps & ~CAPS) && !(rx->op_flags & ~OFI_RX_FLAGS) && !(rx->msg_order & ~ORDER) &&
-            !rx->comp_order && rx->size <= QUEUE_SIZE && rx->iov_limit <= OFI_IOV_LIMIT);
+            !rx->comp_order && rx->size <= OFI_QUEUE_SIZE && rx->iov_limit <= OFI_IOV_LIMIT);
 }
 
 static bool ep_fits(const struct fi_ep_attr *ep)
@@ -136,7 +135,7 @@ static struct fi_info *describe(const struct fi_info *hints, uint64_t caps, int 
         .op_flags = hints->tx_attr ? hints->tx_attr->op_flags : 0,
         .msg_order = ORDER,
         .inject_size = WEFT_MAX_INJECT,
-        .size = QUEUE_SIZE,
+        .size = OFI_QUEUE_SIZE,
         .iov_limit = OFI_IOV_LIMIT,
         .rma_iov_limit = 1,
     };
@@ -144,7 +143,7 @@ static struct fi_info *describe(const struct fi_info *hints, uint64_t caps, int 
         .caps = caps & RX_CAPS,
         .op_flags = hints->rx_attr ? hints->rx_attr->op_flags : 0,
         .msg_order = ORDER,
-        .size = QUEUE_SIZE,
+        .size = OFI_QUEUE_SIZE,
         .iov_limit = OFI_IOV_LIMIT,
     };
     struct fi_ep_attr ep = {

@@ -53,7 +53,7 @@ static void release_first(ofi_peer_t *peer, ofi_key_t *key, int status)
     request->rma.rkey = key;
     if (key)
         key->users++;
-    ofi_rma_advance(&request->op, status);
+    request->op.done(&request->op, status);
 }
 
 static void release_known(ofi_peer_t *peer)
@@ -79,6 +79,36 @@ void ofi_key_await(ofi_request_t *request)
     ofi_enqueue(&request->peer->unkeyed, request);
     if (request->peer->unkeyed.first == request)
         release_known(request->peer);
+}
+
+static void prepared(weft_op_t *op, int status)
+{
+    ofi_request_t *request = (ofi_request_t *)op;
+
+    if (status)
+        request->peer->refused_key = request->rma.key;
+    else
+        request->rma.rkey->users--;
+    ofi_request_put(request);
+}
+
+int ofi_key_prepare(ofi_ep_t *ep, ofi_peer_t *peer, uint64_t key)
+{
+    ofi_request_t *request;
+
+    if (peer->unkeyed.first)
+        return -FI_EAGAIN;
+    if (key == peer->refused_key || find(peer, key))
+        return 0;
+    request = ofi_request_get(ep, FI_RMA, 0, NULL);
+    if (!request)
+        return -FI_ENOMEM;
+    request->peer = peer;
+    request->rma.key = key;
+    request->rma.length = 1;
+    request->op.done = prepared;
+    ofi_key_await(request);
+    return -FI_EAGAIN;
 }
 
 void ofi_on_key(void *arg, weft_ep_t *from, const void *data, size_t length)

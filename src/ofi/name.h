@@ -12,21 +12,35 @@
 #include <netinet/in.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <sys/un.h>
 
 #include <weft/weft.h>
 
-enum { OFI_NAME_VERSION = 1, OFI_SECRET = 12, OFI_NAME_IPS = 2, OFI_WHY = 256 };
+enum { OFI_NAME_VERSION = 2, OFI_SECRET = 12, OFI_NAME_IPS = 10, OFI_WHY = 256 };
+enum { OFI_PATIENCE = 30000 }; /* in ms, for each step of a question */
 
 typedef struct ofi_name {
     uint8_t version;
     uint8_t ip_count;
-    uint8_t port[2]; /* big-endian, like the addresses */
+    uint8_t port[2]; /* big-endian */
     uint8_t id[4];   /* names the Unix socket */
     uint8_t question[OFI_SECRET], answer[OFI_SECRET];
-    uint8_t ips[OFI_NAME_IPS][16]; /* IPv4 is mapped to IPv6 */
+    uint8_t ips[32]; /* by weft_tcp_ip_pack() */
 } ofi_name_t;
 
 _Static_assert(sizeof(ofi_name_t) == 64, "it is FI_NAME_MAX bytes");
+
+typedef union ofi_place {
+    struct sockaddr any;
+    struct sockaddr_un local;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+} ofi_place_t;
+
+/* The Unix socket of a name, and its length. */
+socklen_t ofi_local_place(const ofi_name_t *name, ofi_place_t *place);
+
+bool ofi_same_secret(const uint8_t *a, const uint8_t *b);
 
 typedef struct ofi_directory {
     ofi_name_t name;

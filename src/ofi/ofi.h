@@ -18,12 +18,14 @@
 #include <rdma/fi_tagged.h>
 #include <rdma/providers/fi_prov.h>
 
+#include <weft/tl/hash.h>
 #include <weft/weft.h>
 
 #include "ofi/name.h"
 
 enum {
     OFI_IOV_LIMIT = 4,
+    OFI_QUEUE_SIZE = 1 << 20, /* completions that may be unread when a peer adds one */
     /* Active messages between providers. */
     OFI_AM_NAME = 0, /* the caller's name: the first message of a connection */
     OFI_AM_KEY_ASK,  /* key (8) */
@@ -82,7 +84,7 @@ typedef struct ofi_completion {
 typedef struct ofi_cq {
     struct fid_cq fid;
     ofi_domain_t *domain;
-    ofi_completion_t *ring; /* it grows, so only a lack of memory overruns it */
+    ofi_completion_t *ring; /* it grows as far as local operations need */
     size_t head, tail, mask;
     size_t entry_size;
     size_t users;
@@ -115,6 +117,16 @@ struct ofi_peer {
     bool lost_copy;      /* and that has been printed */
     bool judged, left;   /* by ofi_peer_left() */
     weft_op_t probe;
+    uint64_t refused_key; /* the last that an inject could not get */
+
+    /* A peer asks for one key at a time, so this is all the memory that its questions take. */
+    struct {
+        ofi_ep_t *ep;
+        bool open, waiting; /* an answer is being sent; `question` came meanwhile */
+        uint64_t question;
+        weft_op_t op;
+        uint64_t words[1 + WEFT_MAX_KEY / 8];
+    } answer;
 };
 
 /* Sending or receiving. */
@@ -145,7 +157,9 @@ struct ofi_ep {
 
     ofi_av_t *av;
     ofi_ep_t *next;
-    ofi_request_t *requests; /* all, open or spare */
+    ofi_request_t *requests;  /* all, open or spare */
+    ofi_request_t *unindexed; /* those that have been receives since the last cancel */
+    weft_hash_t by_context;   /* the receives of before that, some of which have ended */
     ofi_peer_t *peers;
     void *by_name; /* a search tree of them */
     ofi_directory_t directory;
@@ -154,8 +168,11 @@ struct ofi_ep {
 struct ofi_request {
     weft_op_t op; /* first, so that a callback finds the request */
     ofi_ep_t *ep;
-    ofi_request_t *next; /* among the spares, or in a queue */
-    ofi_request_t *next_made;
+    ofi_request_t *next;     /* among the spares, or in a queue */
+    ofi_request_t *previous; /* in a queue, unless it is the first */
+    ofi_request_t *next_made, *next_unindexed;
+    bool unindexed;
+    weft_hash_node_t by_context;
     ofi_peer_t *peer;
     void *context;
     uint64_t flags; /* those of the call */
@@ -197,6 +214,7 @@ static inline void ofi_unlock(ofi_domain_t *domain)
 static inline void ofi_enqueue(ofi_queue_t *queue, ofi_request_t *request)
 {
     request->next = NULL;
+    request->previous = queue->last;
     *(queue->first ? &queue->last->next : &queue->first) = request;
     queue->last = request;
 }
@@ -344,6 +362,9 @@ static inline int ofi_peer(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
     }
     return ofi_peer_meet(ep, address, false, peer);
 }
+
+/* Whether an inject would find room on the link to a peer. */
+bool ofi_peer_has_room(ofi_peer_t *peer);
 
 void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length);
 void ofi_on_error(void *arg, weft_ep_t *from, int status, const char *why);

@@ -40,6 +40,7 @@ static int add(ofi_ep_t *ep, const ofi_name_t *name, const void *address, size_t
     if (!peer)
         return -FI_ENOMEM;
     peer->name = *name;
+    peer->answer.ep = ep;
     status = tsearch(peer, &ep->by_name, compare_names) ? 0 : -FI_ENOMEM;
     if (!status && (status = weft_ep_create(ep->worker, &params, &peer->ep)))
         ofi_complain(status, weft_last_error());
@@ -112,6 +113,25 @@ bool ofi_peer_left(ofi_peer_t *peer)
         info.status == -ESHUTDOWN || (!info.segments_received && info.status != -ETIMEDOUT &&
                                       ofi_name_resolve(&peer->name, address, why) == -ECONNREFUSED);
     return peer->left;
+}
+
+static void probed(weft_op_t *op, int status)
+{
+    (void)status;
+    ((ofi_peer_t *)op->arg)->probing = false;
+}
+
+bool ofi_peer_has_room(ofi_peer_t *peer)
+{
+    int status;
+
+    if (peer->probing)
+        return false;
+    peer->probe.done = probed;
+    peer->probe.arg = peer;
+    status = weft_ep_notify_writable(peer->ep, &peer->probe);
+    peer->probing = status == WEFT_PENDING;
+    return status == 0;
 }
 
 void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length)

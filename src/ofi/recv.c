@@ -60,13 +60,10 @@ static void hold(ofi_queue_t *queue, ofi_request_t *request)
 static void withdraw(ofi_request_t *request)
 {
     ofi_queue_t *queue = request->recv.queue;
-    ofi_request_t **link = &queue->first, *before = NULL;
+    ofi_request_t *before = queue->first == request ? NULL : request->previous;
 
-    for (; *link != request; link = &before->next)
-        before = *link;
-    *link = request->next;
-    if (queue->last == request)
-        queue->last = before;
+    *(before ? &before->next : &queue->first) = request->next;
+    *(request->next ? &request->next->previous : &queue->last) = before;
 }
 
 static bool source_left(const weft_tag_filter_t *filter, int status)
@@ -279,6 +276,11 @@ static inline int start(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t 
     request = ofi_request_get(ep, FI_RECV | what, flags | ep->rx.forced, msg->context);
     if (!request)
         return -FI_ENOMEM;
+    if (__builtin_expect(!request->unindexed, 0)) {
+        request->unindexed = true;
+        request->next_unindexed = ep->unindexed;
+        ep->unindexed = request;
+    }
     request->recv.filter = filter;
     request->count = msg->iov_count;
     request->iov[0] = msg->iov_count ? msg->msg_iov[0] : (struct iovec){NULL, 0};
@@ -328,14 +330,31 @@ static bool cancel(ofi_request_t *request)
     return true;
 }
 
+/* Only a program that cancels pays for the index, and once for each receive. */
+static void index_receives(ofi_ep_t *ep)
+{
+    for (ofi_request_t *request; (request = ep->unindexed); request->unindexed = false) {
+        ep->unindexed = request->next_unindexed;
+        weft_hash_remove(&ep->by_context, &request->by_context);
+        if (request->what & FI_RECV && request->context)
+            weft_hash_add(&ep->by_context, &request->by_context, (uintptr_t)request->context);
+    }
+}
+
 ssize_t ofi_cancel(fid_t fid, void *context)
 {
     ofi_ep_t *ep = (ofi_ep_t *)fid;
+    weft_hash_node_t *node;
 
     ofi_lock(ep->domain);
-    for (ofi_request_t *request = ep->requests; context && request; request = request->next_made)
-        if (request->what & FI_RECV && request->context == context && cancel(request))
+    index_receives(ep);
+    while ((node = weft_hash_find(&ep->by_context, (uintptr_t)context, NULL))) {
+        ofi_request_t *request = weft_container_of(node, ofi_request_t, by_context);
+
+        weft_hash_remove(&ep->by_context, node);
+        if (request->what & FI_RECV && cancel(request))
             break;
+    }
     ofi_unlock(ep->domain);
     return 0;
 }

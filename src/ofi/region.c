@@ -17,22 +17,55 @@ static int compare_keys(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+/* Writes the answer to the question in words[0], and returns its length. */
+static size_t compose(ofi_domain_t *domain, uint64_t words[1 + WEFT_MAX_KEY / 8])
+{
+    region_t wanted = {.fid.key = ofi_word(words, 0)};
+    region_t **found = tfind(&wanted, &domain->regions, compare_keys);
+    const void *packed;
+    size_t length;
+
+    if (!found || !(*found)->mem || weft_rkey_pack((*found)->mem, &packed, &length))
+        return 8;
+    memcpy(words + 1, packed, length);
+    return 8 + length;
+}
+
+/* A failure has ended the endpoint, and so the asker's wait. */
+static void answer_next(weft_op_t *op, int status)
+{
+    ofi_peer_t *peer = weft_container_of(op, ofi_peer_t, answer.op);
+
+    peer->answer.open = false;
+    if (status || !peer->answer.waiting)
+        return;
+    peer->answer.waiting = false;
+    peer->answer.words[0] = peer->answer.question;
+    op->done = answer_next;
+    peer->answer.open =
+        weft_am_send(peer->ep, OFI_AM_KEY, peer->answer.words,
+                     compose(peer->answer.ep->domain, peer->answer.words), 0, op) == WEFT_PENDING;
+}
+
 void ofi_on_key_ask(void *arg, weft_ep_t *from, const void *data, size_t length)
 {
-    ofi_ep_t *ep = arg;
-    region_t wanted = {.fid.key = length == 8 ? ofi_word(data, 0) : 0}, **found;
-    struct iovec answer[] = {{(void *)data, 8}, {NULL, 0}};
-    const void *packed = NULL;
+    ofi_peer_t *peer = weft_ep_user_data(from);
+    uint64_t words[1 + WEFT_MAX_KEY / 8];
 
     if (length != 8)
         return;
-    found = tfind(&wanted, &ep->domain->regions, compare_keys);
-    if (found && (*found)->mem && weft_rkey_pack((*found)->mem, &packed, &length) == 0)
-        answer[1] = (struct iovec){(void *)packed, length};
-    /* The asker waits for an answer, and a refusal needs no memory. */
-    if (ofi_tell(ep, from, OFI_AM_KEY, answer, 2) == -FI_ENOMEM &&
-        weft_am_inject(from, OFI_AM_KEY, data, 8, 0))
-        ofi_complain(-FI_ENOMEM, "out of memory to give a peer the key of a region");
+    if (peer) {
+        memcpy(&peer->answer.question, data, 8);
+        peer->answer.waiting = true;
+        if (!peer->answer.open)
+            answer_next(&peer->answer.op, 0);
+        return;
+    }
+    /* There was no memory to make it a peer. Without an answer, only a close ends its wait. */
+    memcpy(words, data, 8);
+    if (weft_am_inject(from, OFI_AM_KEY, words, compose(((ofi_ep_t *)arg)->domain, words), 0) ==
+        -EAGAIN)
+        weft_ep_close(from, WEFT_CLOSE_FORCE, NULL);
 }
 
 static int region_close(struct fid *fid)

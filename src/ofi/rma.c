@@ -61,14 +61,21 @@ void ofi_rma_advance(weft_op_t *op, int status)
 
 void ofi_on_written(void *arg, weft_ep_t *from, const void *data, size_t length)
 {
-    const ofi_ep_t *ep = arg;
+    ofi_cq_t *cq = ((const ofi_ep_t *)arg)->rx.cq;
 
     (void)from;
-    if (length == 16 && ep->rx.cq)
-        ofi_cq_add(ep->rx.cq, (struct fi_cq_tagged_entry){.flags = FI_RMA | FI_REMOTE_WRITE |
-                                                                   FI_REMOTE_CQ_DATA,
-                                                          .data = ofi_word(data, 0),
-                                                          .len = ofi_word(data, 1)});
+    if (length != 16 || !cq)
+        return;
+    if (cq->tail - cq->head < OFI_QUEUE_SIZE) {
+        ofi_cq_add(
+            cq, (struct fi_cq_tagged_entry){.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+                                            .data = ofi_word(data, 0),
+                                            .len = ofi_word(data, 1)});
+    } else if (!cq->overrun) {
+        cq->overrun = true;
+        ofi_complain(-FI_EOVERRUN, "a completion queue has 1048576 unread entries, and peers' "
+                                   "writes add more: read it with fi_cq_read");
+    }
 }
 
 static int describe(ofi_request_t *request, const struct fi_msg_rma *msg)
@@ -89,6 +96,22 @@ static int describe(ofi_request_t *request, const struct fi_msg_rma *msg)
     return 0;
 }
 
+/* An inject is done when its call returns, so it must not wait here for a key, a fence or room. */
+static int prepare_inject(ofi_ep_t *ep, ofi_peer_t *peer, const struct fi_rma_iov *remote,
+                          bool fenced)
+{
+    weft_ep_info_t info = {.size = sizeof(info)};
+    int status = remote->len || peer->unkeyed.first ? ofi_key_prepare(ep, peer, remote->key) : 0;
+
+    if (!status && ofi_peer_has_room(peer) &&
+        (!fenced || (!weft_ep_fence(peer->ep) && ofi_peer_has_room(peer))))
+        return 0;
+    if (status == -FI_ENOMEM)
+        return status;
+    weft_progress(ep->worker);
+    return !weft_ep_query(peer->ep, &info) && info.status ? 0 : -FI_EAGAIN; /* it will fail */
+}
+
 static int start(ofi_ep_t *ep, const struct fi_msg_rma *msg, const weft_atomic_t *atomic,
                  uint64_t what, uint64_t flags)
 {
@@ -96,6 +119,8 @@ static int start(ofi_ep_t *ep, const struct fi_msg_rma *msg, const weft_atomic_t
     ofi_peer_t *peer;
     int status = ep->tx.cq ? ofi_peer(ep, msg->addr, &peer) : -FI_ENOCQ;
 
+    if (!status && flags & OFI_SILENT)
+        status = prepare_inject(ep, peer, msg->rma_iov, atomic);
     if (status)
         return status;
     request = ofi_request_get(ep, what, flags, msg->context);

@@ -29,8 +29,14 @@ void ofi_on_key_ask(void *arg, weft_ep_t *from, const void *data, size_t length)
 
 /* ---- key.c ---- */
 
-/* Calls ofi_rma_advance() once the request has its key, and the peer's earlier ones have theirs. */
+/* Runs the request's callback once it has its key, and the peer's earlier ones have theirs. */
 void ofi_key_await(ofi_request_t *request);
+
+/*
+ * 0 if ofi_key_await() would not wait, or the peer has refused this key. Otherwise it asks for the
+ * key, and returns -FI_EAGAIN.
+ */
+int ofi_key_prepare(ofi_ep_t *ep, ofi_peer_t *peer, uint64_t key);
 
 void ofi_on_key(void *arg, weft_ep_t *from, const void *data, size_t length);
 void ofi_keys_fail(ofi_peer_t *peer, int status);

@@ -60,26 +60,6 @@ ssize_t ofi_send(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t tag, ui
 
 /* ---- Injects ---- */
 
-static void probed(weft_op_t *op, int status)
-{
-    (void)status;
-    ((ofi_peer_t *)op->arg)->probing = false;
-}
-
-/* Tells an inject that lacks credit from one that lacks room on the link. */
-static bool has_room(ofi_peer_t *peer)
-{
-    int status;
-
-    if (peer->probing)
-        return false;
-    peer->probe.done = probed;
-    peer->probe.arg = peer;
-    status = weft_ep_notify_writable(peer->ep, &peer->probe);
-    peer->probing = status == WEFT_PENDING;
-    return status == 0;
-}
-
 static void copy_sent(weft_op_t *op, int status)
 {
     ofi_request_t *request = (ofi_request_t *)op;
@@ -136,7 +116,8 @@ static __attribute__((noinline)) int inject_again(ofi_ep_t *ep, ofi_peer_t *peer
 
     weft_progress(ep->worker);
     status = weft_tag_inject(peer->ep, tag, user, data.iov_base, data.iov_len, 0);
-    return status == -EAGAIN && has_room(peer) ? send_copy(ep, peer, data, tag, user) : status;
+    return status == -EAGAIN && ofi_peer_has_room(peer) ? send_copy(ep, peer, data, tag, user)
+                                                        : status;
 }
 
 ssize_t ofi_inject(ofi_ep_t *ep, const void *data, size_t length, fi_addr_t address, uint64_t tag,

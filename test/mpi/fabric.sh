@@ -43,19 +43,30 @@ ping_pong() {
 
 # In a network namespace of its own, it joins a second by a cable, and runs one end in each.
 two_hosts() {
-    local far server
+    local far server host name
     unset FI_WEFT_IFACE
     unshare --net sleep 100 &
     far=$!
     # shellcheck disable=SC2064 # `far` is gone by then
     trap "kill $far" EXIT
     while [ "$(readlink /proc/$far/ns/net)" = "$(readlink /proc/$$/ns/net)" ]; do sleep 0.02; done
+    # Ahead of the address that works are two bridges that both hosts have, and two black holes.
+    for host in $$ $far; do
+        for name in docker0/17 virbr0/18; do
+            nsenter -t "$host" -n sh -c "ip link add name ${name%/*} up type bridge &&
+                ip address add 172.${name#*/}.0.1/16 dev ${name%/*}"
+        done
+    done
     ip link add name near type veth peer name far netns $far
+    ip address add 10.8.0.1/24 dev near
+    ip address add 10.9.0.1/24 dev near
     ip address add 10.1.0.1/24 dev near
     ip link set near up
     nsenter -t $far -n sh -c 'ip address add 10.1.0.2/24 dev far && ip link set far up'
     until ip link show near | grep -q 'state UP' && nsenter -t $far -n ip link | grep -q 'state UP'
     do sleep 0.02; done
+    nsenter -t $far -n sh -c 'ip route add 10.8.0.0/15 via 10.1.0.9 &&
+        ip neighbour add 10.1.0.9 dev far lladdr 02:00:00:00:00:99'
     timeout 60 fi_pingpong "$@" &
     server=$!
     until [ -n "$(ss -Hltn 'sport = 47592')" ]; do sleep 0.02; done

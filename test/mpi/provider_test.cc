@@ -342,7 +342,7 @@ TEST_P(Provider, MemoryIsWrittenReadAndUpdated)
     EXPECT_EQ(next(b).data, 77U);
     EXPECT_EQ(memory, sent);
 
-    require(fi_inject_atomic(a->ep, &five, 1, 0, address, key, FI_UINT64, FI_SUM));
+    retry([&] { return fi_inject_atomic(a->ep, &five, 1, 0, address, key, FI_UINT64, FI_SUM); });
     require(fi_compare_atomic(a->ep, &five, 1, nullptr, &fifteen, nullptr, &old[0], nullptr, 0,
                               address, key, FI_UINT64, FI_CSWAP, nullptr));
     require(fi_fetch_atomic(a->ep, nullptr, 1, nullptr, &old[1], nullptr, 0, address, key,
@@ -366,6 +366,65 @@ TEST_P(Provider, MemoryIsWrittenReadAndUpdated)
     EXPECT_EQ(fi_cntr_read(a->counter), 5U);
     EXPECT_EQ(fi_cntr_readerr(a->counter), 2U);
     EXPECT_EQ(fi_close(&mr->fid), 0);
+}
+
+TEST_P(Provider, AnInjectedWriteLandsThoughItsSenderNeverCallsAgain)
+{
+    volatile uint64_t word = 0;
+    const uint64_t seven = 7;
+    auto address = reinterpret_cast<uint64_t>(&word);
+    fid_mr *mr;
+    require(fi_mr_reg(b->domain, const_cast<uint64_t *>(&word), 8, FI_REMOTE_WRITE, 0, 0, 0, &mr,
+                      nullptr));
+    retry([&] { return fi_inject_write(a->ep, &seven, 8, 0, address, fi_mr_key(mr)); });
+    auto paused = std::move(a);
+    run_until([&] { return word == 7; });
+    a = std::move(paused);
+    retry([&] { return fi_inject_write(a->ep, &seven, 8, 0, address, fi_mr_key(mr) + 1); });
+    EXPECT_EQ(next(a).err, FI_EKEYREJECTED);
+    EXPECT_EQ(fi_close(&mr->fid), 0);
+}
+
+TEST_P(ProviderOnShm, APeerCannotGrowACompletionQueueWithoutBound)
+{
+    constexpr size_t limit = 1 << 20;
+    fi_cq_tagged_entry entries[256];
+    open_ends();
+    retry([&] { return fi_tinject(a->ep, "", 0, 0, 1); });
+    testing::internal::CaptureStderr();
+    for (size_t i = 0; i < limit + 50000; i++)
+        while (fi_inject_writedata(a->ep, "", 0, i, 0, 0, 0) == -FI_EAGAIN)
+            fi_cntr_read(b->counter); // progress that takes no completion
+    EXPECT_NE(testing::internal::GetCapturedStderr().find("unread entries"), std::string::npos);
+    size_t total = 0;
+    ssize_t count;
+    while ((count = fi_cq_read(b->cq, entries, 256)) > 0)
+        total += count;
+    EXPECT_EQ(count, -FI_EOVERRUN);
+    EXPECT_GE(total, limit);
+    EXPECT_LT(total, limit + 50000);
+}
+
+TEST_P(ProviderOnShm, ReceivesAreCancelledInAnyOrderAndOnlyWhileOpen)
+{
+    open_ends();
+    std::vector<char> contexts(3000), buffer(100);
+    iovec iov = {buffer.data(), buffer.size()};
+    fi_msg multi = {&iov, nullptr, 1, FI_ADDR_UNSPEC, buffer.data(), 0};
+    require(fi_recvmsg(b->ep, &multi, FI_MULTI_RECV)); // plain receives queue behind it
+    for (int round = 0; round < 2; round++) {
+        for (char &context : contexts)
+            require(round ? fi_recv(b->ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, &context)
+                          : fi_trecv(b->ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 1, 0, &context));
+        for (size_t i = 0; i < contexts.size(); i++) {
+            char *context = &contexts[i * 1009 % contexts.size()];
+            require(fi_cancel(&b->ep->fid, context));
+            ASSERT_EQ(next(b).op_context, context);
+            require(fi_cancel(&b->ep->fid, context));
+        }
+    }
+    b->poll();
+    EXPECT_TRUE(b->completions.empty());
 }
 
 TEST_P(ProviderOnShm, ACompletionQueueGrowsAndKeepsItsOrder)
