@@ -6,8 +6,8 @@
 
 enum { MAX_TAGS = 2, TYPE_SIZE = 2 };
 
-weft_verdict_t weft_ip_parse(const uint8_t *ip, uint32_t length, uint32_t max_payload,
-                             weft_packet_t *packet)
+static weft_verdict_t parse_ip(const uint8_t *ip, uint32_t length, uint32_t max_payload,
+                               weft_packet_t *packet)
 {
     uint32_t header, total, datagram;
 
@@ -49,7 +49,7 @@ weft_verdict_t weft_frame_parse(const uint8_t *frame, uint32_t length, uint32_t 
         if (type == ETH_P_IP) {
             packet->frame = frame;
             packet->frame_length = length;
-            return weft_ip_parse(frame + start, length - start, max_payload, packet);
+            return parse_ip(frame + start, length - start, max_payload, packet);
         }
         if (type != ETH_P_8021Q && type != ETH_P_8021AD)
             break;

@@ -36,10 +36,6 @@ typedef enum weft_verdict {
 weft_verdict_t weft_frame_parse(const uint8_t *frame, uint32_t length, uint32_t max_payload,
                                 weft_packet_t *packet);
 
-/* The same from the IP header on, which leaves out `frame` and `frame_length` too. */
-weft_verdict_t weft_ip_parse(const uint8_t *ip, uint32_t length, uint32_t max_payload,
-                             weft_packet_t *packet);
-
 static inline uint16_t weft_load16(const uint8_t *bytes)
 {
     uint16_t value;

@@ -1,5 +1,6 @@
 # UDP capture on each back end, and weft-dump.
-TESTS += test/capture/dump.sh
+TESTS += test/capture/dump.sh test/capture/files.sh
+EXTRA_DIST += test/capture/files.py test/capture/files.sh
 EXTRA_DIST += test/capture/card.sh test/capture/dump.sh test/capture/suite.sh
 
 if HAVE_GTEST

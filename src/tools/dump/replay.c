@@ -1,60 +1,63 @@
-/* Reads a capture file with libpcap, and sends its UDP payloads to one endpoint. */
+/* Reads a capture file, and sends its UDP payloads to one endpoint. */
 #include <errno.h>
 #include <inttypes.h>
 #include <pcap/pcap.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
-#include "capture/frame.h"
+#include "tools/dump/decode.h"
 #include "tools/dump/dump.h"
 
 enum { BATCH = 256, BATCH_BYTES = 1 << 20, SECOND = 1000000000 };
 
 typedef struct player {
     const dump_options_t *options;
-    pcap_t *file;
-    int link;
+    pcap_t *pcap; /* NULL for a pcapng file */
+    dump_pcapng_t pcapng;
+    const char *error; /* of reading either */
+    dump_decoder_t decoder;
     weft_capture_sender_t *sender;
-    uint64_t sent, skipped;
+    uint64_t sent;
     uint64_t first_stamp, started; /* the first packet's time in the file, and here */
 
-    /* libpcap reuses its buffer, so a batch is copied out. */
+    /* The readers reuse their buffer, so a batch is copied out. */
     size_t count, used;
     struct iovec payloads[BATCH];
     uint8_t bytes[BATCH_BYTES];
 } player_t;
 
-/* The bytes before the IP header, or -1 for a link that is not known. */
-static int link_header_size(int link)
+static const char *const reasons[DUMP_FATES] = {
+    [DUMP_UNKNOWN_LINK] = "of an unknown link type",
+    [DUMP_NOT_IP] = "not IP",
+    [DUMP_NOT_UDP] = "not UDP",
+    [DUMP_CUT_SHORT] = "cut short (capture with a larger snapshot length)",
+    [DUMP_MALFORMED] = "malformed",
+    [DUMP_INCOMPLETE] = "fragments of incomplete datagrams",
+    [DUMP_TOO_LONG] = "too long for UDP over IPv4",
+};
+
+static bool next_packet(player_t *player, dump_packet_t *packet)
 {
-    switch (link) {
-    case DLT_EN10MB:
-        return WEFT_ETHERNET_SIZE;
-    case DLT_LINUX_SLL:
-        return 16;
-#ifdef DLT_LINUX_SLL2
-    case DLT_LINUX_SLL2:
-        return 20;
-#endif
-    case DLT_NULL:
-    case DLT_LOOP:
-        return 4;
-    case DLT_RAW:
-    case DLT_IPV4:
-        return 0;
-    default:
-        return -1;
+    struct pcap_pkthdr *header;
+    const uint8_t *bytes;
+    int found;
+
+    if (!player->pcap) {
+        found = dump_pcapng_next(&player->pcapng, packet);
+        player->error = player->pcapng.error;
+        return found;
     }
-}
-
-static bool parse(int link, const uint8_t *bytes, uint32_t length, weft_packet_t *packet)
-{
-    uint32_t skip = (uint32_t)link_header_size(link);
-
-    if (link == DLT_EN10MB)
-        return weft_frame_parse(bytes, length, WEFT_MAX_PAYLOAD, packet) == WEFT_FRAME_GOOD;
-    return length >= skip &&
-           weft_ip_parse(bytes + skip, length - skip, WEFT_MAX_PAYLOAD, packet) == WEFT_FRAME_GOOD;
+    found = pcap_next_ex(player->pcap, &header, &bytes);
+    if (found == PCAP_ERROR)
+        player->error = pcap_geterr(player->pcap);
+    if (found != 1)
+        return false;
+    /* The file was opened with nanosecond precision, which the microseconds' field then has. */
+    *packet = (dump_packet_t){(uint32_t)pcap_datalink(player->pcap),
+                              (uint64_t)header->ts.tv_sec * SECOND + (uint64_t)header->ts.tv_usec,
+                              {bytes, header->caplen}};
+    return true;
 }
 
 static int send_batch(player_t *player)
@@ -96,45 +99,57 @@ static int wait_for_turn(player_t *player, uint64_t stamp)
     return status;
 }
 
-static int add(player_t *player, const struct pcap_pkthdr *header, const weft_packet_t *packet)
+static int add(player_t *player, uint64_t stamp, const dump_bytes_t *payload)
 {
-    int status = 0;
+    int status = player->options->has_rate ? 0 : wait_for_turn(player, stamp);
 
-    /* The file was opened with nanosecond precision, which the microseconds' field then has. */
-    if (!player->options->has_rate)
-        status = wait_for_turn(player,
-                               (uint64_t)header->ts.tv_sec * SECOND + (uint64_t)header->ts.tv_usec);
-    if (!status && (player->count == BATCH || player->used + packet->length > BATCH_BYTES))
+    if (!status && (player->count == BATCH || player->used + payload->length > BATCH_BYTES))
         status = send_batch(player);
     if (status)
         return status;
-    memcpy(player->bytes + player->used, packet->payload, packet->length);
+    memcpy(player->bytes + player->used, payload->data, payload->length);
     player->payloads[player->count++] =
-        (struct iovec){player->bytes + player->used, packet->length};
-    player->used += packet->length;
+        (struct iovec){player->bytes + player->used, payload->length};
+    player->used += payload->length;
     return 0;
 }
 
 static int play(player_t *player)
 {
-    struct pcap_pkthdr *header;
-    const uint8_t *bytes;
-    int status = 0, found = 1;
+    dump_packet_t packet;
+    dump_bytes_t payload;
+    int status = 0;
 
     while (!status && !dump_stopping && player->sent + player->count < player->options->count &&
-           (found = pcap_next_ex(player->file, &header, &bytes)) == 1) {
-        weft_packet_t packet;
-
-        if (parse(player->link, bytes, header->caplen, &packet))
-            status = add(player, header, &packet);
-        else
-            player->skipped++;
-    }
+           next_packet(player, &packet))
+        if (dump_decode(&player->decoder, &packet, &payload))
+            status = add(player, packet.stamp, &payload);
     if (!status)
         status = send_batch(player);
-    if (found == PCAP_ERROR)
-        status = dump_fail("%s: %s", player->options->replay, pcap_geterr(player->file));
+    if (player->error && !dump_stopping)
+        status = dump_fail("%s: %s", player->options->replay, player->error);
     return status;
+}
+
+/* Returns how many packets were skipped. */
+static uint64_t report(const player_t *player)
+{
+    const uint64_t *skipped = player->decoder.skipped;
+    const char *separator = ":";
+    uint64_t total = 0;
+
+    for (int fate = 0; fate < DUMP_FATES; fate++)
+        total += skipped[fate];
+    fprintf(stderr, "weft-dump: %" PRIu64 " packets sent, %" PRIu64 " skipped", player->sent,
+            total);
+    for (int fate = 0; fate < DUMP_FATES; fate++) {
+        if (skipped[fate]) {
+            fprintf(stderr, "%s %" PRIu64 " %s", separator, skipped[fate], reasons[fate]);
+            separator = ",";
+        }
+    }
+    fputc('\n', stderr);
+    return total;
 }
 
 static int play_file(player_t *player)
@@ -147,34 +162,41 @@ static int play_file(player_t *player)
                                            .ttl = (uint16_t)options->ttl};
     int status;
 
-    player->link = pcap_datalink(player->file);
-    if (link_header_size(player->link) < 0)
-        return dump_fail(
-            "%s has link type %d, and only Ethernet, cooked, loopback and raw IP are read",
-            options->replay, player->link);
     if (weft_capture_sender_open(&params, &player->sender))
         return dump_fail("%s", weft_last_error());
+    dump_decoder_init(&player->decoder);
     status = play(player);
+    dump_decoder_end(&player->decoder);
     if (weft_capture_sender_close(player->sender) && !status)
         status = dump_fail("%s", weft_last_error());
-    fprintf(stderr,
-            "weft-dump: %" PRIu64 " packets sent, %" PRIu64 " skipped as not whole UDP over IPv4\n",
-            player->sent, player->skipped);
+    if (report(player) && !player->sent && !status && !dump_stopping)
+        status = dump_fail("no packet of %s could be replayed: it has no whole UDP datagram",
+                           options->replay);
     return status;
 }
 
 int dump_replay(const dump_options_t *options)
 {
     static player_t player;
+    FILE *file = strcmp(options->replay, "-") == 0 ? stdin : fopen(options->replay, "rbe");
     char error[PCAP_ERRBUF_SIZE];
     int status;
 
+    if (!file)
+        return dump_fail("cannot replay %s: %s", options->replay, strerror(errno));
     player.options = options;
-    player.file =
-        pcap_open_offline_with_tstamp_precision(options->replay, PCAP_TSTAMP_PRECISION_NANO, error);
-    if (!player.file)
-        return dump_fail("cannot replay %s: %s", options->replay, error);
-    status = play_file(&player);
-    pcap_close(player.file);
+    if (ungetc(getc(file), file) == DUMP_PCAPNG_FIRST_BYTE)
+        player.pcapng.file = file;
+    else
+        player.pcap =
+            pcap_fopen_offline_with_tstamp_precision(file, PCAP_TSTAMP_PRECISION_NANO, error);
+    status = player.pcap || player.pcapng.file
+                 ? play_file(&player)
+                 : dump_fail("cannot replay %s: %s", options->replay, error);
+    dump_pcapng_free(&player.pcapng);
+    if (player.pcap)
+        pcap_close(player.pcap); /* which closes the file */
+    else
+        fclose(file);
     return status;
 }
