@@ -58,11 +58,11 @@ bool weft_xrc_settle(weft_xrc_link_t *link, uint32_t psn)
         entry->reach = 0;
         if (!done)
             continue;
-        /* A read can be done again, unless it would then see what a fence kept behind it. */
+        /* A read can be done again, unless its caller would see what a fence kept behind it. */
         if (reading && entry->work.fence)
             return false;
         if (entry->work.opcode == WEFT_RC_READ)
-            reading = true;
+            reading |= entry->work.local != link->trunk->iface->verbs.rc.scratch;
         else if (entry->work.opcode == WEFT_RC_ATOMIC && awaits_reply(entry))
             return false;
         else
