@@ -162,8 +162,11 @@ struct fi_provider *fi_prov_ini(void)
 
     ofi_provider.version = (uint32_t)FI_VERSION(major, strtoul(end + 1, NULL, 10));
     ofi_provider.fi_version = fi_version() < newest ? fi_version() : newest;
+    fi_param_define(&ofi_provider, "copy_memory", FI_PARAM_SIZE_T,
+                    "The most bytes that an endpoint keeps for injected messages whose receivers "
+                    "are full (default: 1 GiB)");
     fi_param_define(&ofi_provider, "iface", FI_PARAM_STRING,
                     "The interfaces or IP addresses at which other hosts ask for an endpoint's "
-                    "address (default: those of WEFT_NET_DEVICES, or the first two)");
+                    "address (default: those of WEFT_NET_DEVICES, or the best that are up)");
     return &ofi_provider;
 }

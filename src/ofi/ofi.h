@@ -153,6 +153,8 @@ struct ofi_ep {
     ofi_queue_t parked;   /* receives whose source has closed */
     size_t min_multi_recv;
     size_t copies;      /* open sends that were reported done */
+    size_t copy_memory; /* that they take */
+    bool copies_full;   /* and that has been printed */
     uint64_t copy_time; /* when one last completed */
 
     ofi_av_t *av;

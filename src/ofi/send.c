@@ -8,6 +8,7 @@ enum {
      * it has taken none for STALL ns: it may be waiting for one that comes later. */
     MAX_COPIES = 256,
     STALL = 10000000,
+    COPY_MEMORY = 1 << 30, /* then injects wait again, unless FI_WEFT_COPY_MEMORY allows more */
 };
 
 static uint64_t kind_of(uint64_t tag)
@@ -76,8 +77,24 @@ static void copy_sent(weft_op_t *op, int status)
         request->peer->lost_copy = true;
     }
     request->ep->copies--;
+    request->ep->copy_memory -= sizeof(*request) + request->iov[0].iov_len;
     request->ep->copy_time = ofi_now();
     ofi_request_put(request);
+}
+
+/* A receiver that computes looks like one that waits for a later message, so this is no error. */
+static bool copies_full(ofi_ep_t *ep)
+{
+    size_t limit = COPY_MEMORY;
+
+    fi_param_get_size_t(&ofi_provider, "copy_memory", &limit);
+    if (ep->copy_memory < limit)
+        return false;
+    if (!ep->copies_full)
+        ofi_complain(-FI_EAGAIN, "injected messages fill FI_WEFT_COPY_MEMORY, so later ones wait "
+                                 "until these are received: receive sooner, or raise it");
+    ep->copies_full = true;
+    return true;
 }
 
 static int send_copy(ofi_ep_t *ep, ofi_peer_t *peer, struct iovec data, uint64_t tag, uint64_t user)
@@ -87,7 +104,7 @@ static int send_copy(ofi_ep_t *ep, ofi_peer_t *peer, struct iovec data, uint64_t
 
     if (!ep->copies)
         ep->copy_time = ofi_now();
-    if (ep->copies >= MAX_COPIES && ofi_now() - ep->copy_time < STALL)
+    if (ep->copies >= MAX_COPIES && (ofi_now() - ep->copy_time < STALL || copies_full(ep)))
         return -FI_EAGAIN;
     request = ofi_request_get(ep, kind_of(tag), FI_INJECT, NULL);
     if (!request)
@@ -102,6 +119,7 @@ static int send_copy(ofi_ep_t *ep, ofi_peer_t *peer, struct iovec data, uint64_t
         return status;
     }
     ep->copies++;
+    ep->copy_memory += sizeof(*request) + data.iov_len;
     return 0;
 }
 

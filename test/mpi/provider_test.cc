@@ -212,6 +212,21 @@ TEST_P(Provider, APeerThatClosedUnmetIsSilent)
     EXPECT_EQ(fi_tinject(b->ep, "", 0, 0, 0), -FI_EHOSTUNREACH);
 }
 
+TEST_P(ProviderOnShm, APeerThatClosedIsSilentThoughItsChildLives)
+{
+    open_ends();
+    pid_t child = fork();
+    ASSERT_GE(child, 0);
+    if (child == 0) {
+        sleep(60);
+        _exit(0);
+    }
+    a.reset();
+    EXPECT_NO_THROW(expect_silence());
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+}
+
 TEST_P(Provider, APeerThatClosesWhileCalledIsSilent)
 {
     EXPECT_EQ(peek(), FI_ENOMSG);
@@ -383,6 +398,34 @@ TEST_P(Provider, AnInjectedWriteLandsThoughItsSenderNeverCallsAgain)
     retry([&] { return fi_inject_write(a->ep, &seven, 8, 0, address, fi_mr_key(mr) + 1); });
     EXPECT_EQ(next(a).err, FI_EKEYREJECTED);
     EXPECT_EQ(fi_close(&mr->fid), 0);
+}
+
+TEST_P(ProviderOnShm, CopiesStopAtTheirLimitAndGoOnOnceReceived)
+{
+    setenv("FI_WEFT_COPY_MEMORY", "2000000", 1);
+    open_ends();
+    std::vector<int> data(500);
+    std::string said;
+    int count = 0;
+    auto inject = [&] { return data[0] = count, fi_tinject(a->ep, data.data(), 2000, 0, 1); };
+    run_until([&] {
+        testing::internal::CaptureStderr();
+        count += inject() == 0;
+        return !(said = testing::internal::GetCapturedStderr()).empty() || count > 1100;
+    });
+    EXPECT_NE(said.find("FI_WEFT_COPY_MEMORY"), std::string::npos);
+    EXPECT_GT(count, 600);
+    for (int i = 0; i <= count; i++) {
+        if (i == count)
+            retry(inject);
+        require(fi_trecv(b->ep, data.data(), 2000, nullptr, 0, 1, 0, nullptr));
+        ASSERT_EQ(next(b).err, 0);
+        ASSERT_EQ(data[0], i);
+    }
+    unsetenv("FI_WEFT_COPY_MEMORY");
+    require(fi_tsend(b->ep, nullptr, 0, nullptr, 0, 0, nullptr));
+    require(fi_trecv(a->ep, nullptr, 0, nullptr, 0, 0, 0, nullptr));
+    EXPECT_EQ(next(a).err, 0); // so every copy is done, and the close has nothing to wait for
 }
 
 TEST_P(ProviderOnShm, APeerCannotGrowACompletionQueueWithoutBound)
