@@ -1,4 +1,4 @@
-AC_INIT([Weft], [0.1.0], [], [weft])
+AC_INIT([Weft], [0.2.0], [], [weft])
 AC_CONFIG_AUX_DIR([aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])

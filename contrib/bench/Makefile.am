@@ -1,8 +1,11 @@
 # The programs of contrib/bench/compare. `make check` builds them, and `make bench` only them.
-bench_programs = contrib/bench/floor contrib/bench/idle contrib/bench/scale
+bench_programs = contrib/bench/floor contrib/bench/growth contrib/bench/idle contrib/bench/scale
 check_PROGRAMS += $(bench_programs)
 
 contrib_bench_floor_SOURCES = contrib/bench/bench.h contrib/bench/floor.c
+contrib_bench_growth_SOURCES = contrib/bench/growth.c
+contrib_bench_growth_LDFLAGS = -no-install
+contrib_bench_growth_LDADD = libweft.la
 contrib_bench_idle_SOURCES = contrib/bench/idle.c
 contrib_bench_idle_LDFLAGS = -no-install
 contrib_bench_idle_LDADD = libweft.la

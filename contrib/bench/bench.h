@@ -16,12 +16,17 @@ static inline void need(bool condition, const char *what)
     }
 }
 
-static inline double seconds_now(void)
+static inline double seconds_of(clockid_t clock)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static inline double seconds_now(void)
+{
+    return seconds_of(CLOCK_MONOTONIC);
 }
 
 static inline long number(const char *text)

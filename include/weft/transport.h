@@ -74,8 +74,10 @@ typedef struct weft_tl_device {
     uint64_t caps;        /* WEFT_CAP_* */
     uint32_t max_inline;
     uint32_t max_segment;
-    uint32_t rndv_min; /* with WEFT_CAP_RMA: from this length, reading a message beats sending it */
-    uint32_t atomics;  /* those that `atomic` takes: see weft_tl_atomic_bit() */
+    /* With WEFT_CAP_RMA: from this length, reading a message beats sending it. It must be 0, for
+     * never, if the peer could still read the buffer of a send that has ended with its link. */
+    uint32_t rndv_min;
+    uint32_t atomics;         /* those that `atomic` takes: see weft_tl_atomic_bit() */
     weft_tl_memory_t *memory; /* with WEFT_CAP_ZCOPY or WEFT_CAP_RMA */
     void *verbs_context;
     void *verbs_pd;

@@ -23,7 +23,7 @@ extern "C" {
 
 /* The version of these headers. */
 #define WEFT_VERSION_MAJOR 0
-#define WEFT_VERSION_MINOR 1
+#define WEFT_VERSION_MINOR 2
 #define WEFT_VERSION_PATCH 0
 
 typedef struct weft_context weft_context_t;
@@ -332,7 +332,8 @@ typedef struct weft_tag_info {
 /*
  * Receives one message. `info` may be NULL; it is Weft's like the buffer, and is set on a match.
  * A longer message fills the buffer, and gives -EMSGSIZE. When filter->from ends, the receive
- * fails with its status, unless a message that came before is there to take.
+ * fails with its status, unless a message that came before is there to take. An unused one starts
+ * to connect, here and in a probe, so that its peer's death is noticed.
  */
 int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *data, size_t length,
                   weft_tag_info_t *info, weft_op_t *op);
@@ -400,7 +401,11 @@ void *weft_mem_address(const weft_mem_t *mem);
 /* Releases a region, which no peer reaches afterwards. No open local operation may be using it. */
 void weft_mem_release(weft_mem_t *mem);
 
-/* Drops cached registrations of a range whose pages change in a way that is not an unmap. */
+/*
+ * Drops the cached registrations of a range, and stops watching those of its mappings that then
+ * have none. No program needs that for right data. It frees the mapping for the program's own
+ * userfaultfd.
+ */
 int weft_mem_invalidate(weft_context_t *context, const void *address, size_t length);
 
 /* The region's key: at most WEFT_MAX_KEY bytes to send to peers, which last as long as it does. */
@@ -418,7 +423,8 @@ void weft_rkey_release(weft_rkey_t *rkey);
  * `address` is in the owner's address space. Operations are not ordered among each other, or with
  * messages, except by weft_ep_fence() and weft_ep_flush(). A call fails at once, and harms nothing,
  * with -ERANGE outside the region, -EACCES without the right, and -EINVAL for a misaligned atomic.
- * A released key gives -ENOKEY, and ends the endpoint if it is the peer's side that finds it.
+ * A released key fails its operation with -ENOKEY, or the next flush or close if the operation was
+ * done before the owner saw it. The endpoint goes on, unless it is a card that refuses the key.
  * `flags` may have WEFT_MORE.
  */
 

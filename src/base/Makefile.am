@@ -14,6 +14,8 @@ libweft_la_SOURCES += \
     src/base/env.h \
     src/base/error.c \
     src/base/events.c \
+    src/base/forks.c \
+    src/base/forks.h \
     src/base/hash.c \
     src/base/host.c \
     src/base/log.c \
@@ -30,6 +32,8 @@ libweft_la_SOURCES += \
     src/base/segment.h \
     src/base/settings.c \
     src/base/settings.h \
+    src/base/spans.c \
+    src/base/spans.h \
     src/base/text.c \
     src/base/text.h \
     src/base/topology.c \

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/env.h"
+#include "base/forks.h"
 #include "base/log.h"
 
 enum { BATCH = 64, SECOND = 1000000000 };
@@ -231,6 +232,7 @@ static void after_fork_in_child(void)
 
 static void prepare_for_forks(void)
 {
+    weft_forks_prepare();
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 

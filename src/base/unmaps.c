@@ -17,7 +17,9 @@
 #include <weft/tl/async.h>
 #include <weft/tl/log.h>
 
-enum { NEWS = 512 };
+#include "base/maps.h"
+
+enum { NEWS = 4096 };
 
 static pthread_once_t fork_once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t life_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -67,20 +69,39 @@ static void prepare_for_forks(void)
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-static int start(void)
+/* A descriptor that is ready for use, or an error. */
+static int open_faults(void)
 {
     struct uffdio_api api = {.api = UFFD_API,
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP |
                                          UFFD_FEATURE_EVENT_REMOVE};
+    int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+
+    if (fd < 0)
+        return weft_fail_errno("use userfaultfd");
+    if (ioctl(fd, UFFDIO_API, &api) == 0 && api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP)
+        return fd;
+    close(fd);
+    return weft_fail(-EOPNOTSUPP, "this kernel's userfaultfd lacks write protection");
+}
+
+int weft_unmaps_probe(void)
+{
+    int fd = open_faults();
+
+    return fd < 0 ? fd : close(fd);
+}
+
+static int start(void)
+{
     int status;
 
-    faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+    faults = open_faults();
     if (faults < 0)
-        return weft_fail_errno("use userfaultfd");
+        return faults;
     stop = eventfd(0, EFD_CLOEXEC);
-    status = stop < 0 || ioctl(faults, UFFDIO_API, &api)
-                 ? weft_fail_errno("set up userfaultfd")
-                 : weft_thread_start(&thread, "weft-unmaps", read_events, NULL);
+    status = stop < 0 ? weft_fail_errno("set up userfaultfd")
+                      : weft_thread_start(&thread, "weft-unmaps", read_events, NULL);
     if (status && stop >= 0)
         close(stop);
     if (status)
@@ -114,28 +135,51 @@ void weft_unmaps_leave(void)
     pthread_mutex_unlock(&life_lock);
 }
 
-static struct uffdio_range pages_of(weft_span_t span)
-{
-    uintptr_t mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1, start = span.start & ~mask;
-
-    return (struct uffdio_range){start, ((span.end + mask) & ~mask) - start};
-}
-
-bool weft_unmaps_watch(weft_span_t span)
+static bool claim(weft_span_t mapping)
 {
     /* No page is ever write-protected, so this mode brings the events and no faults. */
-    struct uffdio_register request = {.range = pages_of(span), .mode = UFFDIO_REGISTER_MODE_WP};
+    struct uffdio_register request = {.range = {mapping.start, mapping.end - mapping.start},
+                                      .mode = UFFDIO_REGISTER_MODE_WP};
 
     return ioctl(faults, UFFDIO_REGISTER, &request) == 0;
 }
 
-void weft_unmaps_unwatch(weft_span_t span)
-{
-    struct uffdio_range pages = pages_of(span);
+typedef struct watching {
+    uintptr_t reached;
+    weft_span_t *refused;
+} watching_t;
 
+/* A file's pages, or shared ones, can be replaced by another process, and without an event. */
+static bool watch_mapping(const weft_mapping_t *mapping, void *arg)
+{
+    watching_t *watching = arg;
+
+    if (mapping->span.start > watching->reached || !mapping->own || !claim(mapping->span)) {
+        *watching->refused = mapping->span;
+        return false;
+    }
+    watching->reached = mapping->span.end;
+    return true;
+}
+
+bool weft_unmaps_watch(weft_span_t span, weft_span_t *refused)
+{
+    watching_t watching = {span.start, refused};
+
+    *refused = span;
+    return weft_maps_walk(span, watch_mapping, &watching) && watching.reached >= span.end;
+}
+
+void weft_unmaps_unwatch(weft_span_t mapping)
+{
+    struct uffdio_range pages = {mapping.start, mapping.end - mapping.start};
+
+    /* Older kernels would also end the watch of the program's own userfaultfd. */
+    if (!claim(mapping))
+        return;
     pthread_mutex_lock(&news_lock);
-    news[news_count++ % NEWS] = (weft_span_t){pages.start, pages.start + pages.len};
     ioctl(faults, UFFDIO_UNREGISTER, &pages);
+    news[news_count++ % NEWS] = mapping;
     pthread_mutex_unlock(&news_lock);
 }
 

@@ -7,22 +7,23 @@
 #ifndef WEFT_BASE_UNMAPS_H
 #define WEFT_BASE_UNMAPS_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/spans.h"
 
-typedef struct weft_span {
-    uintptr_t start, end;
-} weft_span_t;
+/* 0 if the kernel would let the monitor work; else an error that says why not. */
+int weft_unmaps_probe(void);
 
 /* Starts the monitor if need be, and gives the listener its place in the news. */
 int weft_unmaps_join(uint64_t *place);
 void weft_unmaps_leave(void);
 
-/* False if the range cannot be watched, as with a mapped file. */
-bool weft_unmaps_watch(weft_span_t span);
+/*
+ * Watches all of each mapping that a range touches. Watching a part would split the mapping, and
+ * the program could then not mremap() it. If one cannot be watched, it is put in `refused`.
+ */
+bool weft_unmaps_watch(weft_span_t span, weft_span_t *refused);
 
-/* Other watches may share its pages, so this counts as an unmap for every listener. */
-void weft_unmaps_unwatch(weft_span_t span);
+/* Ends the watch on a whole mapping, which counts as an unmap for every listener. */
+void weft_unmaps_unwatch(weft_span_t mapping);
 
 /* False while some thread is in the middle of an unmap that is not yet in the news. */
 bool weft_unmaps_settled(void);

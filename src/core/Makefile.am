@@ -7,6 +7,8 @@ libweft_la_SOURCES += \
     src/core/atomic.c \
     src/core/buffer.c \
     src/core/buffer.h \
+    src/core/cache.c \
+    src/core/cache.h \
     src/core/close.c \
     src/core/connect.c \
     src/core/context.c \
@@ -21,6 +23,8 @@ libweft_la_SOURCES += \
     src/core/fetch_choice.h \
     src/core/flush.c \
     src/core/foreign.c \
+    src/core/fragment.c \
+    src/core/fragment.h \
     src/core/handlers.c \
     src/core/landing.c \
     src/core/loop.c \
@@ -32,6 +36,8 @@ libweft_la_SOURCES += \
     src/core/protocol.h \
     src/core/pull.c \
     src/core/pull.h \
+    src/core/refusal.c \
+    src/core/refusal.h \
     src/core/region.c \
     src/core/region.h \
     src/core/reply.c \

@@ -5,7 +5,8 @@
  *   worker id (8), pid (4), host name (string), number of entries (1)
  *   for each interface: wire protocol (string), the transport's own address (string)
  *
- * Readers ignore bytes after the last entry, and wire protocols that they do not know.
+ * The format also stands for the core's protocols, so two versions that differ in those never
+ * connect. Readers ignore bytes after the last entry, and wire protocols that they do not know.
  */
 #ifndef WEFT_CORE_ADDRESS_H
 #define WEFT_CORE_ADDRESS_H

@@ -1,6 +1,7 @@
 /* Sends active messages: whole in one segment, in fragments, or by a rendezvous. */
 #include <errno.h>
 
+#include "core/fragment.h"
 #include "core/protocol.h"
 #include "core/pull.h"
 
@@ -37,31 +38,6 @@ int weft_am_inject(weft_ep_t *ep, uint32_t id, const void *data, size_t length, 
 }
 
 /* ---- Sends that are queued, gathered, long or not copied ---- */
-
-/* Sends the cursor's next bytes as one segment, after `head` bytes of a header if there is one. */
-static int send_next(weft_request_t *request, uint32_t id, void *header, size_t head)
-{
-    weft_tl_link_t *link = request->ep->link;
-    struct iovec iov[WEFT_TL_MAX_IOV] = {{header, head}};
-    size_t first = head != 0, length = head && request->pin ? 0 : link->max_segment - head;
-    size_t count =
-        weft_cursor_peek(&request->cursor, iov + first, WEFT_TL_MAX_IOV - first, &length);
-    uint32_t lkey =
-        request->pin && length ? weft_pin_lkey(request->pin, iov->iov_base, &length) : 0;
-    uint32_t flags = length == request->cursor.left ? request->flags : 0;
-    int status;
-
-    if (request->pin && !head)
-        status = link->iface->ops->send_zcopy(link, id, iov->iov_base, length, lkey, flags,
-                                              &request->completion);
-    else
-        status = link->iface->ops->sendv(link, id, iov, first + count, head + length, flags);
-    if (status < 0)
-        return status;
-    request->ep->zcopy_bytes += request->pin ? length : 0;
-    weft_cursor_advance(&request->cursor, length);
-    return 0;
-}
 
 static bool fits_one_segment(const weft_request_t *request)
 {
@@ -128,8 +104,8 @@ static int start(weft_request_t *request)
                 weft_pin(ep->worker->context, ep->device, cursor->iov->iov_base, cursor->left, 0);
     }
     if (fits_one_segment(request))
-        return send_next(request, request->id, NULL, 0);
-    return send_next(request, WEFT_ID_FIRST, header, WEFT_FIRST_HEAD);
+        return weft_send_fragment(request, request->id, NULL, 0);
+    return weft_send_fragment(request, WEFT_ID_FIRST, header, WEFT_FIRST_HEAD);
 }
 
 static int step(weft_request_t *request)
@@ -139,9 +115,8 @@ static int step(weft_request_t *request)
     request->started = true;
     if (request->offered && !request->answered)
         return -EAGAIN; /* nothing may pass it */
-    while (request->cursor.left)
-        if (send_next(request, WEFT_ID_NEXT, NULL, 0))
-            return -EAGAIN;
+    if (weft_send_rest(request, WEFT_ID_NEXT))
+        return -EAGAIN;
     request->mark = request->ep->link->sent;
     return 0;
 }

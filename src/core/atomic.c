@@ -69,6 +69,8 @@ static int send_atomic(weft_request_t *request, bool on_card)
     bool reply = request->buffer.iov_base || on_card;
     uint8_t head[WEFT_ATOMIC_HEAD], *cursor = head;
 
+    if (ep->loop_slot) /* it would wait for itself */
+        return weft_fail(-EIO, "%s cannot reach its own region", ep->device->name);
     if (request->rma.rkey->dmabuf)
         return weft_fail(-EOPNOTSUPP, "%s cannot do this atomic on a dma-buf",
                          ep->device->component->name);
@@ -138,7 +140,8 @@ bool weft_atomic_valid(const weft_atomic_t *atomic)
 static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
                  weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
 {
-    static const weft_request_kind_t kind = {.step = step, .reply = take_old, .carries_data = true};
+    static const weft_request_kind_t kind = {
+        .step = step, .reply = take_old, .carries_data = true, .refusable = true};
     weft_request_t *request;
     uint8_t *word;
 

@@ -13,9 +13,10 @@ static const char closed_here[] = "the endpoint was closed";
 
 static int send_bye(weft_ep_t *ep)
 {
-    uint8_t bye[8], *cursor = bye;
+    uint8_t bye[9], *cursor = bye;
 
     weft_pack(&cursor, (ep->echo ? ep->echo : ep->link)->received, 8);
+    weft_pack(&cursor, ep->refusal, 1);
     return weft_ep_send_control(ep, WEFT_ID_BYE, bye, sizeof(bye));
 }
 
@@ -31,11 +32,13 @@ void weft_on_bye(void *arg, weft_ep_t *ep, const void *data, size_t length)
     uint64_t received;
 
     (void)arg;
-    if (length < 8) {
+    if (length < 9) {
         weft_ep_violation(ep, "a short BYE");
         return;
     }
     received = weft_unpack(&cursor, 8);
+    if (!ep->ledger.refusal)
+        ep->ledger.refusal = *cursor;
     if (ep->ledger.confirmed < received)
         ep->ledger.confirmed = received;
     weft_ep_end(ep, -ESHUTDOWN, "the peer closed its endpoint", false);
@@ -58,6 +61,7 @@ void weft_ep_abort(weft_ep_t *ep)
     bool open = ep->state == WEFT_EP_OPEN;
 
     let_go(ep);
+    ep->ledger.refusal = 0;
     if (open && !(ep->owes & WEFT_OWES_ACCEPT) && !weft_requests_unsent(ep))
         send_bye(ep);
     /* It lingers because sends that were reported done must still arrive. */

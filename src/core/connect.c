@@ -244,6 +244,11 @@ static void pair(weft_ep_t *guest)
         hand_over(guest, idle, WEFT_OWES_ACCEPT);
     } else if (calling) {
         hold(calling, guest);
+    } else if (worker->uninvited > worker->accept_limit) {
+        weft_ep_refuse(guest,
+                       "a worker already has %zu connections that its peers made: close some, or "
+                       "raise its WEFT_ACCEPT_LIMIT",
+                       worker->accept_limit);
     } else {
         guest->implicit = true;
         open_ep(guest, WEFT_OWES_ACCEPT);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/cache.h"
 #include "core/region.h"
 #include "core/worker.h"
 
@@ -28,8 +29,8 @@ int weft_open(const weft_params_t *given, weft_context_t **result)
     }
     weft_domains_init(context);
     weft_regions_init(context);
-    weft_cache_init(context);
     status = weft_devices_open(&context->devices, &context->env);
+    weft_cache_init(context);
     if (!status)
         status = weft_async_start(&context->env);
     if (status) {

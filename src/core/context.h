@@ -4,6 +4,7 @@
 
 #include "base/devices.h"
 #include "base/env.h"
+#include "base/spans.h"
 #include "base/version.h"
 #include "core/domain.h"
 
@@ -11,17 +12,28 @@ typedef struct weft_regions {
     pthread_rwlock_t lock; /* held for reading while a peer's request touches a region */
     weft_list_t all;
     weft_hash_t by_id;
-    void *by_address; /* a tree of tsearch() */
+    weft_span_node_t *by_address;
 } weft_regions_t;
+
+enum { WEFT_CACHE_REFUSALS = 8 };
+
+/* A mapping that could not be watched. */
+typedef struct weft_cache_refusal {
+    weft_span_t span;
+    uint32_t uses; /* for so many more, it is taken to be the same */
+} weft_cache_refusal_t;
 
 /* The registration cache. */
 typedef struct weft_cache {
     pthread_mutex_t lock;
     weft_list_t pins; /* the most recently used first */
+    weft_span_node_t *by_address;
     size_t count, bytes;
     uint64_t limit;
     bool joined;    /* it listens to the unmap monitor */
     uint64_t place; /* in that monitor's news */
+    size_t refused;
+    weft_cache_refusal_t refusals[WEFT_CACHE_REFUSALS];
 } weft_cache_t;
 
 struct weft_context {

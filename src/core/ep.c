@@ -2,11 +2,13 @@
 #include "core/ep.h"
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/pin.h"
+#include "core/cache.h"
 #include "core/protocol.h"
+#include "core/refusal.h"
 #include "core/request.h"
 
 static void free_ep(weft_ep_t *ep)
@@ -14,8 +16,10 @@ static void free_ep(weft_ep_t *ep)
     weft_tags_ep_disown(ep);
     weft_task_cancel(&ep->task);
     weft_list_remove(&ep->node);
+    weft_list_remove(&ep->used_node);
+    ep->worker->ep_count--;
+    ep->worker->uninvited -= ep->uninvited;
     weft_hash_remove(&ep->worker->pairable, &ep->by_peer);
-    weft_buffer_put(&ep->worker->spare, &ep->assembly.buffer);
     free(ep->detours);
     free(ep->choice);
     free(ep->why);
@@ -50,6 +54,7 @@ static void wind_up(weft_task_t *task)
     weft_tags_ep_fail(ep);
     if (ep->requests)
         return;
+    weft_assembly_end(ep);
     if (!ep->closing && !ep->reported)
         report(ep);
     if (!ep->closing && !ep->implicit)
@@ -59,6 +64,8 @@ static void wind_up(weft_task_t *task)
     status = ep->close_status;
     if (status)
         weft_ep_error(ep);
+    else
+        status = weft_refusal_take(&ep->ledger.refusal);
     free_ep(ep);
     if (op)
         op->done(op, status);
@@ -66,18 +73,23 @@ static void wind_up(weft_task_t *task)
 
 weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
 {
+    static uint64_t serials;
     weft_ep_t *ep = calloc(1, sizeof(*ep));
 
     if (!ep)
         return NULL;
+    ep->serial = __atomic_add_fetch(&serials, 1, __ATOMIC_RELAXED);
     ep->worker = worker;
     ep->state = state;
     weft_list_init(&ep->queue);
+    weft_list_init(&ep->used_node);
+    weft_list_init(&ep->held);
     weft_list_init(&ep->replies);
     weft_list_init(&ep->waiting);
     weft_tags_ep_init(ep);
     weft_task_init(&ep->task, &worker->queue, wind_up);
     weft_list_append(&worker->eps, &ep->node);
+    worker->ep_count++;
     return ep;
 }
 
@@ -104,7 +116,8 @@ static int create(weft_worker_t *worker, const void *bytes, const weft_address_t
     int status;
 
     if (ep) {
-        ep->implicit = false;
+        worker->uninvited -= ep->uninvited;
+        ep->implicit = ep->uninvited = false;
         weft_hash_remove(&worker->pairable, &ep->by_peer);
         *result = ep;
         return 0;
@@ -205,8 +218,8 @@ void weft_ep_end(weft_ep_t *ep, int status, const char *why, bool linger)
         ep->received = (ep->echo ? ep->echo : ep->link)->received;
         ep->ledger.data_end = weft_ep_data_end(ep);
     }
-    if (ep->worker->loop == ep)
-        ep->worker->loop = NULL;
+    if (ep->loop_slot)
+        ep->loop_slot->loop = NULL;
     ep->ledger.lost = weft_requests_unsent(ep);
     ep->state = WEFT_EP_ENDED;
     ep->status = status;
@@ -224,6 +237,32 @@ void weft_ep_violation(weft_ep_t *ep, const char *what)
 
     snprintf(why, sizeof(why), "the peer sent %s: check that both run a sound Weft", what);
     weft_ep_end(ep, -EPROTO, why, false);
+}
+
+void weft_ep_refuse(weft_ep_t *ep, const char *format, ...)
+{
+    char why[WEFT_TL_WHY];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(why, sizeof(why), format, arguments);
+    va_end(arguments);
+    /* If there is no room for it, the peer learns only that the link was dropped. */
+    if (ep->link)
+        weft_ep_send_control(ep, WEFT_ID_FAULT, why, strlen(why));
+    weft_ep_end(ep, -ENOMEM, why, true);
+}
+
+void weft_on_fault(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    char why[WEFT_TL_WHY];
+
+    (void)arg;
+    snprintf(why, sizeof(why), "the peer refuses: %.*s", (int)length, (const char *)data);
+    for (char *at = why; *at; at++) /* it ends up in log lines */
+        if (*at < ' ' || *at > '~')
+            *at = '?';
+    weft_ep_end(ep, -ENOMEM, why, false);
 }
 
 int weft_ep_error(const weft_ep_t *ep)
@@ -256,10 +295,14 @@ void weft_ep_take_link(weft_ep_t *ep, weft_tl_link_t *link)
 static int accepted(weft_tl_link_t *link)
 {
     weft_worker_t *worker = weft_container_of(link->iface->worker, weft_worker_t, tl);
-    weft_ep_t *guest = worker->ending ? NULL : weft_ep_new(worker, WEFT_EP_GUEST);
+    /* Past the limit itself, a caller is refused after its HELLO, and so hears why. */
+    bool room = !worker->ending && worker->uninvited <= 2 * worker->accept_limit;
+    weft_ep_t *guest = room ? weft_ep_new(worker, WEFT_EP_GUEST) : NULL;
 
     if (!guest)
         return -ENOMEM;
+    guest->uninvited = true;
+    worker->uninvited++;
     link->owner = NULL;
     weft_ep_take_link(guest, link);
     return 0;
@@ -290,7 +333,8 @@ static void closed(weft_tl_link_t *link)
 
 static bool relieve(weft_tl_iface_t *iface)
 {
-    return weft_cache_clear(weft_container_of(iface->worker, weft_worker_t, tl)->context);
+    return weft_cache_shrink(weft_container_of(iface->worker, weft_worker_t, tl)->context,
+                             SIZE_MAX);
 }
 
 const weft_tl_upcalls_t weft_upcalls = {accepted, writable, failed, closed, weft_landing, relieve};

@@ -41,14 +41,15 @@ typedef struct weft_ledger {
     uint64_t rma_end;                 /* the segments before the last of those */
     bool unapplied;                   /* a PUT or ATOMIC has gone since the last SYNC */
     bool lost;                        /* an operation had not left when the endpoint ended */
+    uint8_t refusal; /* of a PUT or ATOMIC, until a flush or the close reports it */
 } weft_ledger_t;
 
 /* A message that arrives in fragments. */
 typedef struct weft_assembly {
-    weft_buffer_t buffer;
+    weft_buffer_t buffer; /* none for a message that is being dropped */
     uint64_t length, filled;
     uint32_t id;
-    bool pulling;
+    bool open, pulling;
 } weft_assembly_t;
 
 struct weft_ep {
@@ -56,6 +57,7 @@ struct weft_ep {
     size_t inject_limit, send_limit;
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
     weft_tl_link_t *link;
+    uint64_t serial; /* never the same twice in a process, as its address may be */
     weft_ep_tags_t tags;
 
     weft_worker_t *worker;
@@ -63,15 +65,18 @@ struct weft_ep {
     weft_ep_state_t state;
     uint32_t owes;
     bool implicit;        /* Weft made it, and frees it */
+    bool uninvited;       /* it counts towards WEFT_ACCEPT_LIMIT */
     bool closing;         /* the application has let go of it */
     bool reported;        /* its failure has been */
     bool yielded;         /* a guest that has had YIELD */
     bool offers_declined; /* the peer cannot read from this process */
 
     weft_list_t queue;   /* requests that wait for the link, in order */
+    weft_list_t held;    /* tagged sends that wait for the receiver's credit; the rest pass them */
     weft_list_t replies; /* to the peer; they pass the queue */
     weft_list_t waiting; /* requests that wait for a reply, in order */
     uint32_t reply_count, waiting_count;
+    uint8_t refusal; /* of a peer's PUT or ATOMIC, until a reply to SYNC or the BYE has told it */
     size_t requests; /* all that have not completed */
     weft_ledger_t ledger;
     weft_assembly_t assembly;
@@ -81,7 +86,7 @@ struct weft_ep {
     weft_ep_t *crossing;  /* pairs a connecting endpoint with the guest that it holds */
     uint32_t attempt;
     weft_route_t route;
-    weft_tl_iface_t *loop_iface; /* the only route of the worker's loop; else NULL */
+    weft_slot_t *loop_slot; /* the only route of a loop; else NULL */
     const weft_tl_device_t *device;
     char *detours; /* why earlier routes failed, or NULL */
 
@@ -99,6 +104,7 @@ struct weft_ep {
     char *choice; /* the `why` of weft_ep_query() */
 
     weft_list_t node;
+    weft_list_t used_node; /* while it is on no list, every send takes the slow path */
     weft_hash_node_t by_peer;
     weft_task_t task;
     weft_op_t closer; /* the flush of an orderly close */
@@ -123,8 +129,16 @@ void weft_ep_end(weft_ep_t *ep, int status, const char *why, bool linger);
 /* Ends it because the peer sent `what`. */
 void weft_ep_violation(weft_ep_t *ep, const char *what);
 
+/* Ends it because the peer has passed one of this side's limits, and tells the peer. */
+void weft_ep_refuse(weft_ep_t *ep, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
 /* Sets weft_last_error() to the cause of its end, and returns the status. */
 int weft_ep_error(const weft_ep_t *ep);
+
+/* ---- assemble.c ---- */
+
+/* Gives up the message that is arriving, if there is one. */
+void weft_assembly_end(weft_ep_t *ep);
 
 /* ---- stats.c ---- */
 

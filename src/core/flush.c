@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/protocol.h"
+#include "core/refusal.h"
 #include "core/request.h"
 
 uint64_t weft_ep_data_end(const weft_ep_t *ep)
@@ -50,6 +51,8 @@ static int step_flush(weft_request_t *request)
     const weft_tl_ops_t *ops = ep->link->iface->ops;
 
     if (!request->started) {
+        if (weft_request_op(request) == &ep->closer && weft_request_is_behind_held(request))
+            return WEFT_HELD;
         request->mark = weft_ep_data_end(ep);
         request->rma_posted = ep->ledger.rma_posted;
         if (ops->flush && ops->flush(ep->link, &request->completion) == -EAGAIN)
@@ -63,17 +66,23 @@ static int step_flush(weft_request_t *request)
     return weft_ep_sync(ep) ? -EAGAIN : WEFT_PENDING;
 }
 
+/* The status of a flush after which all has arrived. A close reports a refusal at its own end. */
+static int arrived(weft_ep_t *ep, const weft_op_t *op)
+{
+    return op == &ep->closer ? 0 : weft_refusal_take(&ep->ledger.refusal);
+}
+
 static int finish_flush(weft_request_t *request, int status)
 {
     weft_ep_t *ep = request->ep;
 
     if (request->completion.status)
-        return weft_ep_settled(ep) ? 0 : ep->status;
+        return weft_ep_settled(ep) ? arrived(ep, weft_request_op(request)) : ep->status;
     if (ep->ledger.confirmed < request->mark)
         ep->ledger.confirmed = request->mark;
     if (ep->ledger.rma_flushed < request->rma_posted)
         ep->ledger.rma_flushed = request->rma_posted;
-    return status;
+    return status ? status : arrived(ep, weft_request_op(request));
 }
 
 int weft_ep_flush(weft_ep_t *ep, weft_op_t *op)
@@ -84,7 +93,7 @@ int weft_ep_flush(weft_ep_t *ep, weft_op_t *op)
     if (status)
         return status;
     if (ep->state == WEFT_EP_ENDED && weft_ep_settled(ep) && !ep->requests)
-        return 0;
+        return arrived(ep, op);
     if (ep->state < WEFT_EP_OPEN && !ep->requests)
         return 0;
     return weft_request_submit(weft_request_init(op, ep, &kind, 0));
@@ -146,7 +155,7 @@ static bool worth_flushing(const weft_ep_t *ep)
 {
     if (ep->closing || ep->state == WEFT_EP_ENDED)
         return false;
-    return ep->requests || weft_ep_data_end(ep) > ep->ledger.confirmed ||
+    return ep->requests || ep->ledger.refusal || weft_ep_data_end(ep) > ep->ledger.confirmed ||
            ep->ledger.rma_posted != ep->ledger.rma_flushed;
 }
 
@@ -158,19 +167,23 @@ int weft_worker_flush(weft_worker_t *worker, weft_op_t *op)
     if (weft_request_check(op, 0, 0))
         return -EINVAL;
     __atomic_thread_fence(__ATOMIC_SEQ_CST); /* for puts through a mapping, which are not counted */
-    weft_list_each (node, &worker->eps)
-        count += worth_flushing(weft_container_of(node, weft_ep_t, node));
+    weft_list_each (node, &worker->used) {
+        weft_ep_t *ep = weft_container_of(node, weft_ep_t, used_node);
+
+        if (worth_flushing(ep))
+            count++;
+        else
+            weft_ep_set_unused(ep);
+    }
     flush = malloc(sizeof(*flush) + count * sizeof(weft_op_t));
     if (!flush)
         return weft_fail(-ENOMEM, "out of memory to flush %zu endpoints", count);
     *flush = (worker_flush_t){.op = op};
-    weft_list_each (node, &worker->eps) {
-        weft_ep_t *ep = weft_container_of(node, weft_ep_t, node);
+    weft_list_each (node, &worker->used) {
+        weft_ep_t *ep = weft_container_of(node, weft_ep_t, used_node);
         weft_op_t *part = &flush->flushes[flush->open];
         int status;
 
-        if (!worth_flushing(ep))
-            continue;
         part->done = ep_flushed;
         part->arg = flush;
         status = weft_ep_flush(ep, part);

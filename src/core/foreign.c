@@ -193,7 +193,7 @@ static int start(weft_ep_t *ep, const weft_domain_buffer_t *buffer, uint64_t add
 {
     static const weft_request_kind_t put = {.step = step_put, .carries_data = true};
     static const weft_request_kind_t get = {
-        .step = step_get, .reply = take_data, .carries_data = true};
+        .step = step_get, .reply = take_data, .carries_data = true, .refusable = true};
     weft_request_t *request;
     void *data;
     int status;

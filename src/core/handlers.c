@@ -31,7 +31,9 @@ const weft_tl_handler_t weft_gate_handlers[WEFT_TL_IDS] = {
     [WEFT_ID_ACCEPT]                  = {weft_on_accept, NULL},
     [WEFT_ID_YIELD]                   = {weft_on_yield, NULL},
     [WEFT_ID_CROSSED]                 = {weft_on_crossed, NULL},
-    [WEFT_ID_BYE ... WEFT_TL_IDS - 1] = {refuse, NULL},
+    [WEFT_ID_BYE ... WEFT_ID_ATOMIC]  = {refuse, NULL},
+    [WEFT_ID_FAULT]                   = {weft_on_fault, NULL},
+    [WEFT_ID_TAG ... WEFT_TL_IDS - 1] = {refuse, NULL},
 };
 
 const weft_tl_handler_t weft_muted_handlers[WEFT_TL_IDS] = {
@@ -59,6 +61,7 @@ const weft_tl_handler_t weft_muted_handlers[WEFT_TL_IDS] = {
     [WEFT_ID_TAG_DATA]                = {weft_on_tag_data, NULL},
     [WEFT_ID_TAG_DONE]                = {weft_on_tag_done, NULL},
     [WEFT_ID_TAG_CREDIT]              = {weft_on_tag_credit, NULL},
+    [WEFT_ID_REFUSAL]                 = {weft_on_refusal, NULL},
     [WEFT_ID_END ... WEFT_TL_IDS - 1] = {refuse, NULL},
 };
 /* clang-format on */
@@ -70,6 +73,11 @@ int weft_am_handler_set(weft_worker_t *worker, uint32_t id, weft_am_handler_t ha
     worker->handlers[id] = handler ? (weft_tl_handler_t){handler, arg}
                                    : (weft_tl_handler_t){unhandled, (void *)(uintptr_t)id};
     return 0;
+}
+
+bool weft_am_is_handled(const weft_worker_t *worker, uint32_t id)
+{
+    return worker->handlers[id].run != unhandled;
 }
 
 void weft_handlers_init(weft_worker_t *worker)

@@ -1,5 +1,6 @@
 /* Does the atomics that peers send for a card's region, over a link from the worker to itself. */
 #include "core/protocol.h"
+#include "core/refusal.h"
 #include "core/reply.h"
 #include "core/rma.h"
 
@@ -8,6 +9,7 @@ typedef struct errand {
     weft_request_t *reply;
     weft_rkey_t *rkey;
     bool by_swaps; /* the card lacks the operation, so it is compare-and-swap until that holds */
+    uint8_t refusal;
     uint64_t guess;
     union {
         uint64_t wide;
@@ -18,21 +20,22 @@ typedef struct errand {
 static int find_loop(weft_worker_t *worker, const weft_tl_device_t *device, weft_ep_t **result)
 {
     weft_address_t address;
-    weft_tl_iface_t *iface;
-    weft_ep_t *ep = worker->loop;
+    weft_slot_t *slot;
+    weft_ep_t *ep;
     int status;
 
     if (worker->ending)
         return weft_fail(-ECANCELED, "the worker is being destroyed");
+    status = weft_slot_for(worker, device, &slot);
+    if (status)
+        return status;
+    ep = slot->loop;
     if (!ep) {
-        status = weft_slot_for(worker, device, &iface);
-        if (status)
-            return status;
         ep = weft_ep_new(worker, WEFT_EP_IDLE);
         if (!ep)
             return weft_fail(-ENOMEM, "out of memory for an endpoint");
         ep->closing = true; /* it is never reported, and is freed when it ends */
-        ep->loop_iface = iface;
+        ep->loop_slot = slot;
         ep->device = device;
         weft_address_parse(worker->address.bytes, worker->address.length, &address);
         status = weft_ep_set_peer(ep, worker->address.bytes, &address);
@@ -42,7 +45,7 @@ static int find_loop(weft_worker_t *worker, const weft_tl_device_t *device, weft
         }
         weft_connect_enlist(ep);
     }
-    *result = worker->loop = ep;
+    *result = slot->loop = ep;
     return 0;
 }
 
@@ -81,11 +84,14 @@ static int try_once(errand_t *errand)
     return status;
 }
 
-static void give_up(weft_ep_t *ep, int status)
+static void give_up(errand_t *errand, int status)
 {
+    const weft_ep_t *ep = errand->reply->ep;
+
     if (status != -ENOKEY && ep->state == WEFT_EP_OPEN)
         weft_log(WEFT_LOG_WARN, "an atomic of %s fails: %s", ep->peer, weft_last_error());
-    weft_rma_fault(ep, status == -ENOKEY ? status : -EIO);
+    errand->refusal = weft_refusal_for(status == -ENOKEY ? status : -EIO);
+    errand->reply->answered = true;
 }
 
 static void tried(weft_op_t *op, int status)
@@ -103,7 +109,7 @@ static void tried(weft_op_t *op, int status)
     if (status == WEFT_PENDING)
         return;
     if (status)
-        give_up(ep, status);
+        give_up(errand, status);
     reply->answered = true;
     weft_tl_complete(&reply->completion, 0);
     weft_ep_pump(ep);
@@ -116,6 +122,8 @@ static int step(weft_request_t *reply)
 
     if (!reply->answered)
         return -EAGAIN;
+    if (errand->refusal)
+        return weft_ep_send_control(reply->ep, WEFT_ID_REFUSAL, &errand->refusal, 1);
     weft_pack(&cursor, reply->rma.atomic.width == 8 ? errand->old.wide : errand->old.narrow, 8);
     return weft_ep_send_control(reply->ep, WEFT_ID_REPLY, old, sizeof(old));
 }
@@ -136,7 +144,7 @@ void weft_atomic_on_card(weft_ep_t *ep, uint64_t id, uint64_t address, const wef
     *errand = (errand_t){.op.done = tried, .reply = reply};
     status = try_once(errand);
     if (status != WEFT_PENDING)
-        give_up(ep, status);
+        give_up(errand, status);
     weft_reply_submit(reply); /* it waits in its place, and the errand is a part of it */
     if (status == WEFT_PENDING)
         reply->completion.parts++;

@@ -41,6 +41,7 @@ void weft_posted_init(weft_posted_queue_t *queue)
     weft_list_init(&queue->fresh);
     weft_list_init(&queue->indexed);
     weft_list_init(&queue->unshaped);
+    weft_hash_init(&queue->by_source);
     for (uint32_t i = 0; i < WEFT_SHAPES; i++) {
         queue->indexes[i].shape = first_shape(i);
         weft_hash_init(&queue->indexes[i].hash);
@@ -49,6 +50,7 @@ void weft_posted_init(weft_posted_queue_t *queue)
 
 void weft_posted_free(weft_posted_queue_t *queue)
 {
+    weft_hash_free(&queue->by_source);
     for (uint32_t i = 0; i < WEFT_SHAPES; i++)
         weft_hash_free(&queue->indexes[i].hash);
 }
@@ -56,7 +58,10 @@ void weft_posted_free(weft_posted_queue_t *queue)
 void weft_posted_remove(weft_posted_queue_t *queue, weft_posted_t *posted)
 {
     weft_list_remove(&posted->node);
-    queue->passed -= posted->shape != WEFT_FRESH;
+    if (posted->shape == WEFT_FRESH)
+        return;
+    queue->passed--;
+    weft_hash_remove(&queue->by_source, &posted->by_source);
     if (posted->shape < WEFT_SHAPES)
         weft_hash_remove(&queue->indexes[posted->shape].hash, &posted->entry);
 }
@@ -83,6 +88,7 @@ static void pass_over(weft_posted_queue_t *queue, weft_posted_t *posted)
     posted->order = queue->order++;
     posted->shape = posted_index(queue, shape_of(filter));
     queue->passed++;
+    weft_hash_add(&queue->by_source, &posted->by_source, (uintptr_t)filter->from);
     if (posted->shape == WEFT_UNSHAPED) {
         weft_list_append(&queue->unshaped, &posted->node);
         return;
@@ -137,14 +143,34 @@ weft_posted_t *weft_posted_take(weft_posted_queue_t *queue, const weft_ep_t *fro
     return NULL;
 }
 
+/* The oldest receive whose source is just that. */
+static weft_posted_t *oldest_naming(weft_posted_queue_t *queue, const weft_ep_t *from)
+{
+    weft_hash_node_t *entry;
+    weft_list_t *node;
+
+    while ((node = weft_list_pop(&queue->fresh)))
+        pass_over(queue, posted_of(node));
+    entry = weft_hash_find(&queue->by_source, (uintptr_t)from, NULL);
+    return entry ? weft_container_of(entry, weft_posted_t, by_source) : NULL;
+}
+
+bool weft_posted_awaits(weft_posted_queue_t *queue, const weft_ep_t *from)
+{
+    return oldest_naming(queue, from) || oldest_naming(queue, NULL);
+}
+
 void weft_posted_extract(weft_posted_queue_t *queue, const weft_ep_t *from, weft_list_t *list)
 {
     weft_list_t *lists[] = {&queue->indexed, &queue->unshaped, &queue->fresh};
+    weft_posted_t *posted;
 
-    for (size_t i = 0; i < sizeof(lists) / sizeof(lists[0]); i++) {
+    while (from && (posted = oldest_naming(queue, from))) {
+        weft_posted_remove(queue, posted);
+        weft_list_append(list, &posted->node);
+    }
+    for (size_t i = 0; !from && i < sizeof(lists) / sizeof(lists[0]); i++) {
         weft_list_each (node, lists[i]) {
-            if (from && posted_of(node)->filter.from != from)
-                continue;
             weft_posted_remove(queue, posted_of(node));
             weft_list_append(list, node);
         }
@@ -191,6 +217,20 @@ void weft_arrivals_remove(weft_arrival_queue_t *queue, weft_arrival_t *arrival)
         unindex(queue, arrival, (uint32_t)__builtin_ctz(arrival->indexes));
     weft_list_remove(&arrival->node);
     queue->count--;
+}
+
+void weft_arrivals_disown(weft_arrival_queue_t *queue, weft_arrival_t *arrival)
+{
+    arrival->from = NULL;
+    /* Else the searches for a new endpoint at the same address would have to pass it. */
+    for (uint32_t i = 0; i < WEFT_SHAPES; i++) {
+        weft_arrival_index_t *index = &queue->indexes[i];
+
+        if (!(arrival->indexes & 1U << i) || !index->shape.directed)
+            continue;
+        weft_hash_remove(&index->hash, &arrival->entries[i]);
+        weft_hash_add(&index->hash, &arrival->entries[i], (uintptr_t)arrival);
+    }
 }
 
 /* A new shape takes the index that has gone unused longest. */

@@ -37,13 +37,14 @@ typedef struct weft_posted {
     weft_tag_filter_t filter;
     uint32_t shape; /* its index, or one of the two values above */
     uint64_t order;
-    weft_hash_node_t entry;
+    weft_hash_node_t entry, by_source;
 } weft_posted_t;
 
 typedef struct weft_posted_queue {
     weft_list_t fresh; /* younger than all on the other lists */
     size_t passed;     /* how many are on those */
     weft_list_t indexed, unshaped;
+    weft_hash_t by_source; /* of those */
     uint64_t order;
     struct {
         weft_shape_t shape;
@@ -73,6 +74,9 @@ static inline weft_posted_t *weft_posted_oldest(const weft_posted_queue_t *queue
         return NULL;
     return weft_container_of(queue->fresh.next, weft_posted_t, node);
 }
+
+/* Says whether any receive names `from`, or no source. */
+bool weft_posted_awaits(weft_posted_queue_t *queue, const weft_ep_t *from);
 
 /* Moves the receives that name `from`, or all of them if it is NULL, to a list. */
 void weft_posted_extract(weft_posted_queue_t *queue, const weft_ep_t *from, weft_list_t *list);
@@ -113,6 +117,9 @@ static inline void weft_arrivals_add(weft_arrival_queue_t *queue, weft_arrival_t
 }
 
 void weft_arrivals_remove(weft_arrival_queue_t *queue, weft_arrival_t *arrival);
+
+/* Makes a message's source NULL, whether or not it is still in the queue. */
+void weft_arrivals_disown(weft_arrival_queue_t *queue, weft_arrival_t *arrival);
 
 /* The oldest message that the filter takes, or NULL. */
 weft_arrival_t *weft_arrivals_find(weft_arrival_queue_t *queue, const weft_tag_filter_t *filter);

@@ -2,7 +2,7 @@
 #ifndef WEFT_CORE_PIN_H
 #define WEFT_CORE_PIN_H
 
-#include "base/unmaps.h"
+#include "base/forks.h"
 #include "core/context.h"
 
 /* A range that is registered with one memory, in pieces if it is longer than that allows. */
@@ -15,16 +15,22 @@ typedef struct weft_pin {
     bool cached;
     size_t users;
     weft_context_t *context;
-    weft_list_t node; /* in the cache */
+    weft_list_t node; /* in the cache, like the next */
+    weft_span_node_t by_address;
+    weft_withheld_t withheld; /* if its memory withholds pages */
     size_t count;
     weft_tl_region_t pieces[];
 } weft_pin_t;
 
-static inline bool weft_pin_covers(const weft_pin_t *pin, const weft_tl_memory_t *memory,
-                                   weft_span_t span, uint32_t access)
+/* What an operation needs of a registration. */
+typedef struct weft_pin_use {
+    const weft_tl_memory_t *memory;
+    uint32_t access;
+} weft_pin_use_t;
+
+static inline bool weft_pin_serves(const weft_pin_t *pin, const weft_pin_use_t *use)
 {
-    return pin->memory == memory && pin->span.start <= span.start && span.end <= pin->span.end &&
-           (pin->access & access) == access;
+    return pin->memory == use->memory && (pin->access & use->access) == use->access;
 }
 
 /* The key of the piece that holds `address`. It shortens `*length` to what that piece has. */
@@ -39,22 +45,16 @@ static inline uint32_t weft_pin_lkey(const weft_pin_t *pin, const void *address,
     return pin->pieces[offset / most].lkey;
 }
 
-/* NULL if the buffer cannot be registered with the device's memory; the caller then copies it. */
+/* NULL if registering the buffer fails, or would cost too much; the caller then copies it. */
 weft_pin_t *weft_pin(weft_context_t *context, const weft_tl_device_t *device, const void *data,
                      size_t length, uint32_t access);
 
 /* Accepts NULL. */
 void weft_unpin(weft_pin_t *pin);
 
-/* Registers a range outside the cache, which gives up what is idle if memory is short. */
+/* Registers a range outside the cache. */
 int weft_pin_make(weft_context_t *context, weft_tl_memory_t *memory, const weft_tl_range_t *range,
                   weft_pin_t **pin);
 void weft_pin_free(weft_pin_t *pin);
-
-/* Drops all that is cached. Says whether there was anything. */
-bool weft_cache_clear(weft_context_t *context);
-
-void weft_cache_init(weft_context_t *context);
-void weft_cache_destroy(weft_context_t *context);
 
 #endif

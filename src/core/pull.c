@@ -7,7 +7,7 @@ size_t weft_offer_min(const weft_ep_t *ep)
 {
     size_t min = ep->worker->rndv_min == WEFT_AUTO ? ep->device->rndv_min : ep->worker->rndv_min;
 
-    return ep->device->caps & WEFT_CAP_RMA && min ? min : SIZE_MAX;
+    return ep->device->caps & WEFT_CAP_RMA && ep->device->rndv_min && min ? min : SIZE_MAX;
 }
 
 weft_pin_t *weft_offer(weft_ep_t *ep, const void *data, size_t length, uint8_t offer[WEFT_OFFER])

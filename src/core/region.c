@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,20 +11,13 @@
 
 #include "base/maps.h"
 #include "base/segment.h"
+#include "core/cache.h"
 #include "core/rkey.h"
 
 enum {
     RIGHTS = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC,
     HUGE_PAGE = 2 << 20,
 };
-
-/* Spans that overlap are equal, so the index holds only the first of such regions. */
-static int compare_spans(const void *a, const void *b)
-{
-    const weft_span_t *one = a, *other = b;
-
-    return one->end <= other->start ? -1 : other->end <= one->start;
-}
 
 void weft_regions_init(weft_context_t *context)
 {
@@ -78,17 +70,26 @@ weft_pin_t *weft_region_pin_for(const weft_mem_t *mem, const weft_tl_memory_t *m
     return NULL;
 }
 
-weft_pin_t *weft_region_pin(weft_context_t *context, const weft_tl_memory_t *memory,
-                            weft_span_t span, uint32_t access)
+static weft_pin_t *pin_at(const weft_span_node_t *node, const weft_pin_use_t *use)
 {
-    weft_mem_t *const *found;
+    return weft_region_pin_for(weft_container_of(node, weft_mem_t, by_address), use->memory);
+}
+
+static bool serves(const weft_span_node_t *node, const void *use)
+{
+    const weft_pin_t *pin = pin_at(node, use);
+
+    return pin && weft_pin_serves(pin, use);
+}
+
+weft_pin_t *weft_region_pin(weft_context_t *context, const weft_pin_use_t *use, weft_span_t span)
+{
+    const weft_span_node_t *found;
     weft_pin_t *pin;
 
     pthread_rwlock_rdlock(&context->regions.lock);
-    found = tfind(&span, &context->regions.by_address, compare_spans);
-    pin = found ? weft_region_pin_for(*found, memory) : NULL;
-    if (pin && !weft_pin_covers(pin, memory, span, access))
-        pin = NULL;
+    found = weft_spans_covering(context->regions.by_address, span, serves, use);
+    pin = found ? pin_at(found, use) : NULL;
     weft_region_leave(context);
     return pin;
 }
@@ -98,12 +99,12 @@ weft_pin_t *weft_region_pin(weft_context_t *context, const weft_tl_memory_t *mem
 static int pin_on(weft_mem_t *mem, const weft_tl_device_t *device, weft_tl_range_t range)
 {
     weft_pin_t **pin = &mem->pins[mem->pin_count];
-    int status = weft_pin_make(mem->context, device->memory, &range, pin);
+    int status = weft_cache_make_way(mem->context, device->memory, &range, pin);
 
     /* A card refuses to write to memory that is read-only, which may still be a source. */
     if (status == -EFAULT && !(range.access & (WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC))) {
         range.access &= ~(uint32_t)WEFT_TL_LOCAL_WRITE;
-        status = weft_pin_make(mem->context, device->memory, &range, pin);
+        status = weft_cache_make_way(mem->context, device->memory, &range, pin);
     }
     if (status)
         return status == -EOPNOTSUPP ? 0 : status;
@@ -248,15 +249,13 @@ static int check_mapping(const weft_mem_t *mem)
 static void publish(weft_mem_t *mem)
 {
     weft_regions_t *regions = &mem->context->regions;
-    weft_mem_t *const *found = NULL;
 
     weft_key_pack(mem);
     pthread_rwlock_wrlock(&regions->lock);
     weft_list_append(&regions->all, &mem->node);
     weft_hash_add(&regions->by_id, &mem->by_id, mem->id);
     if (!(mem->flags & WEFT_MEM_DMABUF))
-        found = tsearch(mem, &regions->by_address, compare_spans);
-    mem->indexed = found && *found == mem;
+        weft_spans_add(&regions->by_address, &mem->by_address, mem->span);
     pthread_rwlock_unlock(&regions->lock);
 }
 
@@ -319,8 +318,8 @@ void weft_mem_release(weft_mem_t *mem)
     pthread_rwlock_wrlock(&regions->lock);
     weft_list_remove(&mem->node);
     weft_hash_remove(&regions->by_id, &mem->by_id);
-    if (mem->indexed)
-        tdelete(mem, &regions->by_address, compare_spans);
+    if (!(mem->flags & WEFT_MEM_DMABUF))
+        weft_spans_remove(&regions->by_address, &mem->by_address);
     pthread_rwlock_unlock(&regions->lock);
     free_region(mem);
 }

@@ -7,7 +7,7 @@
 enum { WEFT_MAX_MEMORIES = 14 }; /* as many as a key has room for */
 
 struct weft_mem {
-    weft_span_t span; /* first, for the index by address */
+    weft_span_t span;
     weft_context_t *context;
     uint64_t id; /* random, so that only the holder of a key can name it */
     uint32_t access, flags;
@@ -19,7 +19,7 @@ struct weft_mem {
     size_t allocated;
     weft_tl_memory_t *lender; /* the card that allocated it instead, or NULL */
     void *loan;
-    bool indexed;
+    weft_span_node_t by_address; /* unless it is a dma-buf */
     weft_list_t node;
     weft_hash_node_t by_id;
     size_t pin_count;
@@ -43,8 +43,7 @@ void weft_region_leave(weft_context_t *context);
 weft_pin_t *weft_region_pin_for(const weft_mem_t *mem, const weft_tl_memory_t *memory);
 
 /* That of a region which covers a local buffer, or NULL. */
-weft_pin_t *weft_region_pin(weft_context_t *context, const weft_tl_memory_t *memory,
-                            weft_span_t span, uint32_t access);
+weft_pin_t *weft_region_pin(weft_context_t *context, const weft_pin_use_t *use, weft_span_t span);
 
 static inline bool weft_within(uint64_t start, uint64_t size, uint64_t address, uint64_t length)
 {

@@ -42,23 +42,22 @@ void weft_reply_submit(weft_request_t *reply)
 
 static int step_short(weft_request_t *reply)
 {
-    return weft_ep_send_control(reply->ep, WEFT_ID_REPLY, weft_reply_space(reply),
-                                reply->cursor.left);
+    return weft_ep_send_control(reply->ep, reply->id, weft_reply_space(reply), reply->cursor.left);
 }
 
-void weft_reply(weft_ep_t *ep, const void *data, size_t length)
+void weft_reply(weft_ep_t *ep, uint32_t id, const void *data, size_t length)
 {
     static const weft_request_kind_t kind = {.step = step_short};
     weft_request_t *reply;
 
     if (ep->state != WEFT_EP_OPEN ||
-        (weft_list_empty(&ep->replies) && !weft_ep_send_control(ep, WEFT_ID_REPLY, data, length)))
+        (weft_list_empty(&ep->replies) && !weft_ep_send_control(ep, id, data, length)))
         return;
     reply = weft_reply_new(ep, &kind, length);
     if (!reply)
         return;
-    if (length)
-        memcpy(weft_reply_space(reply), data, length);
+    memcpy(weft_reply_space(reply), data, length);
+    reply->id = id;
     reply->cursor.left = length;
     weft_reply_submit(reply);
 }
@@ -66,5 +65,6 @@ void weft_reply(weft_ep_t *ep, const void *data, size_t length)
 void weft_on_sync(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
     (void)arg, (void)data, (void)length;
-    weft_reply(ep, NULL, 0);
+    weft_reply(ep, WEFT_ID_REPLY, &ep->refusal, sizeof(ep->refusal));
+    ep->refusal = 0;
 }

@@ -4,8 +4,8 @@
 
 #include "core/request.h"
 
-/* Replies with a few bytes. If it cannot, it ends the endpoint. */
-void weft_reply(weft_ep_t *ep, const void *data, size_t length);
+/* Sends a REPLY of a few bytes, or a REFUSAL. If it cannot, it ends the endpoint. */
+void weft_reply(weft_ep_t *ep, uint32_t id, const void *data, size_t length);
 
 /* Makes a reply that steps by itself, with `space` bytes for its own use; or ends the endpoint. */
 weft_request_t *weft_reply_new(weft_ep_t *ep, const weft_request_kind_t *kind, size_t space);

@@ -6,6 +6,7 @@
 
 #include "core/pin.h"
 #include "core/protocol.h"
+#include "core/refusal.h"
 
 static weft_request_t *request_of(weft_list_t *node)
 {
@@ -35,7 +36,7 @@ static bool clear_to_send(const weft_ep_t *ep)
 static void update_limits(weft_ep_t *ep)
 {
     ep->inject_limit = ep->send_limit = 0;
-    if (!clear_to_send(ep))
+    if (!clear_to_send(ep) || !weft_list_empty(&ep->held) || weft_list_empty(&ep->used_node))
         return;
     ep->inject_limit = WEFT_MAX_INJECT + 1;
     ep->send_limit = ep->link->max_segment + 1;
@@ -61,7 +62,7 @@ static int conclude(weft_request_t *request)
     weft_unpin(request->pin);
     if (request->why)
         weft_set_error("%s", request->why);
-    else if (status && ep->status)
+    else if (status && status == ep->status)
         weft_ep_error(ep);
     free(request->why);
     if (--ep->requests == 0 && ep->state == WEFT_EP_ENDED)
@@ -108,7 +109,8 @@ void weft_requests_fail(weft_ep_t *ep)
 
     while ((node = weft_list_pop(&ep->waiting)))
         weft_tl_complete(&waiter_of(node)->completion, ep->status);
-    while ((node = weft_list_pop(&ep->queue)) || (node = weft_list_pop(&ep->replies)))
+    while ((node = weft_list_pop(&ep->held)) || (node = weft_list_pop(&ep->queue)) ||
+           (node = weft_list_pop(&ep->replies)))
         weft_tl_complete(&request_of(node)->completion, ep->status);
 }
 
@@ -120,13 +122,23 @@ bool weft_requests_unsent(const weft_ep_t *ep)
     weft_list_each (node, &ep->waiting)
         if (waiter_of(node)->kind->carries_data)
             return true;
-    return !weft_list_empty(&ep->tags.tickets);
+    return !weft_list_empty(&ep->held) || !weft_list_empty(&ep->tags.tickets);
 }
 
 /* ---- Submission ---- */
 
+void weft_ep_set_unused(weft_ep_t *ep)
+{
+    weft_list_remove(&ep->used_node);
+    update_limits(ep);
+}
+
 int weft_ep_ready(weft_ep_t *ep)
 {
+    if (weft_list_empty(&ep->used_node)) {
+        weft_list_append(&ep->worker->used, &ep->used_node);
+        update_limits(ep);
+    }
     if (ep->state == WEFT_EP_IDLE)
         weft_connect(ep);
     if (ep->state == WEFT_EP_ENDED)
@@ -143,8 +155,8 @@ static int submit(weft_request_t *request, weft_list_t *queue, int status)
     ep->requests++;
     if (status == 0)
         status = request->kind->step(request);
-    if (status == -EAGAIN) {
-        weft_list_append(queue, &request->node);
+    if (status == -EAGAIN || status == WEFT_HELD) {
+        weft_list_append(status == WEFT_HELD ? &ep->held : queue, &request->node);
         ep->queued += queue == &ep->queue;
         update_limits(ep);
         return WEFT_PENDING;
@@ -175,10 +187,14 @@ static bool pump_queue(weft_ep_t *ep, weft_list_t *queue)
         weft_request_t *request = request_of(queue->next);
         int status = request->kind->step(request);
 
-        if (status == -EAGAIN)
+        if (status == -EAGAIN || (status == WEFT_HELD && queue == &ep->held))
             return false;
         weft_list_pop(queue);
+        if (status == WEFT_HELD)
+            weft_list_append(&ep->held, &request->node);
         update_limits(ep);
+        if (status == WEFT_HELD)
+            continue;
         stepped(request, status);
         weft_tl_complete(&request->completion, 0);
     }
@@ -193,9 +209,33 @@ void weft_ep_pump(weft_ep_t *ep)
         return;
     update_limits(ep);
     replied = pump_queue(ep, &ep->replies);
+    pump_queue(ep, &ep->held);
     pump_queue(ep, &ep->queue);
     if (replied && ep->owes & WEFT_OWES_BYE)
         weft_ep_say_bye(ep);
+}
+
+/* Takes the oldest waiting request off that list, as the last of its reply has come. */
+static void answered(weft_ep_t *ep)
+{
+    weft_request_t *request = waiter_of(weft_list_pop(&ep->waiting));
+
+    ep->waiting_count--;
+    request->answered = true;
+    weft_tl_complete(&request->completion, 0);
+    if (!weft_list_empty(&ep->queue) || !weft_list_empty(&ep->held))
+        weft_ep_pump(ep);
+}
+
+static int take_synced(weft_request_t *request, const void *data, size_t length)
+{
+    weft_ledger_t *ledger = &request->ep->ledger;
+
+    if (length != 1)
+        return -EPROTO;
+    if (!ledger->refusal)
+        ledger->refusal = *(const uint8_t *)data;
+    return 0;
 }
 
 void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length)
@@ -205,15 +245,23 @@ void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length)
 
     (void)arg;
     if (!weft_list_empty(&ep->waiting))
-        status = request->kind->reply ? request->kind->reply(request, data, length) : 0;
+        status = (request->kind->reply ? request->kind->reply : take_synced)(request, data, length);
     if (status < 0)
         weft_ep_violation(ep, "a reply that nothing awaits");
-    if (status)
+    else if (status == 0)
+        answered(ep);
+}
+
+void weft_on_refusal(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    weft_request_t *request = waiter_of(ep->waiting.next);
+    uint8_t refusal = length == 1 ? *(const uint8_t *)data : 0;
+
+    (void)arg;
+    if (!refusal || weft_list_empty(&ep->waiting) || !request->kind->refusable) {
+        weft_ep_violation(ep, "a refusal of nothing");
         return;
-    weft_list_pop(&ep->waiting);
-    ep->waiting_count--;
-    request->answered = true;
-    weft_tl_complete(&request->completion, 0);
-    if (!weft_list_empty(&ep->queue))
-        weft_ep_pump(ep);
+    }
+    weft_request_fail(request, weft_refusal_take(&refusal));
+    answered(ep);
 }

@@ -12,16 +12,21 @@
 
 enum { WEFT_MAX_WAITING = 256 }; /* requests that await replies; it bounds the peer's memory */
 
+enum { WEFT_HELD = WEFT_PENDING + 1 }; /* a step's result: it waits aside, and others may pass */
+
 typedef struct weft_request weft_request_t;
 
 typedef struct weft_request_kind {
-    /* 0 when all is handed over, WEFT_PENDING if a reply must come too, -EAGAIN, or an error. */
+    /* 0 when all is handed over, WEFT_PENDING if a reply must come too, WEFT_HELD, -EAGAIN, or an
+     * error. */
     int (*step)(weft_request_t *request);
-    /* Takes one REPLY: 0 if it was the last, else WEFT_PENDING or -EPROTO. NULL: it is empty. */
+    /* Takes one REPLY: 0 if it was the last, else WEFT_PENDING or -EPROTO. NULL: it answers a SYNC.
+     */
     int (*reply)(weft_request_t *request, const void *data, size_t length);
     /* Frees what the request holds, and returns its final status. May be NULL. */
     int (*finish)(weft_request_t *request, int status);
     bool carries_data;
+    bool refusable; /* a REFUSAL may come for it */
 } weft_request_kind_t;
 
 typedef struct weft_rma_state {
@@ -83,6 +88,14 @@ static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
     return request;
 }
 
+/* Says whether requests that are held come before this one. */
+static inline bool weft_request_is_behind_held(const weft_request_t *request)
+{
+    const weft_list_t *held = &request->ep->held;
+
+    return !weft_list_empty(held) && held->next != &request->node;
+}
+
 /* Refuses an op without a callback, and flags outside `known`. */
 int weft_request_check(const weft_op_t *op, uint32_t flags, uint32_t known);
 
@@ -100,6 +113,9 @@ void weft_request_fail(weft_request_t *request, int status);
 
 /* 0 if a new operation may go straight to the link; else -EAGAIN or the endpoint's error. */
 int weft_ep_ready(weft_ep_t *ep);
+
+/* Takes an endpoint off its worker's `used` list. Its next operation puts it back. */
+void weft_ep_set_unused(weft_ep_t *ep);
 
 /* Sends what the endpoint owes and has queued. It runs callbacks, so it is for progress only. */
 void weft_ep_pump(weft_ep_t *ep);

@@ -68,7 +68,7 @@ int weft_rkey_unpack(weft_ep_t *ep, const void *key, size_t length, weft_rkey_t 
     rkey = malloc(sizeof(*rkey) + count * ENTRY);
     if (!rkey)
         return weft_fail(-ENOMEM, "out of memory for a key");
-    *rkey = (weft_rkey_t){.ep = ep, .entry_count = count};
+    *rkey = (weft_rkey_t){.ep_serial = ep->serial, .ep = ep, .entry_count = count};
     rkey->remote.access = (uint32_t)weft_unpack(&cursor, 1);
     rkey->dmabuf = weft_unpack(&cursor, 1);
     rkey->card_widths = (uint32_t)weft_unpack(&cursor, 2);

@@ -19,7 +19,8 @@ typedef enum weft_way {
 } weft_way_t;
 
 struct weft_rkey {
-    weft_ep_t *ep;
+    uint64_t ep_serial;
+    weft_ep_t *ep; /* it may have been freed, unless an endpoint has that serial */
     weft_tl_remote_t remote;
     weft_way_t way;
     uint32_t card_widths;

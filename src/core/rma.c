@@ -8,7 +8,7 @@
 int weft_rma_refuse(const weft_ep_t *ep, const weft_rkey_t *rkey, uint64_t address, size_t length,
                     uint32_t right, uint32_t flags)
 {
-    if (!rkey || rkey->ep != ep)
+    if (!rkey || rkey->ep_serial != ep->serial)
         return weft_fail(-EINVAL, "the operation needs a key that was unpacked for its endpoint");
     if (flags > WEFT_MORE)
         return weft_fail(-EINVAL, "the operation's only flag is WEFT_MORE");
@@ -267,7 +267,7 @@ int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rk
              uint32_t flags, weft_op_t *op)
 {
     static const weft_request_kind_t kind = {
-        .step = step_get, .reply = take_data, .carries_data = true};
+        .step = step_get, .reply = take_data, .carries_data = true, .refusable = true};
     const uint8_t *mapped;
     int status;
 

@@ -17,7 +17,8 @@ int weft_rma_refuse(const weft_ep_t *ep, const weft_rkey_t *rkey, uint64_t addre
 static inline bool weft_rma_allowed(const weft_ep_t *ep, const weft_rkey_t *rkey, uint64_t address,
                                     size_t length, uint32_t right, uint32_t flags)
 {
-    return rkey && rkey->ep == ep && rkey->remote.access & right && flags <= WEFT_MORE &&
+    return rkey && rkey->ep_serial == ep->serial && rkey->remote.access & right &&
+           flags <= WEFT_MORE &&
            weft_within(rkey->remote.address, rkey->remote.length, address, length);
 }
 
@@ -80,9 +81,6 @@ uint64_t weft_atomic_result(const weft_atomic_t *atomic, uint64_t old);
 
 /* Does an atomic with the processor, and returns the old value. */
 uint64_t weft_atomic_apply(void *word, const weft_atomic_t *atomic);
-
-/* Refuses a peer's request, and ends the endpoint on both sides. */
-void weft_rma_fault(weft_ep_t *ep, int status);
 
 /* Does a peer's atomic through this worker's own card, and replies in turn. */
 void weft_atomic_on_card(weft_ep_t *ep, uint64_t id, uint64_t address, const weft_atomic_t *atomic);

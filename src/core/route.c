@@ -120,8 +120,8 @@ int weft_route_connect(weft_ep_t *ep, weft_tl_link_t **link)
     weft_tl_iface_t *iface = ep->worker->slots[ep->route.slot].iface;
     weft_bytes_t own = peer_address(ep).entries[ep->route.entry].address;
 
-    if (ep->loop_iface) {
-        iface = ep->loop_iface;
+    if (ep->loop_slot) {
+        iface = ep->loop_slot->iface;
         own = (weft_bytes_t){iface->address, iface->address_length};
     }
     return iface->ops->connect(iface, own.data, own.length, link);
@@ -134,7 +134,7 @@ int weft_route_next(weft_ep_t *ep, const char *why)
     add_text(&reasons, ep->detours);
     add_reason(&reasons, ep->device, why);
     ep->route.entry++;
-    if (ep->loop_iface || weft_route_find(ep))
+    if (ep->loop_slot || weft_route_find(ep))
         return -EHOSTUNREACH;
     free(ep->detours);
     ep->detours = strdup(reasons.text);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "core/pin.h"
+#include "core/cache.h"
 #include "core/worker.h"
 
 enum { MAX_NETWORKS = 4 }; /* for one wire protocol, so that the address has room for the rest */
@@ -94,7 +94,7 @@ static int open_iface(weft_worker_t *worker, const weft_tl_device_t *device,
     if (worker->slot_count == WEFT_MAX_SLOTS)
         return weft_fail(-E2BIG, "a worker has at most %d interfaces: %s", WEFT_MAX_SLOTS, fewer);
     status = device->component->open(&worker->tl, device, iface);
-    if (status == -ENOMEM && weft_cache_clear(worker->context))
+    if (status == -ENOMEM && weft_cache_shrink(worker->context, SIZE_MAX))
         status = device->component->open(&worker->tl, device, iface);
     if (status)
         return status;
@@ -154,23 +154,22 @@ int weft_slots_open(weft_worker_t *worker)
     return 0;
 }
 
-int weft_slot_for(weft_worker_t *worker, const weft_tl_device_t *device, weft_tl_iface_t **iface)
+int weft_slot_for(weft_worker_t *worker, const weft_tl_device_t *device, weft_slot_t **slot)
 {
+    weft_tl_iface_t *iface;
     int status;
 
-    for (size_t i = 0; i < worker->slot_count; i++) {
-        *iface = worker->slots[i].iface;
-        if ((*iface)->device == device)
+    for (*slot = worker->slots; *slot < worker->slots + worker->slot_count; ++*slot)
+        if ((*slot)->iface->device == device)
             return 0;
-    }
-    status = open_iface(worker, device, iface);
+    status = open_iface(worker, device, &iface);
     if (status)
         return status;
-    status = weft_worker_join(worker, (*iface)->fd);
+    status = weft_worker_join(worker, iface->fd);
     if (status)
-        (*iface)->ops->destroy(*iface);
+        iface->ops->destroy(iface);
     else
-        worker->slots[worker->slot_count++].iface = *iface;
+        worker->slots[worker->slot_count++].iface = iface;
     return status;
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "core/cache.h"
 #include "core/pull.h"
 
 void weft_ep_name_protocol(const weft_ep_t *ep, char text[WEFT_TL_WHY])
@@ -11,6 +12,10 @@ void weft_ep_name_protocol(const weft_ep_t *ep, char text[WEFT_TL_WHY])
     size_t min = ep->offers_declined ? SIZE_MAX : weft_offer_min(ep);
     size_t zcopy = ep->device->caps & WEFT_CAP_ZCOPY ? ep->worker->zcopy_min : SIZE_MAX;
 
+    if (ep->device->caps & WEFT_CAP_ZCOPY && !ep->worker->context->cache.limit) {
+        min = min > WEFT_UNCACHED_MIN ? min : WEFT_UNCACHED_MIN;
+        zcopy = zcopy > WEFT_UNCACHED_MIN ? zcopy : WEFT_UNCACHED_MIN;
+    }
     snprintf(text, WEFT_TL_WHY, "copied");
     if (zcopy < min)
         weft_append(text, WEFT_TL_WHY, "; sent in place from %zu B", zcopy);

@@ -2,9 +2,9 @@
  * Tagged messages: what a worker and an endpoint keep for them, and what their files share.
  *
  * An eager message carries its data, and costs its sender credit. Any other is an offer, whose
- * data moves once a receive has matched it. An offer costs no credit, so a sender never waits for
- * a receiver's memory. Whoever waits for a match, as an offer or a synchronous send does, has a
- * ticket, which the receiver answers with TAG_DONE.
+ * data moves once a receive has matched it. Offers have a credit of their own, which
+ * runs out only while no receive could be waiting for a later one. Whoever waits for a match, as an
+ * offer or a synchronous send does, has a ticket, which the receiver answers with TAG_DONE.
  */
 #ifndef WEFT_CORE_TAG_H
 #define WEFT_CORE_TAG_H
@@ -17,8 +17,9 @@
 #include "core/match.h"
 
 enum {
-    /* Both sides compute credit from these two, so they never change. */
+    /* Both sides compute credit from these three. */
     WEFT_TAG_FIRST_CREDIT = 64 << 10,
+    WEFT_TAG_OFFER_WINDOW = 256,
     WEFT_TAG_OVERHEAD = 256, /* an eager message costs this much more than its length */
 
     WEFT_TAG_MAX_EAGER = 256 << 10, /* beyond it, an offer's round trip costs next to nothing */
@@ -47,6 +48,9 @@ typedef struct weft_worker_tags {
     uint64_t lent;  /* by how much the peers' windows have grown */
     weft_list_t starved;
 
+    uint64_t offers, max_offers; /* that wait */
+    weft_list_t held_back;       /* peers that get no credit for offers */
+
     weft_hash_t tickets;
     uint64_t last_ticket;
     weft_list_t cancelled; /* receives whose callbacks are due */
@@ -58,6 +62,11 @@ typedef struct weft_ep_tags {
     int64_t left;   /* what the peer may, less half of `window`: below 0 it is due for more */
     int64_t window;
     weft_list_t starved_node;
+    uint64_t offer_credit; /* the offers that it may still send */
+    uint32_t offers_left;  /* those that the peer may */
+    uint32_t credits_queued;
+    size_t offers; /* of the peer, which wait here */
+    weft_list_t held_back_node;
 
     /* The eager message that is arriving in fragments. With neither place, it is dropped. */
     uint64_t to_come;
@@ -67,7 +76,7 @@ typedef struct weft_ep_tags {
     weft_list_t tickets;                /* sends that await TAG_DONE */
     weft_list_t streams;                /* receives that await TAG_DATA, in order */
     size_t pulls;                       /* receives that read the peer's buffer */
-    size_t messages;                    /* those of the worker that name it as their source */
+    weft_list_t messages;               /* those of the worker that name it as their source */
     void (*resume)(weft_op_t *op, int); /* of an orderly close that waits for all of these */
     bool ended;
     bool polled_for_credit; /* since it last got some */
@@ -115,6 +124,15 @@ void weft_tag_grant(weft_ep_t *ep);
 
 /* Serves the peers that wait for memory, as far as there is some. */
 void weft_tag_feed_starved(weft_worker_t *worker);
+
+/* Gives the peer credit for more offers if it is due for that, or holds it back, or refuses it. */
+void weft_tag_grant_offers(weft_ep_t *ep);
+
+/* A receive or a probe has found nothing, so it may need an offer that is being held back. */
+void weft_tag_demand_offers(weft_worker_t *worker, weft_ep_t *from);
+
+/* Says whether one more message may wait, and ends its endpoint if not. */
+bool weft_tag_admit(weft_ep_t *ep);
 
 /* ---- tag_send.c ---- */
 

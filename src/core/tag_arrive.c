@@ -273,6 +273,11 @@ void weft_on_tag_offer(void *arg, weft_ep_t *ep, const void *data, size_t length
     (void)arg;
     if (!read_head(ep, data, length, &head))
         return;
+    if (!ep->tags.offers_left) {
+        weft_ep_violation(ep, "an offer beyond its credit");
+        return;
+    }
+    ep->tags.offers_left--;
     how = (const uint8_t *)data + WEFT_TAG_HEAD;
     length = length - WEFT_TAG_HEAD < WEFT_OFFER ? 0 : WEFT_OFFER;
     /* If enough credit is on its way, the window is not what held the sender back. */
@@ -290,6 +295,7 @@ void weft_on_tag_offer(void *arg, weft_ep_t *ep, const void *data, size_t length
     } else if ((msg = weft_msg_add(ep, &head, length, true))) {
         weft_copy(msg->data, how, length);
     }
+    weft_tag_grant_offers(ep);
 }
 
 void weft_on_tag_data(void *arg, weft_ep_t *ep, const void *data, size_t length)

@@ -41,10 +41,12 @@ void weft_tags_init(weft_worker_t *worker)
     weft_list_init(&tags->claimed);
     weft_list_init(&tags->spares);
     weft_list_init(&tags->starved);
+    weft_list_init(&tags->held_back);
     weft_list_init(&tags->cancelled);
     weft_hash_init(&tags->tickets);
     weft_task_init(&tags->task, &worker->queue, report_cancelled);
     tags->limit = weft_setting_number(worker->tl.env, "WEFT_TAG_MEMORY");
+    tags->max_offers = weft_setting_number(worker->tl.env, "WEFT_TAG_OFFERS");
 }
 
 void weft_tags_cancel(weft_worker_t *worker)
@@ -81,7 +83,10 @@ void weft_tags_ep_init(weft_ep_t *ep)
     tags->credit = tags->window = WEFT_TAG_FIRST_CREDIT;
     tags->left = tags->window / 2;
     weft_task_init(&tags->retry, &ep->worker->queue, retry_sends);
+    tags->offer_credit = tags->offers_left = WEFT_TAG_OFFER_WINDOW;
     weft_list_init(&tags->starved_node);
+    weft_list_init(&tags->held_back_node);
+    weft_list_init(&tags->messages);
     weft_list_init(&tags->tickets);
     weft_list_init(&tags->streams);
 }
@@ -94,18 +99,17 @@ static void disown(weft_ep_t *ep, weft_msg_t *msg)
         ep->tags.into_msg = NULL;
     if (msg->ticket)
         weft_tag_control(ep, WEFT_ID_TAG_DONE, msg->ticket, WEFT_TAG_REFUSED);
-    msg->arrival.from = NULL;
-    ep->tags.messages--;
+    weft_arrivals_disown(&ep->worker->tags.arrivals, &msg->arrival);
 }
 
 void weft_tags_ep_disown(weft_ep_t *ep)
 {
-    weft_list_t *lists[] = {&ep->worker->tags.arrivals.all, &ep->worker->tags.claimed};
+    weft_list_t *node;
 
-    for (size_t i = 0; i < sizeof(lists) / sizeof(lists[0]); i++)
-        for (weft_list_t *at = lists[i]->next; ep->tags.messages && at != lists[i]; at = at->next)
-            if (msg_of(at)->arrival.from == ep)
-                disown(ep, msg_of(at));
+    while ((node = weft_list_pop(&ep->tags.messages)))
+        disown(ep, weft_container_of(node, weft_msg_t, source_node));
+    ep->tags.offers = 0;
+    weft_tag_grant_offers(ep); /* the peer may be closing too, behind the sends that it holds */
 }
 
 static bool busy(const weft_ep_tags_t *tags)

@@ -60,18 +60,23 @@ int weft_tag_recv_status(const weft_tag_recv_t *recv)
 weft_msg_t *weft_msg_add(weft_ep_t *from, const weft_tag_head_t *head, size_t size, bool offered)
 {
     weft_worker_tags_t *tags = &from->worker->tags;
-    weft_list_t *spare = size <= WEFT_TAG_SPARE ? weft_list_pop(&tags->spares) : NULL;
-    weft_msg_t *msg = spare
-                          ? weft_container_of(spare, weft_msg_t, arrival.node)
-                          : malloc(sizeof(*msg) + (size < WEFT_TAG_SPARE ? WEFT_TAG_SPARE : size));
+    weft_list_t *spare;
+    weft_msg_t *msg;
 
+    if (!weft_tag_admit(from))
+        return NULL;
+    spare = size <= WEFT_TAG_SPARE ? weft_list_pop(&tags->spares) : NULL;
+    msg = spare ? weft_container_of(spare, weft_msg_t, arrival.node)
+                : malloc(sizeof(*msg) + (size < WEFT_TAG_SPARE ? WEFT_TAG_SPARE : size));
     if (!msg) {
         weft_ep_end(from, -ENOMEM, "out of memory for a message that no receive awaits", false);
         return NULL;
     }
     tags->spare_count -= spare != NULL;
     tags->held += offered ? 0 : size + WEFT_TAG_OVERHEAD;
-    from->tags.messages++;
+    tags->offers += offered;
+    from->tags.offers += offered;
+    weft_list_append(&from->tags.messages, &msg->source_node);
     from->unexpected++;
     msg->arrival.from = from;
     msg->arrival.tag = head->tag;
@@ -93,7 +98,7 @@ void weft_msg_free(weft_msg_t *msg)
     weft_ep_t *from = msg->arrival.from;
 
     if (from) {
-        from->tags.messages--;
+        weft_list_remove(&msg->source_node);
         if (from->tags.into_msg == msg)
             from->tags.into_msg = NULL;
     }
@@ -107,6 +112,19 @@ void weft_msg_free(weft_msg_t *msg)
     }
     if (!weft_list_empty(&tags->starved))
         weft_tag_feed_starved(worker);
+}
+
+/* Takes a message out of the queue of those that wait. */
+static void dequeue(weft_worker_tags_t *tags, weft_msg_t *msg)
+{
+    weft_ep_t *from = msg->arrival.from;
+
+    weft_arrivals_remove(&tags->arrivals, &msg->arrival);
+    tags->offers -= msg->offered;
+    if (from && msg->offered) {
+        from->tags.offers--;
+        weft_tag_grant_offers(from);
+    }
 }
 
 static int lost(const weft_msg_t *msg)
@@ -146,13 +164,17 @@ static int take(weft_tag_recv_t *recv, weft_msg_t *msg)
 
 /* ---- The calls ---- */
 
-/* Says why no further message can come, or returns 0. */
-static inline int hopeless(const weft_worker_t *worker, const weft_ep_t *from)
+/* For a receive or a probe that has found nothing. Says why no message can come, or returns 0. */
+static int expect(weft_worker_t *worker, weft_ep_t *from)
 {
     if (worker->ending)
         return weft_fail(-ECANCELED, "the worker is being destroyed");
     if (from && from->worker != worker)
         return weft_fail(-EINVAL, "the source of a receive is an endpoint of another worker");
+    /* Only a connection can tell that the source has died. */
+    if (from && from->state == WEFT_EP_IDLE)
+        weft_connect(from);
+    weft_tag_demand_offers(worker, from);
     return from && from->state == WEFT_EP_ENDED ? weft_ep_error(from) : 0;
 }
 
@@ -174,10 +196,12 @@ static __attribute__((noinline)) int post(weft_worker_t *worker, const weft_tag_
     int status;
 
     if (arrival) {
-        weft_arrivals_remove(&tags->arrivals, arrival);
-        return take(recv, weft_container_of(arrival, weft_msg_t, arrival));
+        weft_msg_t *msg = weft_container_of(arrival, weft_msg_t, arrival);
+
+        dequeue(tags, msg);
+        return take(recv, msg);
     }
-    status = hopeless(worker, filter->from);
+    status = expect(worker, filter->from);
     return status ? status : enqueue(worker, filter, recv);
 }
 
@@ -194,7 +218,7 @@ int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *
     recv->cursor = (weft_cursor_t){&recv->buffer, 0, length};
     recv->info = info;
     if (__builtin_expect(worker->tags.arrivals.count || worker->ending ||
-                             (from && (from->worker != worker || from->state == WEFT_EP_ENDED)),
+                             (from && (from->worker != worker || from->state != WEFT_EP_OPEN)),
                          0))
         return post(worker, filter, recv);
     return enqueue(worker, filter, recv);
@@ -231,7 +255,7 @@ int weft_tag_probe(weft_worker_t *worker, const weft_tag_filter_t *filter, weft_
     weft_msg_t *msg;
 
     if (!arrival) {
-        int status = hopeless(worker, filter->from);
+        int status = expect(worker, filter->from);
 
         return status ? status : -ENOMSG;
     }
@@ -239,7 +263,7 @@ int weft_tag_probe(weft_worker_t *worker, const weft_tag_filter_t *filter, weft_
     if (info)
         *info = (weft_tag_info_t){arrival->from, arrival->tag, msg->user, msg->length};
     if (claim) {
-        weft_arrivals_remove(&tags->arrivals, arrival);
+        dequeue(tags, msg);
         weft_list_append(&tags->claimed, &arrival->node);
         *claim = msg;
     }

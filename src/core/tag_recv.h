@@ -21,7 +21,8 @@ _Static_assert(offsetof(weft_tag_recv_t, kind) == offsetof(weft_request_t, kind)
 
 /* A message that has arrived before its receive. */
 struct weft_msg {
-    weft_arrival_t arrival; /* once it is claimed, its node is on that list */
+    weft_arrival_t arrival;  /* once it is claimed, its node is on that list */
+    weft_list_t source_node; /* in its endpoint, while it has one */
     weft_worker_t *worker;
     uint64_t user, length;
     uint64_t ticket; /* 0 if the sender awaits no answer */

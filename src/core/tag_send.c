@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/fragment.h"
 #include "core/protocol.h"
 #include "core/pull.h"
 
@@ -20,7 +21,7 @@ struct ticket {
     weft_list_t node;
     weft_hash_node_t by_number;
     send_t *send;
-    bool streaming, refused;
+    bool asked, refused;
     uint8_t offer[WEFT_OFFER];
     weft_op_t stream;
 };
@@ -75,7 +76,9 @@ static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, uint64_t tag, 
     status = weft_ep_ready(ep);
     if (status)
         return status;
-    return affords(ep, length) ? send_whole(ep, tag, user, data, length, flags) : -EAGAIN;
+    if (!affords(ep, length) || !weft_list_empty(&ep->held))
+        return -EAGAIN;
+    return send_whole(ep, tag, user, data, length, flags);
 }
 
 int weft_tag_inject(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, size_t length,
@@ -84,33 +87,6 @@ int weft_tag_inject(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data
     if (goes_whole(ep, length, flags))
         return send_whole(ep, tag, user, data, length, flags);
     return inject_slowly(ep, tag, user, data, length, flags);
-}
-
-/* ---- Fragments ---- */
-
-/* Sends the cursor's next bytes as one segment, after `head` bytes of a header. */
-static int send_fragment(weft_request_t *request, uint32_t id, void *header, size_t head)
-{
-    weft_tl_link_t *link = request->ep->link;
-    struct iovec iov[WEFT_TL_MAX_IOV];
-    size_t length = link->max_segment - head, first = head != 0, count;
-    uint32_t flags;
-
-    iov[0] = (struct iovec){header, head};
-    count = weft_cursor_peek(&request->cursor, iov + first, WEFT_TL_MAX_IOV - first, &length);
-    flags = length == request->cursor.left ? request->flags & WEFT_MORE : 0;
-    if (link->iface->ops->sendv(link, id, iov, first + count, head + length, flags))
-        return -EAGAIN;
-    weft_cursor_advance(&request->cursor, length);
-    return 0;
-}
-
-static int send_rest(weft_request_t *request)
-{
-    while (request->cursor.left)
-        if (send_fragment(request, request->id, NULL, 0))
-            return -EAGAIN;
-    return 0;
 }
 
 /* ---- Tickets ---- */
@@ -124,7 +100,7 @@ static int make_ticket(send_t *send)
         return weft_fail(-ENOMEM, "out of memory for a send that awaits its receive");
     send->ticket->by_number.key = ++send->request.ep->worker->tags.last_ticket;
     send->ticket->send = send;
-    send->ticket->streaming = send->ticket->refused = false;
+    send->ticket->asked = send->ticket->refused = false;
     return 0;
 }
 
@@ -161,7 +137,8 @@ static ticket_t *find_ticket(weft_ep_t *ep, const void *data, size_t length)
         length < 16 ? NULL : weft_hash_find(&ep->worker->tags.tickets, weft_load64(data, 0), NULL);
     ticket_t *ticket = node ? weft_container_of(node, ticket_t, by_number) : NULL;
 
-    if (ticket && ticket->send->request.ep == ep && !ticket->streaming)
+    if (ticket && ticket->send->request.ep == ep &&
+        !(ticket->asked && ((weft_request_t *)ticket->stream.internal)->cursor.left))
         return ticket;
     weft_ep_violation(ep, "an answer that no tagged message awaits");
     return NULL;
@@ -182,12 +159,25 @@ void weft_on_tag_done(void *arg, weft_ep_t *ep, const void *data, size_t length)
 static void streamed(weft_op_t *op, int status)
 {
     (void)status; /* a failure ends the endpoint, and so reaches the send */
-    weft_container_of(op, ticket_t, stream)->streaming = false;
+    weft_tl_complete(&weft_container_of(op, ticket_t, stream)->send->request.completion, 0);
+}
+
+static int step_stream(weft_request_t *stream)
+{
+    const weft_cursor_t *cursor = &stream->cursor;
+    weft_ep_t *ep = stream->ep;
+
+    if (!stream->started && ep->device->caps & WEFT_CAP_ZCOPY &&
+        cursor->left >= ep->worker->zcopy_min && cursor->left <= cursor->iov->iov_len)
+        stream->pin =
+            weft_pin(ep->worker->context, ep->device, cursor->iov->iov_base, cursor->left, 0);
+    stream->started = true;
+    return weft_send_rest(stream, WEFT_ID_TAG_DATA);
 }
 
 void weft_on_tag_ask(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
-    static const weft_request_kind_t kind = {.step = send_rest, .carries_data = true};
+    static const weft_request_kind_t kind = {.step = step_stream, .carries_data = true};
     ticket_t *ticket = find_ticket(ep, data, length);
     weft_request_t *offer, *stream;
     uint64_t wanted;
@@ -199,7 +189,7 @@ void weft_on_tag_ask(void *arg, weft_ep_t *ep, const void *data, size_t length)
     wanted = weft_load64(data, 1);
     ep->offers_declined |= wanted >= WEFT_TAG_DECLINED;
     wanted &= ~WEFT_TAG_DECLINED;
-    if (offer->id != WEFT_ID_TAG_DATA || wanted > offer->cursor.left) {
+    if (offer->id != WEFT_ID_TAG_DATA || ticket->asked || wanted > offer->cursor.left) {
         weft_ep_violation(ep, "a request for data that was not offered");
         return;
     }
@@ -207,9 +197,10 @@ void weft_on_tag_ask(void *arg, weft_ep_t *ep, const void *data, size_t length)
     offer->pin = NULL;
     ticket->stream.done = streamed;
     stream = weft_request_init(&ticket->stream, ep, &kind, 0);
-    stream->id = WEFT_ID_TAG_DATA;
     stream->cursor = (weft_cursor_t){offer->cursor.iov, 0, wanted};
-    ticket->streaming = weft_request_submit(stream) == WEFT_PENDING;
+    ticket->asked = true;
+    /* A card may hold the buffer for longer than TAG_DONE takes to come. */
+    offer->completion.parts += weft_request_submit(stream) == WEFT_PENDING;
 }
 
 /* ---- Sends that are queued, gathered, long or synchronous ---- */
@@ -244,6 +235,8 @@ static int start(send_t *send)
     bool eager = is_short && affords(ep, length), awaits = !eager || request->flags & WEFT_SYNC;
     uint64_t head[4] = {htole64(send->tag), htole64(send->user), htole64(length), 0};
 
+    if (weft_request_is_behind_held(request) || (!eager && !ep->tags.offer_credit))
+        return WEFT_HELD;
     /* A sender that has not polled for a while probably has credit waiting. */
     if (eager < is_short && !ep->tags.polled_for_credit) {
         ep->tags.polled_for_credit = true;
@@ -254,12 +247,13 @@ static int start(send_t *send)
         return -ENOMEM;
     if (awaits)
         head[3] = htole64(send->ticket->by_number.key | (eager < is_short ? WEFT_TAG_STARVED : 0));
-    if (eager ? send_fragment(request, WEFT_ID_TAG_FIRST, head, sizeof(head))
+    if (eager ? weft_send_fragment(request, WEFT_ID_TAG_FIRST, head, sizeof(head))
               : send_offer(send, head))
         return -EAGAIN;
     if (awaits)
         issue(send->ticket);
     ep->tags.credit -= eager ? (int64_t)length + WEFT_TAG_OVERHEAD : 0;
+    ep->tags.offer_credit -= !eager;
     ep->offers_sent += !eager;
     request->id = eager ? WEFT_ID_TAG_NEXT : WEFT_ID_TAG_DATA;
     request->started = true;
@@ -270,7 +264,8 @@ static int step(weft_request_t *request)
 {
     int status = request->started ? 0 : start((send_t *)request);
 
-    return status || request->id == WEFT_ID_TAG_DATA ? status : send_rest(request);
+    return status || request->id == WEFT_ID_TAG_DATA ? status
+                                                     : weft_send_rest(request, WEFT_ID_TAG_NEXT);
 }
 
 static int finish(weft_request_t *request, int status)

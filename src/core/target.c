@@ -1,50 +1,14 @@
 /* The owner's side of the puts, gets and atomics that come as messages. */
-#include <stdio.h>
-
 #include "core/protocol.h"
+#include "core/refusal.h"
 #include "core/reply.h"
 #include "core/rma.h"
 
-/* A FAULT names its cause by its place here. */
-static const struct {
-    int status;
-    const char *what;
-} faults[] = {
-    {-EIO, "an atomic that the owner's card could not do"},
-    {-ENOKEY, "a key that is bad, or whose region has been released"},
-    {-ERANGE, "an address outside its region"},
-    {-EACCES, "an operation that its region does not allow"},
-    {-EINVAL, "an atomic that is malformed or misaligned"},
-};
-
-enum { FAULTS = sizeof(faults) / sizeof(faults[0]) };
-
-static void end(weft_ep_t *ep, size_t fault, const char *who)
+/* For a request that awaits no reply. The peer's next flush hears of the first. */
+static void refuse_later(weft_ep_t *ep, int status)
 {
-    char why[WEFT_TL_WHY];
-
-    snprintf(why, sizeof(why), "%s %s", who, faults[fault].what);
-    weft_ep_end(ep, faults[fault].status, why, true);
-}
-
-void weft_rma_fault(weft_ep_t *ep, int status)
-{
-    uint8_t fault = FAULTS - 1;
-
-    while (fault && faults[fault].status != status)
-        fault--;
-    /* If there is no room for it, the peer learns only that the link was dropped. */
-    if (ep->state == WEFT_EP_OPEN)
-        weft_ep_send_control(ep, WEFT_ID_FAULT, &fault, sizeof(fault));
-    end(ep, fault, "the peer asked for");
-}
-
-void weft_on_fault(void *arg, weft_ep_t *ep, const void *data, size_t length)
-{
-    const uint8_t *fault = data;
-
-    (void)arg;
-    end(ep, length && *fault < FAULTS ? *fault : 0, "the peer refuses");
+    if (!ep->refusal)
+        ep->refusal = weft_refusal_for(status);
 }
 
 void weft_on_put(void *arg, weft_ep_t *ep, const void *data, size_t length)
@@ -65,7 +29,7 @@ void weft_on_put(void *arg, weft_ep_t *ep, const void *data, size_t length)
     status =
         weft_region_enter(context, id, address, length - WEFT_PUT_HEAD, WEFT_ACCESS_WRITE, &mem);
     if (status) {
-        weft_rma_fault(ep, status);
+        refuse_later(ep, status);
         return;
     }
     weft_copy((uint8_t *)(uintptr_t)address, cursor, length - WEFT_PUT_HEAD);
@@ -85,10 +49,9 @@ static int step_data(weft_request_t *request)
             weft_region_enter(ep->worker->context, request->rma.region, request->rma.address,
                               request->cursor.left, WEFT_ACCESS_READ, &mem);
 
-        if (status) {
-            weft_rma_fault(ep, status);
-            return status;
-        }
+        if (status)
+            return weft_ep_send_control(ep, WEFT_ID_REFUSAL, &(uint8_t){weft_refusal_for(status)},
+                                        1);
         status = weft_ep_send_control(ep, WEFT_ID_REPLY, (void *)(uintptr_t)request->rma.address,
                                       length);
         weft_region_leave(ep->worker->context);
@@ -146,7 +109,10 @@ void weft_on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)
                                      WEFT_ACCESS_ATOMIC, &mem)
                  : -EINVAL;
     if (status) {
-        weft_rma_fault(ep, status);
+        if (*cursor)
+            weft_reply(ep, WEFT_ID_REFUSAL, &(uint8_t){weft_refusal_for(status)}, 1);
+        else
+            refuse_later(ep, status);
         return;
     }
     on_card = mem->card_widths & atomic.width;
@@ -156,5 +122,5 @@ void weft_on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)
     if (on_card)
         weft_atomic_on_card(ep, id, address, &atomic);
     else if (*cursor)
-        weft_reply(ep, old, sizeof(old));
+        weft_reply(ep, WEFT_ID_REPLY, old, sizeof(old));
 }

@@ -55,7 +55,12 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     worker->rndv_min = weft_setting_number(&context->env, "WEFT_RNDV_MIN");
     worker->tl =
         (weft_tl_worker_t){&context->env, &worker->queue, &weft_upcalls, 0, sched_getcpu()};
+    worker->accept_limit = weft_setting_number(&context->env, "WEFT_ACCEPT_LIMIT");
+    worker->assembly_limit = weft_setting_number(&context->env, "WEFT_AM_MEMORY");
+    if (worker->assembly_limit == WEFT_AUTO)
+        worker->assembly_limit = (uint64_t)(sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE));
     weft_list_init(&worker->eps);
+    weft_list_init(&worker->used);
     weft_list_init(&worker->subscriptions);
     weft_hash_init(&worker->pairable);
     weft_handlers_init(worker);

@@ -13,7 +13,8 @@ enum { WEFT_MAX_SLOTS = 12 };
 /* An open interface. */
 typedef struct weft_slot {
     weft_tl_iface_t *iface;
-    size_t links; /* that the core holds */
+    size_t links;    /* that the core holds */
+    weft_ep_t *loop; /* to the worker itself, for its peers' atomics on this card; or NULL */
 } weft_slot_t;
 
 typedef struct weft_poller {
@@ -38,12 +39,15 @@ struct weft_worker {
     int fd;                            /* -1 until it is asked for */
 
     weft_list_t eps;
+    weft_list_t used; /* the endpoints that weft_worker_flush() has to look at */
+    size_t ep_count;
+    size_t uninvited, accept_limit; /* endpoints that peers have caused */
     weft_hash_t pairable; /* by peer id: endpoints that can be merged with a new connection */
     uint32_t attempts;    /* numbers the connections that it starts */
     weft_ep_error_handler_t on_error;
     void *error_arg;
 
-    weft_ep_t *loop; /* to itself through a card, for its peers' atomics; or NULL */
+    uint64_t assembling, assembly_limit; /* bytes of the active messages that are arriving */
     size_t zcopy_min;
     uint64_t rndv_min;
     weft_buffer_t spare;
@@ -58,7 +62,7 @@ int weft_slots_open(weft_worker_t *worker);
 void weft_slots_close(weft_worker_t *worker);
 
 /* The worker's interface on a device. One that it has to open now is not in its address. */
-int weft_slot_for(weft_worker_t *worker, const weft_tl_device_t *device, weft_tl_iface_t **iface);
+int weft_slot_for(weft_worker_t *worker, const weft_tl_device_t *device, weft_slot_t **slot);
 
 /* Adds a descriptor, unless it is -1, to the worker's own if that has been made. */
 int weft_worker_join(const weft_worker_t *worker, int fd);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 
 #include "ib/ib.h"
 
@@ -183,13 +184,27 @@ static void find_needed_access(weft_ib_card_t *card)
     weft_ib_buffer_free(card, &page);
 }
 
+/* Before Linux 5.12, a fork() moves pages from under the card unless libibverbs withholds them. */
+static void guard_forks(const weft_ib_card_t *card)
+{
+    struct utsname system;
+
+    /* libibverbs asks the kernel over netlink, which a container may deny. */
+    if (ibv_is_fork_initialized() != IBV_FORK_DISABLED ||
+        (uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0))
+        return;
+    if (ibv_fork_init())
+        weft_log(WEFT_LOG_WARN,
+                 "%s: fork() is unsafe, as this process registered memory before weft_open: call "
+                 "ibv_fork_init() before that",
+                 card->name);
+}
+
 static int open_card(weft_ib_card_t *card, struct ibv_device *device)
 {
     struct ibv_device_attr_ex attr;
 
-    /* Older kernels let a fork() move pages from under the card, unless libibverbs guards them. */
-    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init())
-        weft_log(WEFT_LOG_INFO, "%s: fork() is unsafe here: set RDMAV_FORK_SAFE=1", card->name);
+    guard_forks(card);
     card->verbs = ibv_open_device(device);
     if (!card->verbs)
         return weft_ib_fail(card, "open the device");
@@ -203,8 +218,11 @@ static int open_card(weft_ib_card_t *card, struct ibv_device *device)
         return weft_ib_fail(card, "make a protection domain");
     find_needed_access(card);
     card->relaxed = weft_setting_number(card->env, "WEFT_IB_RELAXED_ORDERING");
-    card->memory = (weft_tl_memory_t){
-        .max_length = card->attr.max_mr_size, .reg = register_range, .dereg = deregister};
+    card->memory =
+        (weft_tl_memory_t){.max_length = card->attr.max_mr_size,
+                           .reg = register_range,
+                           .dereg = deregister,
+                           .withholds_pages = ibv_is_fork_initialized() == IBV_FORK_ENABLED};
     if (weft_random(&card->memory.id, sizeof(card->memory.id)))
         return -EIO;
     return weft_ib_events_start(card);

@@ -7,6 +7,8 @@ libweft_la_SOURCES += \
     src/shm/keys.c \
     src/shm/keys.h \
     src/shm/link.c \
+    src/shm/permit.c \
+    src/shm/permit.h \
     src/shm/poll.c \
     src/shm/send.c \
     src/shm/share.c \

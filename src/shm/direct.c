@@ -107,16 +107,23 @@ void weft_shm_detach(weft_tl_remote_t *remote)
         munmap(remote->mapped, (size_t)remote->data);
 }
 
-uint32_t *weft_shm_hold(weft_shm_slot_t *slot, uint32_t pid)
+weft_shm_permit_t *weft_shm_hold(const weft_shm_link_t *link, weft_shm_slot_t *slot,
+                                 uint64_t address, size_t length)
 {
-    for (uint32_t i = 0; i < HOLD_TRIES; i++) {
-        uint32_t *holder = &slot->holders[i % WEFT_SHM_HOLDERS], vacant = 0;
+    uint32_t thread = weft_shm_thread(weft_host(weft_shm_env(link))->pid);
 
-        /* Pairs with await_holders(). */
-        if (__atomic_compare_exchange_n(holder, &vacant, pid, false, __ATOMIC_SEQ_CST,
-                                        __ATOMIC_RELAXED))
-            return holder;
-        if (i % WEFT_SHM_HOLDERS == WEFT_SHM_HOLDERS - 1)
+    for (uint32_t i = 0; i < HOLD_TRIES; i++) {
+        weft_shm_permit_t *permit = &slot->permits[i % WEFT_SHM_PERMITS];
+
+        if (__atomic_compare_exchange_n(&permit->thread, &(uint32_t){0}, thread, false,
+                                        __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
+            permit->range.iov_base = (void *)(uintptr_t)address;
+            /* Pairs with drop(): a caller that then finds the slot alive has stored this before the
+             * revocation clears it. */
+            __atomic_store_n(&permit->range.iov_len, length, __ATOMIC_SEQ_CST);
+            return permit;
+        }
+        if (i % WEFT_SHM_PERMITS == WEFT_SHM_PERMITS - 1)
             sched_yield();
     }
     return NULL;
@@ -138,27 +145,25 @@ static int explain(weft_shm_link_t *link, int error)
 
 int weft_shm_copy(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool out)
 {
-    struct iovec local = {piece->local, piece->length},
-                 far = {(void *)(uintptr_t)piece->address, piece->length};
-    weft_shm_slot_t *slot = piece->slot;
+    struct iovec local = {piece->local, piece->length};
     pid_t pid = (pid_t)link->peer_pid;
-    uint32_t *holder;
-    ssize_t copied;
+    weft_shm_permit_t *permit;
+    ssize_t copied = 0;
 
     /* Another process may get the number of one that is gone. */
     if (__atomic_load_n(&link->gone, __ATOMIC_RELAXED))
         return -EAGAIN;
-    holder = link->copies_denied ? NULL : weft_shm_hold(slot, weft_host(weft_shm_env(link))->pid);
-    if (!holder)
+    permit = link->copies_denied ? NULL
+                                 : weft_shm_hold(link, piece->slot, piece->address, piece->length);
+    if (!permit)
         return -EOPNOTSUPP;
-    if (__atomic_load_n(&slot->life, __ATOMIC_SEQ_CST) != piece->life) {
-        __atomic_store_n(holder, 0, __ATOMIC_RELEASE);
-        return released();
-    }
-    copied = out ? process_vm_writev(pid, &local, 1, &far, 1, 0)
-                 : process_vm_readv(pid, &local, 1, &far, 1, 0);
-    __atomic_store_n(holder, 0, __ATOMIC_RELEASE);
-    return copied == (ssize_t)piece->length ? 0 : explain(link, copied < 0 ? errno : EFAULT);
+    if (__atomic_load_n(&piece->slot->life, __ATOMIC_SEQ_CST) == piece->life)
+        copied = out ? process_vm_writev(pid, &local, 1, &permit->range, 1, 0)
+                     : process_vm_readv(pid, &local, 1, &permit->range, 1, 0);
+    weft_shm_permit_return(permit);
+    if (copied == (ssize_t)piece->length)
+        return 0;
+    return copied ? explain(link, copied < 0 ? errno : EFAULT) : released();
 }
 
 static weft_shm_piece_t piece_of(const weft_tl_rma_t *rma)

@@ -1,5 +1,5 @@
 /*
- * The greeting, which is each side's first packet: version (1), bell bit (1), ring size (4),
+ * The greeting, which is each side's first packet: version (1), bell bit (2), ring size (4),
  * name (8), memory id (8), PID namespace (8), pid (4). It carries the sender's bell and, from the
  * callee, the segment. All of this runs under the dispatcher's lock.
  *
@@ -12,7 +12,7 @@
 #include "shm/shm.h"
 
 enum {
-    GREETING = 34,
+    GREETING = 35,
     RING_BUDGET = 4 << 20, /* for the first links; each later one gets the smallest ring */
     LARGE_RING = 256 << 10,
 };
@@ -44,7 +44,7 @@ static int send_greeting(weft_shm_link_t *link)
                              .msg_controllen = CMSG_SPACE(fds_size)};
 
     weft_pack(&cursor, WEFT_SHM_VERSION, 1);
-    weft_pack(&cursor, link->bit, 1);
+    weft_pack(&cursor, link->bit, 2);
     weft_pack(&cursor, link->caller ? wished_ring(iface) : link->ring_size, 4);
     weft_pack(&cursor, iface->name, 8);
     weft_pack(&cursor, iface->tl.device->memory->id, 8);
@@ -141,7 +141,7 @@ int weft_shm_take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t 
 
     if (length < GREETING || weft_unpack(&cursor, 1) != WEFT_SHM_VERSION)
         return weft_fail(-EPROTO, "the peer's greeting is malformed");
-    link->peer_bit = (uint8_t)(weft_unpack(&cursor, 1) % WEFT_SHM_BITS);
+    link->peer_bit = (uint16_t)(weft_unpack(&cursor, 2) % WEFT_SHM_BITS);
     size = weft_unpack(&cursor, 4);
     link->peer_name = weft_unpack(&cursor, 8);
     link->tl.peer_memory = weft_unpack(&cursor, 8);

@@ -83,6 +83,7 @@ static void shm_destroy(weft_tl_iface_t *tl)
     weft_async_unlock(env);
     if (iface->bell)
         munmap(iface->bell, sizeof(*iface->bell));
+    weft_hash_free(&iface->by_bit);
     free(iface);
 }
 
@@ -140,8 +141,7 @@ static int shm_open_iface(weft_tl_worker_t *worker, const weft_tl_device_t *devi
     weft_timer_init(&iface->tick, NULL);
     weft_timer_init(&iface->relisten, NULL);
     weft_timer_init(&iface->regreet, weft_shm_greet_again);
-    for (size_t i = 0; i < WEFT_SHM_BITS; i++)
-        weft_list_init(&iface->by_bit[i]);
+    weft_hash_init(&iface->by_bit);
     status = set_up(iface);
     if (status)
         shm_destroy(&iface->tl);
@@ -189,7 +189,7 @@ static int shm_probe(weft_tl_probe_t *probe)
         return fd;
     close(fd);
     own = calloc(1, sizeof(*own));
-    status = own ? weft_shm_keys_init(&own->keys, probe->env) : weft_fail(-ENOMEM, "out of memory");
+    status = own ? weft_shm_keys_init(&own->keys) : weft_fail(-ENOMEM, "out of memory");
     if (!status)
         device = weft_tl_device_add(probe, "");
     if (!device) {

@@ -1,10 +1,7 @@
 /* The table of a context's regions, in which peers on this host check a key before they copy. */
 #include <errno.h>
-#include <poll.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "shm/keys.h"
@@ -69,64 +66,23 @@ static int add(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_r
     return 0;
 }
 
-static bool has_exited(uint32_t pid)
-{
-    struct pollfd process = {(int)syscall(SYS_pidfd_open, pid, 0), POLLIN, 0};
-    bool exited = process.fd < 0 ? errno == ESRCH : poll(&process, 1, 0) == 1;
-
-    if (process.fd >= 0)
-        close(process.fd);
-    return exited;
-}
-
-bool weft_shm_await_copy(uint32_t pid, const uint32_t *word, uint32_t busy, uint64_t deadline)
-{
-    while (__atomic_load_n(word, __ATOMIC_SEQ_CST) == busy && !has_exited(pid)) {
-        if (weft_now() > deadline) {
-            weft_log(WEFT_LOG_WARN,
-                     "shm: process %u has stopped in the middle of a copy, and may yet finish it "
-                     "in memory that is now released",
-                     pid);
-            return false;
-        }
-        sched_yield();
-    }
-    return true;
-}
-
-static void await_holders(const weft_shm_keys_t *keys, weft_shm_slot_t *slot)
-{
-    uint64_t deadline = 0;
-
-    for (uint32_t *holder = slot->holders; holder < slot->holders + WEFT_SHM_HOLDERS; holder++) {
-        /* Pairs with weft_shm_hold(): it sees the slot dead, or this sees it held. */
-        uint32_t pid = __atomic_load_n(holder, __ATOMIC_SEQ_CST);
-
-        if (!pid)
-            continue;
-        deadline = deadline ? deadline : weft_now() + keys->patience;
-        /* A live process may hold it again by now. It then finds the slot dead, and lets go. */
-        if (weft_shm_await_copy(pid, holder, pid, deadline) && has_exited(pid))
-            __atomic_compare_exchange_n(holder, &pid, 0, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-    }
-}
-
 static void drop(weft_tl_memory_t *memory, weft_tl_region_t *region)
 {
     weft_shm_keys_t *keys = keys_of(memory);
     weft_shm_slot_t *slot = region->handle;
 
+    /* Pairs with weft_shm_hold(): its caller sees the slot dead, or this sees the permit held. */
     __atomic_store_n(&slot->life, 0, __ATOMIC_SEQ_CST);
-    await_holders(keys, slot);
+    for (size_t i = 0; i < WEFT_SHM_PERMITS; i++)
+        weft_shm_permit_revoke(&slot->permits[i]);
     pthread_mutex_lock(&keys->lock);
     keys->free[keys->free_count++] = (uint16_t)(slot - keys->table->slots);
     pthread_mutex_unlock(&keys->lock);
 }
 
-int weft_shm_keys_init(weft_shm_keys_t *keys, const weft_env_t *env)
+int weft_shm_keys_init(weft_shm_keys_t *keys)
 {
     keys->memory = (weft_tl_memory_t){.max_length = UINT64_MAX, .reg = add, .dereg = drop};
-    keys->patience = weft_setting_number(env, "WEFT_CLOSE_TIMEOUT");
     pthread_mutex_init(&keys->lock, NULL);
     return weft_random(&keys->memory.id, sizeof(keys->memory.id));
 }

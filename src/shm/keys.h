@@ -8,8 +8,8 @@
 #include "shm/shm.h"
 
 enum {
-    WEFT_SHM_SLOTS = 8192, /* regions past this number are reached by messages */
-    WEFT_SHM_HOLDERS = 8,
+    WEFT_SHM_SLOTS = 8192,          /* regions past this number are reached by messages */
+    WEFT_SHM_PERMITS = 8,           /* so many threads may copy to or from one region at once */
     WEFT_SHM_MAX_COPY = 4 << 20,    /* in one system call, which a release may have to wait for */
     WEFT_SHM_MIN_SHARED = 32 << 10, /* a shorter get is over before its owner could help */
 };
@@ -18,7 +18,7 @@ typedef struct weft_shm_slot {
     _Alignas(64) uint64_t life; /* never the same twice; 0 once the region is released */
     uint64_t address, length;
     uint32_t access;
-    uint32_t holders[WEFT_SHM_HOLDERS]; /* the processes that are copying now */
+    weft_shm_permit_t permits[WEFT_SHM_PERMITS];
 } weft_shm_slot_t;
 
 struct weft_shm_table {
@@ -28,7 +28,6 @@ struct weft_shm_table {
 
 typedef struct weft_shm_keys {
     weft_tl_memory_t memory;
-    uint64_t patience;
     pthread_mutex_t lock;
     weft_shm_table_t *table;
     int fd;
@@ -37,17 +36,15 @@ typedef struct weft_shm_keys {
     uint16_t free[WEFT_SHM_SLOTS];
 } weft_shm_keys_t;
 
-int weft_shm_keys_init(weft_shm_keys_t *keys, const weft_env_t *env);
+int weft_shm_keys_init(weft_shm_keys_t *keys);
 void weft_shm_keys_destroy(weft_shm_keys_t *keys);
 
-/* Marks the slot as in use, so that its release waits until the result is cleared. May be NULL. */
-uint32_t *weft_shm_hold(weft_shm_slot_t *slot, uint32_t pid);
-
 /*
- * Waits for a process's copy, which is one system call: until it changes `*word` from `busy`, or
- * exits. At the deadline it warns, and returns false.
+ * Takes a permit for a range of the slot's region, which its release revokes. The caller then
+ * checks the slot's life. NULL if none comes free.
  */
-bool weft_shm_await_copy(uint32_t pid, const uint32_t *word, uint32_t busy, uint64_t deadline);
+weft_shm_permit_t *weft_shm_hold(const weft_shm_link_t *link, weft_shm_slot_t *slot,
+                                 uint64_t address, size_t length);
 
 /* NULL if this process may copy to and from its peers, else why not. */
 const char *weft_shm_why_no_copies(void);

@@ -28,7 +28,7 @@ void weft_shm_link_free(weft_shm_link_t *link)
     weft_shm_iface(link->tl.iface)->link_count--;
     weft_async_unlock(weft_shm_env(link));
     weft_task_cancel(&link->task);
-    weft_list_remove(&link->bit_node);
+    weft_hash_remove(&weft_shm_iface(link->tl.iface)->by_bit, &link->by_bit);
     if (link->segment)
         munmap(link->segment, WEFT_SHM_HEAD + 2 * link->ring_size);
     if (link->peer_bell)
@@ -136,13 +136,15 @@ weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool caller)
     link->segment_fd = -1;
     link->caller = link->held = caller;
     link->state = caller ? WEFT_SHM_DIALING : WEFT_SHM_GREETING;
-    weft_list_init(&link->bit_node);
     weft_list_init(&link->greeting_node);
     weft_timer_init(&link->redial, NULL);
     weft_task_init(&link->task, iface->tl.worker->queue, run);
 
     weft_async_lock(iface->tl.worker->env);
-    link->bit = (uint8_t)(iface->serial++ % WEFT_SHM_BITS);
+    link->bit = (uint16_t)(iface->link_count < WEFT_SHM_FEW_LINKS
+                               ? iface->serial % WEFT_SHM_DIRECT_BITS
+                               : WEFT_SHM_DIRECT_BITS + iface->serial % WEFT_SHM_GROUP_BITS);
+    iface->serial++;
     weft_list_append(&iface->links, &link->node);
     iface->link_count++;
     weft_async_unlock(iface->tl.worker->env);

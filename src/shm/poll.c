@@ -23,8 +23,7 @@ static void set_mode(weft_shm_link_t *link, weft_shm_mode_t mode)
 
 static void ring_own_bell(weft_shm_link_t *link)
 {
-    __atomic_fetch_or(&weft_shm_iface(link->tl.iface)->bell->word, UINT64_C(1) << link->bit,
-                      __ATOMIC_RELAXED);
+    weft_shm_bell_ring(weft_shm_iface(link->tl.iface)->bell, link->bit);
 }
 
 /* Runs once for each quarter of the ring. */
@@ -193,16 +192,40 @@ static int serve(weft_shm_iface_t *iface, weft_shm_link_t *link)
     return count;
 }
 
-/* Links leave these lists only in their tasks, so a callback cannot break the walk. */
-static __attribute__((noinline)) int answer_bell(weft_shm_iface_t *iface)
+/* Links enter and leave the table only in their tasks, so a callback cannot break the walk. */
+static int serve_bits(weft_shm_iface_t *iface, uint64_t bits, uint32_t first)
 {
-    /* Pairs with weft_shm_ring_bell(). */
-    uint64_t bits = __atomic_exchange_n(&iface->bell->word, 0, __ATOMIC_SEQ_CST) & ~WEFT_SHM_ASLEEP;
     int count = 0;
 
-    for (; bits; bits &= bits - 1)
-        weft_list_each (node, &iface->by_bit[__builtin_ctzll(bits)])
-            count += serve(iface, weft_container_of(node, weft_shm_link_t, bit_node));
+    for (; bits; bits &= bits - 1) {
+        uint32_t bit = first + (uint32_t)__builtin_ctzll(bits);
+
+        for (weft_hash_node_t *node = NULL; (node = weft_hash_find(&iface->by_bit, bit, node));)
+            count += serve(iface, weft_container_of(node, weft_shm_link_t, by_bit));
+    }
+    return count;
+}
+
+static int serve_group(weft_shm_iface_t *iface, uint32_t group)
+{
+    uint64_t *words = iface->bell->groups[group];
+    int count = 0;
+
+    for (uint32_t i = 0; i < WEFT_SHM_GROUP_WORDS; i++)
+        if (__atomic_load_n(&words[i], __ATOMIC_RELAXED))
+            count += serve_bits(iface, __atomic_exchange_n(&words[i], 0, __ATOMIC_SEQ_CST),
+                                WEFT_SHM_DIRECT_BITS + (group * WEFT_SHM_GROUP_WORDS + i) * 64);
+    return count;
+}
+
+static __attribute__((noinline)) int answer_bell(weft_shm_iface_t *iface)
+{
+    /* Pairs with weft_shm_bell_ring(). */
+    uint64_t bits = __atomic_exchange_n(&iface->bell->word, 0, __ATOMIC_SEQ_CST) & ~WEFT_SHM_ASLEEP;
+    int count = serve_bits(iface, bits & ((UINT64_C(1) << WEFT_SHM_DIRECT_BITS) - 1), 0);
+
+    for (bits >>= WEFT_SHM_DIRECT_BITS; bits; bits &= bits - 1)
+        count += serve_group(iface, (uint32_t)__builtin_ctzll(bits));
     return count;
 }
 
@@ -229,7 +252,7 @@ int weft_shm_arm(weft_tl_iface_t *tl)
     recvmmsg(tl->fd, wakes, sizeof(wakes) / sizeof(wakes[0]), MSG_DONTWAIT, NULL);
     if (iface->hot_count)
         cool(iface, 0);
-    /* Pairs with weft_shm_ring_bell(): this sees its bit, or it sees the worker asleep. */
+    /* Pairs with weft_shm_bell_ring(): this sees its bit, or it sees the worker asleep. */
     __atomic_compare_exchange_n(&iface->bell->word, &word, WEFT_SHM_ASLEEP, false, __ATOMIC_SEQ_CST,
                                 __ATOMIC_SEQ_CST);
     return word & ~WEFT_SHM_ASLEEP ? -EBUSY : 0;
@@ -238,7 +261,7 @@ int weft_shm_arm(weft_tl_iface_t *tl)
 void weft_shm_start_reading(weft_shm_link_t *link)
 {
     link->reading = true;
-    weft_list_append(&weft_shm_iface(link->tl.iface)->by_bit[link->bit], &link->bit_node);
+    weft_hash_add(&weft_shm_iface(link->tl.iface)->by_bit, &link->by_bit, link->bit);
     ring_own_bell(link); /* for what came before, and for a sender that waits */
 }
 

@@ -5,11 +5,7 @@
 
 void weft_shm_ring_bell(weft_shm_link_t *link)
 {
-    uint64_t bit = UINT64_C(1) << link->peer_bit;
-    /* Pairs with the exchange in answer_bell(), and with the one in weft_shm_arm(). */
-    uint64_t before = __atomic_fetch_or(&link->peer_bell->word, bit, __ATOMIC_SEQ_CST);
-
-    if ((before & (WEFT_SHM_ASLEEP | bit)) == WEFT_SHM_ASLEEP)
+    if (weft_shm_bell_ring(link->peer_bell, link->peer_bit))
         weft_shm_wake(link);
 }
 

@@ -45,23 +45,21 @@ static weft_shm_slot_t *own_slot(const weft_shm_link_t *link, uint32_t index)
 }
 
 /* It holds the slot like any peer, as another of this process's threads may release the region. */
-static bool copy_for_peer(const weft_shm_link_t *link, weft_shm_share_t request)
+static bool copy_for_peer(const weft_shm_link_t *link, weft_shm_share_t *share)
 {
-    struct iovec here = {(void *)(uintptr_t)request.from, request.length},
-                 there = {(void *)(uintptr_t)request.to, request.length};
-    weft_shm_slot_t *slot = own_slot(link, request.slot);
-    uint32_t *holder = slot ? weft_shm_hold(slot, weft_host(weft_shm_env(link))->pid) : NULL;
+    uint64_t life = share->life, from = share->from, length = share->length;
+    weft_shm_slot_t *slot = own_slot(link, share->slot);
+    weft_shm_permit_t *own = slot ? weft_shm_hold(link, slot, from, length) : NULL;
     bool copied;
 
-    if (!holder)
+    if (!own)
         return false;
-    copied =
-        request.life && __atomic_load_n(&slot->life, __ATOMIC_SEQ_CST) == request.life &&
-        slot->access & WEFT_ACCESS_READ && request.length <= WEFT_SHM_MAX_COPY &&
-        request.length <= slot->length &&
-        request.from - slot->address <= slot->length - request.length &&
-        process_vm_writev((pid_t)link->peer_pid, &here, 1, &there, 1, 0) == (ssize_t)request.length;
-    __atomic_store_n(holder, 0, __ATOMIC_RELEASE);
+    copied = life && __atomic_load_n(&slot->life, __ATOMIC_SEQ_CST) == life &&
+             slot->access & WEFT_ACCESS_READ && length <= WEFT_SHM_MAX_COPY &&
+             length <= slot->length && from - slot->address <= slot->length - length &&
+             process_vm_writev((pid_t)link->peer_pid, &own->range, 1, &share->permit.range, 1, 0) ==
+                 (ssize_t)length;
+    weft_shm_permit_return(own);
     return copied;
 }
 
@@ -69,14 +67,20 @@ int weft_shm_help(weft_shm_link_t *link)
 {
     weft_shm_share_t *share = &link->out->share;
     uint32_t outcome = WEFT_SHM_REFUSED;
+    bool taken;
 
-    if (__atomic_load_n(&share->state, __ATOMIC_RELAXED) != WEFT_SHM_ASKED ||
-        !change(&share->state, WEFT_SHM_ASKED, WEFT_SHM_TAKEN))
+    if (__atomic_load_n(&share->state, __ATOMIC_RELAXED) != WEFT_SHM_ASKED)
         return 0;
-    if (link->peer_pid && !__atomic_load_n(&link->gone, __ATOMIC_RELAXED) &&
-        copy_for_peer(link, (weft_shm_share_t){0, share->slot, share->life, share->from, share->to,
-                                               share->length}))
+    /* Before the change, so that a getter who sees the request taken knows by whom. */
+    __atomic_store_n(&share->permit.thread, weft_shm_thread(weft_host(weft_shm_env(link))->pid),
+                     __ATOMIC_RELAXED);
+    taken = change(&share->state, WEFT_SHM_ASKED, WEFT_SHM_TAKEN);
+    if (taken && link->peer_pid && !__atomic_load_n(&link->gone, __ATOMIC_RELAXED) &&
+        copy_for_peer(link, share))
         outcome = WEFT_SHM_COPIED;
+    weft_shm_permit_return(&share->permit);
+    if (!taken)
+        return 0;
     if (__atomic_exchange_n(&share->state, outcome, __ATOMIC_ACQ_REL) == WEFT_SHM_AWAITED)
         weft_shm_ring_bell(link);
     return 1;
@@ -91,7 +95,7 @@ static void ask(weft_shm_link_t *link, const weft_shm_piece_t *piece)
     share->slot = (uint32_t)(piece->slot - link->table->slots);
     share->life = piece->life;
     share->from = piece->address;
-    share->to = (uintptr_t)piece->local;
+    share->permit.range = (struct iovec){piece->local, piece->length};
     share->length = piece->length;
     __atomic_store_n(&share->state, WEFT_SHM_ASKED, __ATOMIC_RELEASE);
     weft_shm_ring_bell(link);
@@ -122,12 +126,11 @@ static bool outlasts(weft_shm_link_t *link, uint64_t patience)
     return false;
 }
 
-/* Waits until the owner no longer writes to the caller's buffer, or can be given up. */
-static void await_owner(weft_shm_link_t *link)
+/* Keeps the owner from the caller's buffer. It may be stopped, so it is never asked again. */
+static void dismiss_owner(weft_shm_link_t *link)
 {
-    if (!weft_shm_await_copy(link->peer_pid, &link->in->share.state, WEFT_SHM_AWAITED,
-                             weft_now() + own_keys(link)->patience))
-        link->unhelped = true;
+    weft_shm_permit_revoke(&link->in->share.permit);
+    link->unhelped = true;
 }
 
 int weft_shm_get_shared(weft_shm_link_t *link, weft_shm_piece_t own,
@@ -147,7 +150,7 @@ int weft_shm_get_shared(weft_shm_link_t *link, weft_shm_piece_t own,
     if (!outlasts(link, weft_now() - began + GRACE))
         return status ? status : finish(link, &other);
     if (status) {
-        await_owner(link);
+        dismiss_owner(link);
         return status;
     }
     link->shared = other;
@@ -171,14 +174,12 @@ int weft_shm_share_poll(weft_shm_link_t *link)
     if (state_of(link) == WEFT_SHM_AWAITED)
         return 0;
     status = finish(link, &link->shared);
-    if (status) {
+    if (status == -EAGAIN || status == -EOPNOTSUPP) {
         /* It is too late to ask for messages. The link's task completes the get. */
-        if (status == -EAGAIN || status == -EOPNOTSUPP)
-            status = weft_fail(-ECONNRESET, "the peer went out of reach in the middle of a get");
-        weft_shm_break(link, status, weft_last_error());
+        weft_shm_break(link, -ECONNRESET, "the peer went out of reach in the middle of a get");
         return 1;
     }
-    complete(link, 0);
+    complete(link, status);
     if (link->reading)
         link->tl.iface->worker->up->writable(&link->tl);
     return 1;
@@ -186,6 +187,6 @@ int weft_shm_share_poll(weft_shm_link_t *link)
 
 void weft_shm_share_abandon(weft_shm_link_t *link)
 {
-    await_owner(link);
+    dismiss_owner(link);
     complete(link, -ECANCELED);
 }

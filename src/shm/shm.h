@@ -14,11 +14,19 @@
 
 #include "base/ring.h"
 #include "base/segment.h"
+#include "shm/permit.h"
 
 enum {
-    WEFT_SHM_VERSION = 1,
+    WEFT_SHM_VERSION = 2,
     WEFT_SHM_HOT = 8,
-    WEFT_SHM_BITS = 63, /* of the bell; links share them */
+    /* A link rings one of these bits of the bell's word. Past WEFT_SHM_FEW_LINKS it has a bit in a
+     * group instead, and rings the group's, so that few links ever share one. */
+    WEFT_SHM_DIRECT_BITS = 47,
+    WEFT_SHM_FEW_LINKS = 4 * WEFT_SHM_DIRECT_BITS,
+    WEFT_SHM_GROUPS = 16,
+    WEFT_SHM_GROUP_WORDS = 16,
+    WEFT_SHM_GROUP_BITS = WEFT_SHM_GROUPS * WEFT_SHM_GROUP_WORDS * 64,
+    WEFT_SHM_BITS = WEFT_SHM_DIRECT_BITS + WEFT_SHM_GROUP_BITS,
     WEFT_SHM_MIN_RING = 32 << 10,
     WEFT_SHM_MAX_RING = 16 << 20,
     WEFT_SHM_APART = 128, /* processors fetch cache lines in pairs */
@@ -28,13 +36,32 @@ enum {
 
 #define WEFT_SHM_GONE "the peer has exited, or dropped the connection"
 
-#define WEFT_SHM_ASLEEP (UINT64_C(1) << WEFT_SHM_BITS)
+#define WEFT_SHM_ASLEEP (UINT64_C(1) << (WEFT_SHM_DIRECT_BITS + WEFT_SHM_GROUPS))
 
 /* A worker's page, which all its peers map. */
 typedef struct weft_shm_bell {
     _Alignas(WEFT_SHM_APART) uint64_t word;  /* a bit for each link with news; WEFT_SHM_ASLEEP */
     _Alignas(WEFT_SHM_APART) uint64_t pulse; /* its event thread adds 1 at each tick and ping */
+    _Alignas(WEFT_SHM_APART) uint64_t groups[WEFT_SHM_GROUPS][WEFT_SHM_GROUP_WORDS];
 } weft_shm_bell_t;
+
+/* Rings a link's bit. Says whether the bell's worker was asleep, and has yet to be woken for it. */
+static inline bool weft_shm_bell_ring(weft_shm_bell_t *bell, uint32_t number)
+{
+    uint64_t bit;
+
+    /* Each pairs with an exchange in answer_bell(), and the last also with weft_shm_arm(). */
+    if (number >= WEFT_SHM_DIRECT_BITS) {
+        uint32_t place = number - WEFT_SHM_DIRECT_BITS, word = place / 64;
+
+        __atomic_fetch_or(&bell->groups[word / WEFT_SHM_GROUP_WORDS][word % WEFT_SHM_GROUP_WORDS],
+                          UINT64_C(1) << place % 64, __ATOMIC_SEQ_CST);
+        number = WEFT_SHM_DIRECT_BITS + word / WEFT_SHM_GROUP_WORDS;
+    }
+    bit = UINT64_C(1) << number;
+    return (__atomic_fetch_or(&bell->word, bit, __ATOMIC_SEQ_CST) & (WEFT_SHM_ASLEEP | bit)) ==
+           WEFT_SHM_ASLEEP;
+}
 
 /* What the reader of a ring asks of its writer after each record. */
 typedef enum weft_shm_mode {
@@ -56,7 +83,8 @@ typedef enum weft_shm_share_state {
 typedef struct weft_shm_share {
     uint32_t state;
     uint32_t slot;
-    uint64_t life, from, to, length;
+    uint64_t life, from, length;
+    weft_shm_permit_t permit; /* for the getter's buffer */
 } weft_shm_share_t;
 
 /* The shared state of one direction. */
@@ -104,7 +132,7 @@ typedef struct weft_shm_link {
     uint64_t heated_at, swept_at;       /* tl.received at those times */
     uint64_t stream_sent, stream_start; /* tl.sent and tl.received when it last saw a send */
     uint64_t caught_up_at;              /* tl.received when it last found the ring empty */
-    weft_list_t bit_node;
+    weft_hash_node_t by_bit;
     weft_task_t task;
     weft_shm_table_t *table; /* of the peer's regions, once one has been used */
     size_t table_size;
@@ -117,7 +145,7 @@ typedef struct weft_shm_link {
     /* The event thread sets these, under the dispatcher's lock, before it posts the task. */
     weft_shm_state_t state;
     bool caller;
-    uint8_t bit, peer_bit;
+    uint16_t bit, peer_bit;
     bool gone;         /* it is broken; this one is read without the lock */
     uint32_t peer_pid; /* 0 if the two do not share their process numbers */
     uint64_t peer_name;
@@ -143,7 +171,7 @@ struct weft_shm_iface {
     uint32_t hot_count;
     uint32_t polls_to_sweep;
     weft_shm_link_t *hot[WEFT_SHM_HOT];
-    weft_list_t by_bit[WEFT_SHM_BITS];
+    weft_hash_t by_bit;
 
     /* Guarded by the dispatcher's lock. */
     uint64_t name; /* of its sockets */

@@ -98,9 +98,15 @@ static const weft_rc_layer_t layer = {
 
 static int adopt_device(weft_tl_device_t *device)
 {
+    int status;
+
     if (!(((weft_ib_port_t *)device->data)->card->attr.device_cap_flags & IBV_DEVICE_XRC))
         return weft_fail(-EOPNOTSUPP, "the card lacks XRC; rc_verbs serves it");
-    return weft_rc_adopt_device(device, false);
+    status = weft_rc_adopt_device(device, false);
+    /* A receive QP outlives each link, and a key its send: a late read would get a reused buffer.
+     */
+    device->rndv_min = 0;
+    return status;
 }
 
 static int xrc_probe(weft_tl_probe_t *probe)

@@ -19,7 +19,7 @@
 #include "shm/shm.h"
 #include "tcp/tcp.h"
 
-enum { MAX_INPUT = 4096, PATIENCE = 60000, SHM_PID_AT = 30 };
+enum { MAX_INPUT = 4096, PATIENCE = 60000, SHM_PID_AT = 31 };
 
 static bool is_empty(weft_worker_t *worker, const weft_list_t *list)
 {
@@ -111,7 +111,7 @@ static int descriptor(unsigned kind)
 
 static void greet(int fd, unsigned kinds, const uint8_t *data, size_t size)
 {
-    uint8_t sound[34] = {WEFT_SHM_VERSION, 0, 0, WEFT_SHM_MIN_RING >> 8}, *cursor;
+    uint8_t sound[35] = {WEFT_SHM_VERSION, 0, 0, 0, WEFT_SHM_MIN_RING >> 8}, *cursor;
     _Alignas(struct cmsghdr) char room[CMSG_SPACE(3 * sizeof(int))] = {0};
     struct iovec iov = {NULL, sizeof(sound)};
     struct msghdr message = {.msg_iov = &iov, .msg_iovlen = 1, .msg_control = room};

@@ -4,14 +4,15 @@ check_PROGRAMS += test/weft-test test/weft-peer test/deny-copies
 TESTS += test/gtest/suite.sh test/gtest/denied.sh
 
 test_weft_test_SOURCES = \
+    src/base/spans.c \
     test/gtest/am_test.cc \
     test/gtest/atomic_test.cc \
+    test/gtest/bounds_test.cc \
     test/gtest/config_file_test.cc \
     test/gtest/endpoint_test.cc \
     test/gtest/failure_test.cc \
     test/gtest/fixtures.cc \
     test/gtest/fixtures.h \
-    test/gtest/format_test.cc \
     test/gtest/host_test.cc \
     test/gtest/node.cc \
     test/gtest/node.h \
@@ -24,21 +25,22 @@ test_weft_test_SOURCES = \
     test/gtest/scarcity.h \
     test/gtest/scarcity_test.cc \
     test/gtest/settings_test.cc \
+    test/gtest/shm_copy_test.cc \
     test/gtest/shm_greeting_test.cc \
-    test/gtest/shm_share.c \
-    test/gtest/shm_share.h \
-    test/gtest/shm_share_test.cc \
     test/gtest/sleep_test.cc \
+    test/gtest/spans_test.cc \
     test/gtest/tag_input_test.cc \
     test/gtest/tag_match_test.cc \
     test/gtest/tag_test.cc \
     test/gtest/tags.h
+test_weft_test_CFLAGS = $(AM_CFLAGS)
 test_weft_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_weft_test_LDFLAGS = -no-install
 test_weft_test_LDADD = test/libtapmain.la libweft.la
 
 if HAVE_RDMA
 test_weft_test_SOURCES += \
+    test/gtest/cache_test.cc \
     test/gtest/card.h \
     test/gtest/card_atomic_test.cc \
     test/gtest/devx_qp.c \
@@ -48,6 +50,7 @@ test_weft_test_SOURCES += \
     test/gtest/fault_test.cc \
     test/gtest/kernel_test.cc \
     test/gtest/mlx5_test.cc \
+    test/gtest/registration.h \
     test/gtest/registration_test.cc \
     test/gtest/rc_iface.c \
     test/gtest/rc_iface.h \
@@ -58,7 +61,7 @@ test_weft_test_SOURCES += \
 test_weft_test_LDADD += $(VERBS_LIBS) $(MLX5_LIBS)
 
 check_PROGRAMS += test/mlx5-importer
-TESTS += test/gtest/mlx5.sh test/gtest/systems.sh test/softmlx5/modes.sh
+TESTS += test/gtest/forks.sh test/gtest/mlx5.sh test/gtest/systems.sh test/softmlx5/modes.sh
 test_mlx5_importer_SOURCES = test/gtest/mlx5_importer.c
 test_mlx5_importer_LDFLAGS = -no-install
 test_mlx5_importer_LDADD = libweft.la
@@ -70,6 +73,6 @@ test_weft_peer_SOURCES = test/gtest/peer.c
 test_weft_peer_LDFLAGS = -no-install
 test_weft_peer_LDADD = libweft.la
 endif
-EXTRA_DIST += test/gtest/suite.sh test/gtest/denied.sh
+EXTRA_DIST += test/gtest/suite.sh test/gtest/forks.sh test/gtest/denied.sh
 EXTRA_DIST += test/gtest/mlx5.sh test/gtest/systems.sh test/gtest/versions.sh
 EXTRA_DIST += test/softmlx5/modes.sh

@@ -410,6 +410,23 @@ TEST_P(Mlx5, AConfidentialCardGetsPrivateBuffersThroughBounceBuffers)
     EXPECT_EQ(model::stat("pinned_bytes"), 0) << "all that it has are dma-bufs";
 }
 
+// The first card takes only unprotected memory, so the two regions' atomics go through two cards.
+TEST_P(Mlx5, AnOwnerDoesItsPeersAtomicsOnEachOfTwoCards)
+{
+    SKIP_WITHOUT("ibv_alloc_buf");
+    Node owner({"WEFT_TLS=shm,rc_mlx5", "WEFT_NET_DEVICES=mlx5_4,mlx5_5"}), peer({"WEFT_TLS=shm"});
+    weft_ep_t *way = peer.connect(owner);
+    Region first(owner, way, 8, Origin::allocated, all_access, WEFT_MLX5_MEM_UNPROTECTED);
+    Region second(owner, way, 8);
+    for (uint64_t i = 0; i < 6; i++) {
+        const Region &region = i % 2 ? first : second;
+        uint64_t old, expected;
+        memcpy(&expected, region.data, sizeof(expected));
+        ASSERT_OK(fetch(way, {WEFT_ATOMIC_ADD, 8, 1, 0}, &old, region.address, region.rkey));
+        EXPECT_EQ(old, expected);
+    }
+}
+
 // On a card that reaches all memory, ibv_export_buf_dmabuf_fd() answers ENODATA.
 TEST_P(Mlx5, UnprotectedMemoryServesWithAndWithoutADescriptor)
 {

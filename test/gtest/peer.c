@@ -12,7 +12,7 @@
 
 #include <weft/weft.h>
 
-enum { ID_SINK, ID_ECHO, ID_FLOOD, ID_FORK, ID_SHARE, ID_ADD };
+enum { ID_SINK, ID_ECHO, ID_FLOOD, ID_FORK, ID_SHARE, ID_ADD, ID_OVERWRITE };
 
 typedef struct echo {
     weft_op_t op;
@@ -103,6 +103,22 @@ static void take_order(void *arg, weft_ep_t *from, const void *data, size_t leng
         exit(1);
 }
 
+/* The message is an address and a key. Puts zeros there until that fails, and then answers. */
+static void overwrite(void *arg, weft_ep_t *from, const void *data, size_t length)
+{
+    static uint8_t zeros[1 << 20];
+    static weft_op_t op = {.done = echoed}; /* it is for transports on which a put never pends */
+    const uint64_t *address = data;
+    weft_rkey_t *rkey;
+
+    if (weft_rkey_unpack(from, address + 1, length - sizeof(*address), &rkey))
+        exit(1);
+    while (weft_put(from, zeros, sizeof(zeros), *address, rkey, 0, &op) == 0)
+        continue;
+    weft_rkey_release(rkey);
+    echo(arg, from, data, 0);
+}
+
 static void rest(void)
 {
     struct pollfd watched = {weft_worker_fd(worker), POLLIN, 0};
@@ -189,6 +205,7 @@ int main(int argc, char **argv)
     weft_am_handler_set(worker, ID_FORK, fork_child, NULL);
     weft_am_handler_set(worker, ID_SHARE, share, NULL);
     weft_am_handler_set(worker, ID_ADD, take_order, NULL);
+    weft_am_handler_set(worker, ID_OVERWRITE, overwrite, NULL);
     if (fwrite(address, 1, length, stdout) != length || !freopen("/dev/null", "w", stdout))
         return 1;
     for (;;) {

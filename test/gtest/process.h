@@ -9,7 +9,7 @@
 class Peer
 {
 public:
-    enum Id : uint32_t { sink, echo, flood, fork_child, share, add };
+    enum Id : uint32_t { sink, echo, flood, fork_child, share, add, overwrite };
 
     explicit Peer(const Settings &settings);
     Peer(const Peer &) = delete;

@@ -1,46 +1,14 @@
-// Registration with a card: the cache, the locked-memory limit, relaxed ordering and dma-bufs.
+// Registration with a card: the locked-memory limit, relaxed ordering and dma-bufs.
 #include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
-#include "card.h"
 #include "core/ep.h"
+#include "registration.h"
 
 namespace
 {
-
-constexpr size_t size = 64 << 10;
-
-uint8_t *map_raw(void *where, int flags = 0)
-{
-    return reinterpret_cast<uint8_t *>(syscall(SYS_mmap, where, size, PROT_READ | PROT_WRITE,
-                                               MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0));
-}
-
-// The registrations that a private buffer takes at first. A confidential card gets a copy instead.
-long one()
-{
-    return !confidential();
-}
-
-// Sends new contents from a buffer. The model also tells how many registrations that took.
-void send_anew(Node &to, weft_ep_t *ep, uint8_t *buffer, long registrations = -1)
-{
-    static uint64_t seed;
-    Bytes data = pattern(size, ++seed);
-    memcpy(buffer, data.data(), size);
-    bool counted = registrations >= 0 && model::present();
-    long before = counted ? model::stat("registrations") : 0;
-    Op op;
-    EXPECT_OK(wait(op.started(weft_am_send(ep, 0, buffer, size, 0, &op))));
-    EXPECT_TRUE(run_until([&] { return !to.inbox.empty(); }) && to.inbox[0].data == data) << seed;
-    to.inbox.clear();
-    if (counted) {
-        EXPECT_EQ(model::stat("registrations") - before, registrations) << seed;
-    }
-}
 
 // While it lives, the locked-memory limit is at most 8 MiB, and binds this thread even under root.
 // That changes its credentials, so devices must be opened and closed in that time.
@@ -71,74 +39,6 @@ public:
 };
 
 } // namespace
-
-// A stale registration sends the old pages. The model pins none, so there the count shows it.
-TEST_P(CardPath, ABufferThatIsUnmappedAndMappedAgainSendsItsNewContents)
-{
-    establish();
-    uint8_t *buffer = map_raw(nullptr);
-    LogCapture log(WEFT_LOG_INFO);
-    send_anew(*b, ep, buffer, one());
-    if (log.has("registrations are not cached"))
-        GTEST_SKIP() << log.text();
-    send_anew(*b, ep, buffer, 0);
-
-    ASSERT_EQ(syscall(SYS_munmap, buffer, size), 0);
-    ASSERT_EQ(map_raw(buffer, MAP_FIXED_NOREPLACE), buffer);
-    send_anew(*b, ep, buffer, one());
-    send_anew(*b, ep, buffer, 0);
-
-    ASSERT_EQ(map_raw(buffer, MAP_FIXED), buffer);
-    send_anew(*b, ep, buffer, one());
-    ASSERT_EQ(syscall(SYS_madvise, buffer + size / 2, 4096, MADV_DONTNEED), 0);
-    send_anew(*b, ep, buffer, one());
-    ASSERT_OK(weft_mem_invalidate(a->context, buffer + 1, 1));
-    send_anew(*b, ep, buffer, one());
-
-    uint8_t *other = map_raw(nullptr);
-    send_anew(*b, ep, other, one());
-    ASSERT_EQ(syscall(SYS_mremap, buffer, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, other),
-              reinterpret_cast<long>(other));
-    ASSERT_EQ(map_raw(buffer, MAP_FIXED_NOREPLACE), buffer);
-    for (uint8_t *place : {buffer, other}) {
-        send_anew(*b, ep, place, one());
-        syscall(SYS_munmap, place, size);
-    }
-}
-
-// While a child shares its pages, the parent's writes would move it to copies of them.
-TEST_P(CardPath, ABufferSendsItsNewContentsAfterAFork)
-{
-    establish();
-    uint8_t *buffer = map_raw(nullptr);
-    send_anew(*b, ep, buffer);
-    pid_t child = fork();
-    ASSERT_GE(child, 0);
-    if (child == 0) {
-        sleep(100);
-        _exit(0);
-    }
-    send_anew(*b, ep, buffer);
-    kill(child, SIGKILL);
-    waitpid(child, nullptr, 0);
-    syscall(SYS_munmap, buffer, size);
-}
-
-TEST_P(ModelPath, TheCacheKeepsToItsCap)
-{
-    restart({"WEFT_REG_CACHE=200k"});
-    establish();
-    long before = model::stat("mrs");
-    std::vector<Bytes> buffers(10, Bytes(size));
-    for (Bytes &buffer : buffers)
-        send_anew(*b, ep, buffer.data());
-    EXPECT_LE(model::stat("mrs") - before, 3);
-
-    restart({"WEFT_REG_CACHE=off"});
-    establish();
-    for (int i = 0; i < 2; i++)
-        send_anew(*b, ep, buffers[0].data(), one());
-}
 
 // No card here has so small a limit, so the test lowers the one that Weft read from it.
 TEST_P(CardPath, ARangeAboveTheCardsLargestIsRegisteredInPieces)

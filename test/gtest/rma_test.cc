@@ -184,6 +184,89 @@ TEST_P(AnyPath, AReleasedKeyStopsWorking)
     }
 }
 
+TEST_P(AnyPath, AReleasedKeyFailsOnlyItsOwnOperations)
+{
+    if (GetParam().from.caps & WEFT_CAP_EVENTS)
+        GTEST_SKIP() << "a card ends the connection when it refuses a key";
+    for (Origin origin : origins) {
+        Region gone(*b, ep, 100000, origin), kept(*b, ep, 100000, origin);
+        Bytes lost(gone.length), got(kept.length);
+        const weft_atomic_t add = {WEFT_ATOMIC_ADD, 8, 1, 0};
+        uint64_t old;
+        Op ops[4];
+        ASSERT_OK(get(ep, lost, gone.address, gone.rkey));
+        gone.release();
+        ops[0].started(weft_get(ep, lost.data(), lost.size(), gone.address, gone.rkey, 0, ops));
+        ops[1].started(weft_atomic_fetch(ep, &add, &old, gone.address, gone.rkey, 0, ops + 1));
+        ops[2].started(weft_get(ep, got.data(), got.size(), kept.address, kept.rkey, 0, ops + 2));
+        EXPECT_EQ(wait(ops[0]), -ENOKEY);
+        EXPECT_EQ(wait(ops[1]), -ENOKEY);
+        EXPECT_OK(wait(ops[2]));
+        EXPECT_TRUE(got == kept.bytes());
+        EXPECT_OK(flush(ep));
+
+        // One that awaits no reply may be done before the owner sees it. A flush then tells.
+        int status =
+            wait(ops[3].started(weft_atomic(ep, &add, gone.address, gone.rkey, 0, ops + 3)));
+        ASSERT_OK(weft_ep_fence(ep));
+        Op all;
+        EXPECT_EQ(status + wait(all.started(weft_worker_flush(a->worker, &all))), -ENOKEY);
+        EXPECT_EQ(put(ep, lost, gone.address, gone.rkey), -ENOKEY);
+        EXPECT_OK(put(ep, lost, kept.address, kept.rkey));
+    }
+    EXPECT_TRUE(a->failures.empty() && b->failures.empty());
+}
+
+TEST_P(PointToPoint, APutThatWasRefusedIsReportedWhicheverSideCloses)
+{
+    for (bool owner_closes : {false, true}) {
+        restart({});
+        weft_ep_t *from = establish();
+        Region region(*b, ep, 8);
+        region.release();
+        if (weft_put_inject(ep, "x", 1, region.address, region.rkey, 0) == -ENOKEY)
+            continue;
+        if (owner_closes && !(GetParam().from.caps & WEFT_CAP_EVENTS)) {
+            establish();
+            EXPECT_OK(close_and_wait(from));
+        }
+        EXPECT_EQ(close_and_wait(ep), -ENOKEY);
+        EXPECT_HAS(weft_last_error(), "released");
+    }
+}
+
+TEST_P(AnyPath, AKeyIsRefusedByANewEndpointAtTheAddressOfItsOwn)
+{
+    for (Origin origin : origins) {
+        Region region(*b, ep, 8, origin);
+        Bytes data(8);
+        ASSERT_OK(get(ep, data, region.address, region.rkey));
+        ASSERT_OK(close_and_wait(ep));
+        ep = a->connect(*b);
+        region.rkey->ep = ep; // as when the allocator gives the same address again
+        establish();
+        EXPECT_EQ(get(ep, data, region.address, region.rkey), -EINVAL);
+        EXPECT_EQ(weft_put_inject(ep, "x", 1, region.address, region.rkey, 0), -EINVAL);
+        EXPECT_HAS(weft_last_error(), "unpacked for its endpoint");
+    }
+}
+
+TEST_P(PointToPoint, AWorkerFlushCoversAnEndpointThatHadBeenIdle)
+{
+    Region region(*b, ep, 8);
+    for (uint8_t round = 0; round < 3; round++) {
+        const Bytes data(8, round);
+        Op op, flushes[3];
+        ASSERT_OK(
+            wait(op.started(weft_put(ep, data.data(), 8, region.address, region.rkey, 0, &op))));
+        for (Op &all : flushes) {
+            ASSERT_OK(wait(all.started(weft_worker_flush(a->worker, &all))));
+            EXPECT_TRUE(region.bytes() == data);
+        }
+        EXPECT_TRUE(weft_list_empty(&a->worker->used));
+    }
+}
+
 TEST_P(PointToPoint, AKilledOwnerFailsRemoteOperations)
 {
     Peer peer(GetParam().to.settings());
@@ -202,7 +285,7 @@ TEST_P(AnyPath, ALongMessageIsReadInPlaceWhereTheTransportCan)
     restart({"WEFT_RNDV_MIN=1000", "WEFT_ZCOPY_MIN=off"});
     Region probe(*b, ep, 8);
     ASSERT_OK(put(ep, pattern(8, 1), probe.address, probe.rkey));
-    bool direct = probe.rkey->way == WEFT_WAY_DIRECT;
+    bool direct = probe.rkey->way == WEFT_WAY_DIRECT && ep->device->rndv_min;
     uint64_t copied = query(ep).zcopy_bytes;
     std::list<Op> ops;
     std::list<Bytes> messages;

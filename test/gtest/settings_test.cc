@@ -235,9 +235,9 @@ TEST(Addresses, AnotherFormatNamesBothVersions)
 {
     Node a({});
     weft_ep_t *ep;
-    EXPECT_EQ(a.try_connect({'W', 'F', 2, 11, 0, 5, '9', '.', '0', '.', '0'}, &ep),
+    EXPECT_EQ(a.try_connect({'W', 'F', 1, 11, 0, 5, '0', '.', '1', '.', '0'}, &ep),
               -EPROTONOSUPPORT);
-    EXPECT_HAS(weft_last_error(), "the peer runs Weft 9.0.0");
+    EXPECT_HAS(weft_last_error(), "the peer runs Weft 0.1.0");
     EXPECT_HAS(weft_last_error(), std::string("this process runs Weft ") + weft_version());
 }
 

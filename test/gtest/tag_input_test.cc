@@ -36,7 +36,8 @@ TEST_P(PointToPoint, MalformedTaggedSegmentsEndTheEndpointAndItsOperations)
         {{WEFT_ID_TAG_ASK, {1}}},
         {{WEFT_ID_TAG_ASK, {1, 0}}},
         {{WEFT_ID_TAG_ASK, {2, (1 << 20) + 1}}},
-        {{WEFT_ID_TAG_CREDIT, {INT64_MAX}}},
+        {{WEFT_ID_TAG_CREDIT, {INT64_MAX, 0}}},
+        {{WEFT_ID_TAG_CREDIT, {1}}},
     };
     for (size_t i = 0; i < cases.size(); i++) {
         SCOPED_TRACE("case " + std::to_string(i));

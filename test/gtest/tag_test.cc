@@ -1,7 +1,9 @@
 // Tagged messages: their protocols, probes, truncation and the bound on unexpected data.
 #include <list>
+#include <optional>
 
 #include "core/rkey.h"
+#include "process.h"
 #include "region.h"
 #include "tags.h"
 
@@ -210,7 +212,7 @@ TEST_P(PointToPoint, CountersShowWhatWaitedAndArePrintedOnRequest)
     EXPECT_GE(here.queued, 1U);
     EXPECT_EQ(there.offers_received, 1U);
     EXPECT_EQ(there.unexpected, 2U);
-    EXPECT_HAS(here.protocol, here.zcopy_bytes ? "read in place from 65536 B" : "copied");
+    EXPECT_HAS(here.protocol, ep->device->rndv_min ? "read in place from 65536 B" : "copied");
     testing::internal::CaptureStderr();
     destroy_a();
     destroy_b();
@@ -391,5 +393,49 @@ TEST_P(PointToPoint, EndingAtAnyStepCompletesEachTaggedOperationOnce)
             EXPECT_TRUE(received < 0 || recvs[i].data == sends[i].data);
             EXPECT_LE(sent, 0);
         }
+    }
+}
+
+TEST_P(PointToPoint, AReceiveOrAProbeThatNamesAnUnusedEndpointLearnsOfItsPeersDeath)
+{
+    for (bool probing : {false, true}) {
+        restart({"WEFT_PEER_TIMEOUT=2s"});
+        Peer peer(GetParam().to.settings());
+        const weft_tag_filter_t filter = {a->connect(peer.address), 1, exact};
+        std::optional<Recv> recv;
+        if (!probing)
+            recv.emplace(a, filter, 8);
+        peer.kill();
+        if (probing) {
+            EXPECT_TRUE(run_until([&] { return probe(a, filter) != -ENOMSG; }));
+        }
+        EXPECT_LT(probing ? probe(a, filter) : wait(*recv), 0);
+    }
+}
+
+// A second connection keeps alive whatever the two workers' connections share.
+TEST_P(PointToPoint, NoMessageArrivesWithBytesFromAfterItsSendWasCancelled)
+{
+    for (size_t size : {size_t{20000}, size_t{200000}, 2 * offered}) {
+        restart({"WEFT_CLOSE_TIMEOUT=50ms", "WEFT_RNDV_MIN=128k"});
+        weft_ep_t *from = establish(), *second = a->connect(*b);
+        ASSERT_OK(send_and_wait(second, 0, {}));
+        ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
+        const Bytes sent = pattern(size, 1);
+        Recv recv(b, {from, 1, exact}, size);
+        b->paused = true;
+        Send tagged(ep, 1, sent);
+        Bytes data = sent;
+        Op active;
+        active.started(weft_am_send(ep, 1, data.data(), size, 0, &active));
+        run_for(5ms);
+        close_and_wait(ep, WEFT_CLOSE_FORCE);
+        ASSERT_TRUE(tagged.finished && active.finished);
+        std::fill(tagged.data.begin(), tagged.data.end(), 0xb7);
+        std::fill(data.begin(), data.end(), 0xb7);
+        b->paused = false;
+        EXPECT_TRUE(wait(recv) < 0 || recv.data == sent) << size;
+        ASSERT_TRUE(run_until([&] { return !b->failures.empty(); }));
+        EXPECT_TRUE(b->inbox.size() == 1 || b->inbox[1].data == sent) << size;
     }
 }

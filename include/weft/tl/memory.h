@@ -53,7 +53,8 @@ struct weft_tl_memory {
      * that, and sets range->address and range->fd, which last until `free` of the handle. */
     int (*alloc)(weft_tl_memory_t *memory, weft_tl_range_t *range, void **handle);
     void (*free)(weft_tl_memory_t *memory, void *handle);
-    uint64_t reserved[4]; /* zeros, for later versions */
+    uint64_t withholds_pages; /* 1 if a child of fork() lacks the pages that are registered */
+    uint64_t reserved[3];     /* zeros, for later versions */
 };
 
 /* A peer's region. */
