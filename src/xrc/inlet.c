@@ -114,10 +114,12 @@ void weft_xrc_join(weft_rc_link_t *rc, const weft_rc_end_t *end)
     if (!inlet || inlet->serial != end->serial || end->tag)
         status = find(link->trunk->iface, rc->peer, end, &inlet);
     if (!status && inlet) {
-        inlet->links++;
-        weft_xrc_inlet_release(link);
-        link->inlet = inlet;
         answer.tag = inlet->qp->qp_num;
+        if (inlet != link->inlet) {
+            weft_xrc_inlet_release(link);
+            inlet->links++;
+            link->inlet = inlet;
+        }
     } else if (status == -ESTALE) {
         answer.tag = WEFT_XRC_GONE;
     } else {

@@ -258,10 +258,10 @@ TEST_P(Xrc, ProcessesThatAreStoppedAreSetAsideAndLoseNothing)
 {
     restart({"WEFT_PEER_TIMEOUT=24h", "WEFT_RC_TX_DEPTH=16"});
     std::list<Peer> peers;
-    std::vector<weft_ep_t *> ways;
-    for (int i = 0; i < 3; i++)
-        ways.push_back(meet(peers.emplace_back(
-            settings({"WEFT_RC_RX_BUFFERS=16", "WEFT_RC_WINDOW=64", "WEFT_PEER_TIMEOUT=24h"}))));
+    weft_ep_t *ways[3];
+    for (weft_ep_t *&way : ways)
+        way = meet(peers.emplace_back(
+            settings({"WEFT_RC_RX_BUFFERS=16", "WEFT_RC_WINDOW=64", "WEFT_PEER_TIMEOUT=24h"})));
     establish();
     for (const Peer &peer : peers)
         peer.stop();
