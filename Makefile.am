@@ -15,7 +15,7 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 TESTS =
 EXTRA_DIST = README.md autogen.sh contrib/check contrib/common.sh contrib/coverage contrib/debian \
-    contrib/quickstart contrib/vm
+    contrib/layers contrib/quickstart contrib/vm
 
 include src/Makefile.am
 include src/base/Makefile.am
