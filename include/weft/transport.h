@@ -29,7 +29,7 @@ extern "C" {
 #endif
 
 enum {
-    WEFT_TL_ABI = 1,
+    WEFT_TL_ABI = 2,
     WEFT_TL_IDS = 256, /* the core never sends the last, which a transport may use itself */
     WEFT_TL_MIN_SEGMENT = WEFT_MAX_INJECT + 64, /* every link carries segments this long */
     WEFT_TL_MAX_IOV = 16,                       /* the most pieces that `sendv` is given */
@@ -114,10 +114,10 @@ typedef struct weft_tl_upcalls {
     void (*closed)(weft_tl_link_t *link);
     /* Where the core would copy the link's next segment to, or NULL. The transport may put it there
      * and deliver it from there, unaligned. The place lasts until then, or until `closed`. */
-    void *(*landing)(weft_tl_link_t *link, uint32_t id, size_t length);
+    void *(*direct_receive)(weft_tl_link_t *link, uint32_t id, size_t length);
     /* Locked memory is short. The core gives up the registrations that it has cached, and says
      * whether there were any, and so whether to try again. Any operation may call this one. */
-    bool (*relieve)(weft_tl_iface_t *iface);
+    bool (*evict)(weft_tl_iface_t *iface);
 } weft_tl_upcalls_t;
 
 /* What a worker lends to its interfaces. */
@@ -136,7 +136,7 @@ typedef struct weft_tl_worker {
  * link sends only after it has received.
  */
 typedef struct weft_tl_ops {
-    size_t size; /* its sizeof; the operations of later versions then count as NULL */
+    size_t size; /* its sizeof */
 
     /* Copies and sends up to link->max_segment bytes. */
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
@@ -146,6 +146,12 @@ typedef struct weft_tl_ops {
     /* Sends from registered memory (WEFT_PENDING). Only with WEFT_CAP_ZCOPY. */
     int (*send_zcopy)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length,
                       uint32_t lkey, uint32_t flags, weft_tl_completion_t *completion);
+    /* Lends the place from which the next segment will leave, for the core to pack `length` bytes
+     * into; NULL stands for -EAGAIN. `commit` of that length sends it. Without it, the place is
+     * given up at the next operation. If both are NULL, the core packs elsewhere and calls `send`.
+     */
+    void *(*reserve)(weft_tl_link_t *link, size_t length);
+    void (*commit)(weft_tl_link_t *link, uint32_t id, size_t length, uint32_t flags);
     /* 0 if a segment of WEFT_TL_MIN_SEGMENT bytes would be taken now. */
     int (*room)(weft_tl_link_t *link);
     /* Completes when all that was sent is in the peer's memory: 0, WEFT_PENDING or -EAGAIN.

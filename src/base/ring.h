@@ -92,6 +92,17 @@ static inline void weft_ring_commit(weft_ring_writer_t *writer, uint32_t id, siz
                      __ATOMIC_RELEASE);
 }
 
+/* For data that the caller packs in place. It then starts a line, as it has no source to match. */
+static inline size_t weft_ring_gap(const weft_ring_writer_t *writer)
+{
+    return -((uintptr_t)writer->at + WEFT_RING_HEADER) & WEFT_RING_MAX_GAP;
+}
+
+static inline void *weft_ring_place(const weft_ring_writer_t *writer)
+{
+    return writer->at + WEFT_RING_HEADER + weft_ring_gap(writer);
+}
+
 /* Up to WEFT_SHORT_COPY bytes. */
 static inline void weft_ring_write_short(weft_ring_writer_t *writer, uint32_t id, const void *data,
                                          size_t length)

@@ -113,6 +113,8 @@ int weft_rc_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size
                   size_t length, uint32_t flags);
 int weft_rc_send_zcopy(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
                        uint32_t lkey, uint32_t flags, weft_tl_completion_t *completion);
+void *weft_rc_reserve_segment(weft_tl_link_t *tl, size_t length);
+void weft_rc_commit_segment(weft_tl_link_t *tl, uint32_t id, size_t length, uint32_t flags);
 int weft_rc_room(weft_tl_link_t *tl);
 
 /* Sends a grant by itself if half the window is owed. */

@@ -34,6 +34,29 @@ int weft_rc_send_zcopy(weft_tl_link_t *tl, uint32_t id, const void *data, size_t
     return WEFT_PENDING;
 }
 
+/* The send buffer that weft_rc_record() will take next. */
+void *weft_rc_reserve_segment(weft_tl_link_t *tl, size_t length)
+{
+    (void)length;
+    if (weft_rc_room(tl))
+        return NULL;
+    return weft_container_of(weft_rc_iface(tl->iface)->free_bounces.next, weft_rc_record_t, node)
+        ->bounce;
+}
+
+void weft_rc_commit_segment(weft_tl_link_t *tl, uint32_t id, size_t length, uint32_t flags)
+{
+    weft_rc_record_t *record = weft_rc_record(weft_rc_link(tl), true, NULL);
+    weft_rc_work_t work = {.opcode = WEFT_RC_SEND,
+                           .more = flags & WEFT_MORE,
+                           .imm = id,
+                           .length = (uint32_t)length,
+                           .local = record->bounce,
+                           .lkey = weft_rc_iface(tl->iface)->lkey};
+
+    weft_rc_post(weft_rc_link(tl), &work, record);
+}
+
 int weft_rc_room(weft_tl_link_t *tl)
 {
     return weft_rc_reserve(weft_rc_link(tl), WEFT_RC_NEEDS_CREDIT | WEFT_RC_NEEDS_BOUNCE);

@@ -34,7 +34,7 @@ static int place_on_carrier(weft_rc_iface_t *iface, weft_rc_link_t *link)
 {
     int status = iface->layer->carrier->create(link);
 
-    if (status == -ENOMEM && iface->tl.worker->up->relieve(&iface->tl))
+    if (status == -ENOMEM && iface->tl.worker->up->evict(&iface->tl))
         status = iface->layer->carrier->create(link);
     return status;
 }

@@ -61,6 +61,20 @@ static int self_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t l
     return 0;
 }
 
+static void *self_reserve(weft_tl_link_t *tl, size_t length)
+{
+    return reserve(link_of(tl), length) ? NULL : weft_ring_place(&link_of(tl)->writer);
+}
+
+static void self_commit(weft_tl_link_t *tl, uint32_t id, size_t length, uint32_t flags)
+{
+    weft_ring_writer_t *writer = &link_of(tl)->writer;
+
+    (void)flags;
+    weft_ring_commit(writer, id, weft_ring_gap(writer), length);
+    tl->sent++;
+}
+
 static int self_room(weft_tl_link_t *tl)
 {
     return reserve(link_of(tl), WEFT_TL_MIN_SEGMENT);
@@ -143,6 +157,8 @@ static const weft_tl_ops_t ops = {
     .size = sizeof(ops),
     .send = self_send,
     .sendv = self_sendv,
+    .reserve = self_reserve,
+    .commit = self_commit,
     .room = self_room,
     .progress = self_progress,
     .arm = self_arm,

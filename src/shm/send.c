@@ -81,6 +81,22 @@ int weft_shm_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, siz
     return sent(link);
 }
 
+void *weft_shm_reserve(weft_tl_link_t *tl, size_t length)
+{
+    weft_shm_link_t *link = weft_shm_link(tl);
+
+    return reserve(link, length) ? NULL : weft_ring_place(&link->writer);
+}
+
+void weft_shm_commit(weft_tl_link_t *tl, uint32_t id, size_t length, uint32_t flags)
+{
+    weft_shm_link_t *link = weft_shm_link(tl);
+
+    (void)flags;
+    weft_ring_commit(&link->writer, id, weft_ring_gap(&link->writer), length);
+    sent(link);
+}
+
 int weft_shm_room(weft_tl_link_t *tl)
 {
     return reserve(weft_shm_link(tl), WEFT_TL_MIN_SEGMENT);

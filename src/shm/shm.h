@@ -205,6 +205,8 @@ static inline weft_env_t *weft_shm_env(const weft_shm_link_t *link)
 int weft_shm_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags);
 int weft_shm_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
                    size_t length, uint32_t flags);
+void *weft_shm_reserve(weft_tl_link_t *tl, size_t length);
+void weft_shm_commit(weft_tl_link_t *tl, uint32_t id, size_t length, uint32_t flags);
 int weft_shm_room(weft_tl_link_t *tl);
 void weft_shm_ring_bell(weft_shm_link_t *link);
 

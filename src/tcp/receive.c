@@ -51,7 +51,8 @@ static bool find_landing(weft_tcp_link_t *link, const uint8_t *at)
 
     if (length < LONG_FRAME || link->rx_length - WEFT_TCP_HEADER >= length)
         return false;
-    link->landing = link->iface->tl.worker->up->landing(&link->tl, (uint8_t)(header >> 32), length);
+    link->landing =
+        link->iface->tl.worker->up->direct_receive(&link->tl, (uint8_t)(header >> 32), length);
     if (!link->landing)
         return false;
     link->landed = link->rx_length - WEFT_TCP_HEADER;

@@ -21,6 +21,10 @@ enum {
     WEFT_TL_REGION = 1 << 11,      /* it is a region, and not the buffer of one operation */
     WEFT_TL_UNPROTECTED = 1 << 12, /* it is from `alloc`, and is `fd` from `offset` on, if not -1 */
 
+    /* Another flag of weft_mem_alloc(): the pages come from the `alloc` of a memory, if one has it.
+     */
+    WEFT_TL_MEM_FROM_DEVICE = 1 << 8,
+
     /* Another flag of weft_tl_rma_t: `local` is registered, and `lkey` is its key. */
     WEFT_TL_KEYED = 1 << 8,
 };
