@@ -22,7 +22,9 @@ include src/base/Makefile.am
 include src/core/Makefile.am
 include src/self/Makefile.am
 include src/shm/Makefile.am
+include src/ip/Makefile.am
 include src/tcp/Makefile.am
+include src/builtin/Makefile.am
 include src/tools/Makefile.am
 include examples/Makefile.am
 include docs/Makefile.am

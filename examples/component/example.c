@@ -10,7 +10,7 @@
 
 #include <weft/transport.h>
 
-enum { VERSION = 1, ADDRESS_LENGTH = 9, MAX_SEGMENT = 8192, DEPTH = 64 };
+enum { VERSION = 1, ADDRESS_LENGTH = 9, MAX_SEGMENT = 8192, MAX_DEPTH = 64 };
 
 typedef struct segment {
     uint32_t id, length;
@@ -27,8 +27,9 @@ typedef struct link {
     weft_list_t node;
     weft_task_t ending;
     bool refused, closed;
+    uint64_t depth;
     uint64_t freed; /* segments whose handlers have returned */
-    segment_t segments[DEPTH];
+    segment_t segments[MAX_DEPTH];
 } link_t;
 
 static link_t *link_of(weft_tl_link_t *tl)
@@ -45,7 +46,7 @@ static iface_t *iface_of(weft_tl_iface_t *tl)
 
 static int has_room(weft_tl_link_t *tl)
 {
-    if (tl->sent - link_of(tl)->freed < DEPTH)
+    if (tl->sent - link_of(tl)->freed < link_of(tl)->depth)
         return 0;
     link_of(tl)->refused = true; /* every -EAGAIN is owed a `writable` */
     return -EAGAIN;
@@ -54,7 +55,7 @@ static int has_room(weft_tl_link_t *tl)
 static int send_pieces(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
                        size_t length, uint32_t flags)
 {
-    segment_t *segment = &link_of(tl)->segments[tl->sent % DEPTH];
+    segment_t *segment = &link_of(tl)->segments[tl->sent % MAX_DEPTH];
 
     (void)flags;
     if (has_room(tl))
@@ -81,7 +82,7 @@ static int progress(weft_tl_iface_t *tl)
         link_t *link = weft_container_of(node, link_t, node);
 
         for (uint64_t end = link->tl.sent; link->freed < end && !link->closed; count++) {
-            const segment_t *segment = &link->segments[link->freed % DEPTH];
+            const segment_t *segment = &link->segments[link->freed % MAX_DEPTH];
 
             weft_tl_deliver(&link->tl, (uint8_t)segment->id, segment->data, segment->length);
             link->freed++;
@@ -133,6 +134,7 @@ static int connect_link(weft_tl_iface_t *tl, const void *address, size_t length,
     if (!link)
         return weft_fail(-ENOMEM, "out of memory for a link");
     link->tl = (weft_tl_link_t){.iface = tl, .max_segment = MAX_SEGMENT};
+    link->depth = weft_setting_number(tl->worker->env, "WEFT_EXAMPLE_DEPTH");
     weft_task_init(&link->ending, tl->worker->queue, end_link);
     weft_list_append(&iface_of(tl)->links, &link->node);
     *result = &link->tl;
@@ -194,6 +196,14 @@ static int probe(weft_tl_probe_t *context)
     return 0;
 }
 
+/* clang-format off */
+static const weft_tl_setting_t settings[] = {
+    {"WEFT_EXAMPLE_DEPTH", "64", {WEFT_VALUE_COUNT, "1", "64", NULL},
+     "The segments that a link of the example transport may hold"},
+    {0},
+};
+/* clang-format on */
+
 const weft_tl_component_t weft_tl_component = {
     .abi = WEFT_TL_ABI,
     .rank = 15,
@@ -202,4 +212,5 @@ const weft_tl_component_t weft_tl_component = {
     .purpose = "chosen when a worker sends to itself, and `self` is excluded",
     .probe = probe,
     .open = open_iface,
+    .settings = {settings},
 };

@@ -34,8 +34,9 @@ enum {
     WEFT_TL_MIN_SEGMENT = WEFT_MAX_INJECT + 64, /* every link carries segments this long */
     WEFT_TL_MAX_IOV = 16,                       /* the most pieces that `sendv` is given */
     WEFT_TL_MAX_ADDRESS = 224,
-    WEFT_TL_MAX_WIRE = 15, /* the longest name of a wire protocol */
-    WEFT_TL_WHY = 320,     /* room for one sentence */
+    WEFT_TL_MAX_WIRE = 15,  /* the longest name of a wire protocol */
+    WEFT_TL_MAX_TABLES = 4, /* of settings, in one component */
+    WEFT_TL_WHY = 320,      /* room for one sentence */
     /* A peer is silent after this many ticks without a sign of life from its event thread.
      * Counting ticks, not time, lets a job that was suspended as a whole resume. */
     WEFT_TL_SILENT_TICKS = 8,
@@ -207,7 +208,6 @@ struct weft_tl_iface {
     int fd; /* joins the worker's descriptor, or -1 */
     uint32_t address_length;
     uint8_t address[WEFT_TL_MAX_ADDRESS]; /* starts with a version byte; little-endian */
-    uint64_t reserved[4];                 /* zeros, for later versions */
 };
 
 typedef struct weft_tl_handler {
@@ -231,7 +231,6 @@ struct weft_tl_link {
     void *verbs_qp;       /* struct ibv_qp *, or NULL */
     uint64_t peer_memory; /* the id of the peer's weft_tl_memory_t; final after the first segment */
     size_t max_copy;
-    uint64_t reserved[4]; /* zeros, for later versions */
 };
 
 /* Hands a segment to the core. `data` is aligned to 8 bytes. */
@@ -246,7 +245,7 @@ static inline void weft_tl_deliver(weft_tl_link_t *link, uint8_t id, const void 
 
 /* A module weft_tl_NAME.so exports one of these as `weft_tl_component`. */
 struct weft_tl_component {
-    uint32_t abi; /* WEFT_TL_ABI, which rises when this struct grows */
+    uint32_t abi; /* WEFT_TL_ABI: a module of any other version is refused */
     int32_t rank; /* lower is better: self 10, shm 20, rc_mlx5 30, rc_verbs 40, tcp 90 */
     const char *name;
     const char *wire;    /* components with one wire protocol talk to each other */
@@ -257,6 +256,8 @@ struct weft_tl_component {
     void (*release)(weft_tl_device_t *device);
     int (*open)(weft_tl_worker_t *worker, const weft_tl_device_t *device, weft_tl_iface_t **iface);
     const void *extension; /* what a header of its own, such as weft/mlx5.h, calls; or NULL */
+    /* Its tables of settings, or NULL. A setting that several components list exists once. */
+    const weft_tl_setting_t *settings[WEFT_TL_MAX_TABLES];
 };
 
 #ifdef __cplusplus

@@ -12,6 +12,7 @@ libweft_la_SOURCES += \
     src/base/devices.h \
     src/base/env.c \
     src/base/env.h \
+    src/base/env_state.h \
     src/base/error.c \
     src/base/events.c \
     src/base/forks.c \

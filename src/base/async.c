@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/env.h"
+#include "base/env_state.h"
 #include "base/forks.h"
 #include "base/log.h"
 

@@ -8,25 +8,7 @@
 #include <stdlib.h>
 
 #include "base/modules.h"
-
-extern const weft_tl_component_t weft_self_component, weft_shm_component, weft_tcp_component;
-
-static const weft_tl_component_t *const built_in[] = {
-    &weft_self_component,
-    &weft_shm_component,
-    &weft_tcp_component,
-};
-
-/* Weft's own modules are listed even where they are missing, so that it can say so. */
-static const struct {
-    const char *name;
-    int32_t rank;
-    bool on_request;
-} own_modules[] = {
-    {"rc_mlx5", 30, false},
-    {"rc_verbs", 40, false},
-    {"xrc", 50, true},
-};
+#include "base/settings.h"
 
 static const char prefix[] = "weft_tl_", suffix[] = ".so";
 
@@ -72,13 +54,17 @@ static int add_module(void *arg, const char *folder, const char *file)
     return 0;
 }
 
-int weft_components_find(weft_components_t *components, const char *module_path)
+int weft_components_find(weft_components_t *components, const weft_builtin_t *builtin,
+                         const char *module_path)
 {
-    for (size_t i = 0; i < sizeof(built_in) / sizeof(built_in[0]); i++)
-        entry(components, built_in[i]->name, 0)->tl = built_in[i];
-    for (size_t i = 0; i < sizeof(own_modules) / sizeof(own_modules[0]); i++)
-        entry(components, own_modules[i].name, own_modules[i].rank)->on_request =
-            own_modules[i].on_request;
+    for (; builtin->name; builtin++) {
+        weft_component_t *component = entry(components, builtin->name, builtin->rank);
+
+        if (builtin->tl)
+            component->tl = builtin->tl;
+        component->on_request = builtin->on_request;
+        component->prefixes = builtin->prefixes;
+    }
     return weft_modules_search(module_path, add_module, components);
 }
 
@@ -91,13 +77,13 @@ int weft_component_load(weft_component_t *component)
     if (component->tl->probe)
         return 0;
     snprintf(file, sizeof(file), "%s%s%s", prefix, component->name, suffix);
-    status = weft_module_open(file, component->path, &component->module);
+    status = component->module ? 0 : weft_module_open(file, component->path, &component->module);
     if (status)
         return status;
     tl = dlsym(component->module, "weft_tl_component");
     if (!tl)
         return weft_fail(-ENOEXEC, "%s does not export weft_tl_component", component->path);
-    if (tl->abi == 0 || tl->abi > WEFT_TL_ABI)
+    if (tl->abi != WEFT_TL_ABI)
         return weft_fail(-ENOEXEC,
                          "%s has interface version %u, and this library has %d: rebuild it",
                          component->path, tl->abi, WEFT_TL_ABI);
@@ -105,6 +91,9 @@ int weft_component_load(weft_component_t *component)
         strlen(tl->wire) > WEFT_TL_MAX_WIRE || !tl->purpose || !tl->probe || !tl->open)
         return weft_fail(-ENOEXEC, "%s does not describe a whole component named %s",
                          component->path, component->name);
+    for (size_t i = 0; i < WEFT_TL_MAX_TABLES; i++)
+        if (weft_settings_check_table(tl->settings[i]))
+            return weft_fail(-ENOEXEC, "%s: %s", component->path, weft_last_error());
     component->tl = tl;
     return 0;
 }

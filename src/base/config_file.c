@@ -101,26 +101,28 @@ static const char *split(char *line, char **name, char **value)
     return unquote(*value);
 }
 
-int weft_config_file_read(const char *path, char **text, weft_config_line_t take, void *arg)
+int weft_config_file_read(const char *path, weft_config_line_t take, void *arg)
 {
     size_t length;
-    int status = load(path, text, &length);
-    char *at = *text;
+    char *text;
+    int status = load(path, &text, &length);
+    char *at = text;
 
-    for (uint32_t line = 1; !status && at < *text + length; line++) {
+    for (uint32_t line = 1; !status && at < text + length; line++) {
         char *end = at + strcspn(at, "\r\n"), *next = end + 1 + !strncmp(end, "\r\n", 2);
         const char *wrong = "it is not plain text: save the file as UTF-8";
         char *name, *value;
 
-        if (*end || end == *text + length) {
+        if (*end || end == text + length) {
             *end = '\0';
             wrong = split(at, &name, &value);
         }
         if (wrong)
-            return weft_fail(-EINVAL, "%s:%u: %s", path, line, wrong);
-        if (name)
-            take(arg, line, name, skip_blanks(value));
+            status = weft_fail(-EINVAL, "%s:%u: %s", path, line, wrong);
+        else if (name)
+            status = take(arg, line, name, skip_blanks(value));
         at = next;
     }
+    free(text);
     return status;
 }

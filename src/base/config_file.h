@@ -4,10 +4,10 @@
 
 #include <stdint.h>
 
-/* The name is in capitals. Both strings last as long as the file's text. */
-typedef void (*weft_config_line_t)(void *arg, uint32_t line, const char *name, const char *value);
+/* The name is in capitals. Both strings last for the call. A failure ends the reading. */
+typedef int (*weft_config_line_t)(void *arg, uint32_t line, const char *name, const char *value);
 
-/* Gives each line to `take`. `*text` is the caller's to free, whatever the result. */
-int weft_config_file_read(const char *path, char **text, weft_config_line_t take, void *arg);
+/* Gives each line to `take`. */
+int weft_config_file_read(const char *path, weft_config_line_t take, void *arg);
 
 #endif

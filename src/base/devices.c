@@ -68,7 +68,7 @@ static void add_unusable(search_t *search, const weft_component_t *component, co
 /* Asks the components that WEFT_TLS allows, or else those that it excludes. */
 static void ask(search_t *search, bool allowed)
 {
-    weft_components_t *components = &search->devices->components;
+    weft_components_t *components = search->devices->components;
 
     for (size_t i = 0; i < components->count; i++) {
         weft_component_t *component = &components->all[i];
@@ -76,7 +76,7 @@ static void ask(search_t *search, bool allowed)
         if (component->allowed != allowed)
             continue;
         search->component = component;
-        if (weft_component_load(component) || component->tl->probe(&search->probe))
+        if (weft_env_load(search->probe.env, component) || component->tl->probe(&search->probe))
             add_unusable(search, component, weft_last_error());
     }
 }
@@ -147,8 +147,8 @@ static void mark_excluded(search_t *search)
 {
     weft_devices_t *devices = search->devices;
 
-    for (size_t i = 0; i < devices->components.count; i++) {
-        const weft_component_t *component = &devices->components.all[i];
+    for (size_t i = 0; i < devices->components->count; i++) {
+        const weft_component_t *component = &devices->components->all[i];
         size_t kept = 0;
 
         if (component->allowed)
@@ -168,8 +168,8 @@ static void mark_excluded(search_t *search)
 
 static void warn_of_missing(const weft_devices_t *devices)
 {
-    for (size_t i = 0; i < devices->components.count; i++) {
-        const weft_component_t *component = &devices->components.all[i];
+    for (size_t i = 0; i < devices->components->count; i++) {
+        const weft_component_t *component = &devices->components->all[i];
         char text[WEFT_MAX_ERROR] = "";
 
         if (component->named && !list(devices, component, true, text)) {
@@ -183,7 +183,7 @@ static int search_all(search_t *search, const char *choice)
 {
     weft_devices_t *devices = search->devices;
     char text[WEFT_MAX_ERROR] = "";
-    int status = weft_components_choose(&devices->components, choice);
+    int status = weft_components_choose(devices->components, choice);
 
     if (status)
         weft_append(text, sizeof(text), "%s", weft_last_error());
@@ -211,11 +211,9 @@ int weft_devices_open(weft_devices_t *devices, weft_env_t *env)
     const char *wanted = weft_setting_text(env, "WEFT_NET_DEVICES");
     search_t search = {.probe.env = env, .devices = devices};
     weft_tl_probe_t *probe = &search.probe;
-    int status =
-        weft_components_find(&devices->components, weft_setting_text(env, "WEFT_MODULE_PATH"));
+    int status = 0;
 
-    if (status)
-        return status;
+    devices->components = &env->components;
     probe->wanted = weft_split(strcasecmp(wanted, "all") == 0 ? "" : wanted, &probe->wanted_count);
     probe->matched = calloc(probe->wanted_count + 1, sizeof(bool));
     if (probe->wanted && probe->matched)
@@ -233,5 +231,4 @@ void weft_devices_close(weft_devices_t *devices, weft_env_t *env)
         release(devices->all[--devices->count]);
     free(devices->all);
     weft_env_release_shared(env);
-    weft_components_free(&devices->components);
 }

@@ -5,7 +5,7 @@
 #include "base/components.h"
 
 typedef struct weft_devices {
-    weft_components_t components;
+    weft_components_t *components; /* the environment's */
     weft_tl_device_t **all;
     size_t count;
 } weft_devices_t;

@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
+#include <weft/tl/log.h>
+
 #include "base/text.h"
 
 static _Thread_local char last_error[WEFT_MAX_ERROR];

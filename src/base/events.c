@@ -1,7 +1,7 @@
 /* Device events, latched under (device, type, resource) and handed to the waiters' workers. */
 #include <stdlib.h>
 
-#include "base/env.h"
+#include "base/env_state.h"
 
 enum { MAX_BACKLOG = 65536 }; /* for one waiter whose worker makes no progress */
 

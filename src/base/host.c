@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/env.h"
+#include "base/env_state.h"
 
 /* FNV-1a. Peers compare these numbers, so the function is part of the address format. */
 static uint64_t digest(uint64_t seed, const char *text)

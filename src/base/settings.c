@@ -1,24 +1,22 @@
-/* Every setting that Weft has, and where its value comes from. */
+/* The library's general settings, and where the value of any setting comes from. */
+#include "base/settings.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
+#include <weft/tl/log.h>
+
 #include "base/config_file.h"
-#include "base/env.h"
 #include "base/text.h"
 #include "base/value.h"
 
-typedef struct definition {
-    const char *name;
-    const char *preset;
-    weft_value_type_t type;
-    const char *help;
-} definition_t;
-
 /* clang-format off */
-static const definition_t definitions[] = {
+static const weft_tl_setting_t definitions[] = {
     {"WEFT_TLS", "all", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
      "The transports to use, as a list; rc means rc_mlx5 and rc_verbs; ^ excludes"},
     {"WEFT_NET_DEVICES", "all", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
@@ -49,219 +47,227 @@ static const definition_t definitions[] = {
      "A worker's memory for the active messages that are arriving; auto is half of the host's"},
     {"WEFT_ACCEPT_LIMIT", "256k", {WEFT_VALUE_COUNT, "1", "1g", NULL},
      "The most connections that a worker accepts from peers for which it has made no endpoint"},
-    {"WEFT_SHM_RING", "auto", {WEFT_VALUE_POWER_OF_TWO, "32k", "16m", "auto"},
-     "The shared-memory ring for each peer and direction; auto shrinks it as peers grow"},
-    {"WEFT_TCP_PORTS", "", {WEFT_VALUE_PORTS, NULL, NULL, NULL},
-     "The ports on which workers may listen, as LOW-HIGH; empty for any"},
-    {"WEFT_IB_GID_INDEX", "auto", {WEFT_VALUE_COUNT, "0", "255", "auto"},
-     "The GID of RDMA ports; auto prefers RoCE v2 IPv4, global IPv6, link-local, RoCE v1"},
-    {"WEFT_IB_PKEY", "auto", {WEFT_VALUE_COUNT, "1", "0xffff", "auto"},
-     "The InfiniBand partition, by its key; auto prefers one of which the port is a full member"},
-    {"WEFT_IB_PKEY_INDEX", "auto", {WEFT_VALUE_COUNT, "0", "65535", "auto"},
-     "The InfiniBand partition, by its index in the port's table"},
-    {"WEFT_IB_SL", "0", {WEFT_VALUE_COUNT, "0", "15", NULL},
-     "The service level of RDMA traffic"},
-    {"WEFT_IB_TRAFFIC_CLASS", "auto", {WEFT_VALUE_COUNT, "0", "255", "auto"},
-     "The traffic class (DSCP times 4, plus ECN); on RoCE v2, auto is the port's own or 106"},
-    {"WEFT_IB_RELAXED_ORDERING", "on", {WEFT_VALUE_SWITCH, NULL, NULL, NULL},
-     "Whether to ask that a card's writes to registered regions may pass each other on the bus"},
-    {"WEFT_RC_RX_BUFFERS", "auto", {WEFT_VALUE_POWER_OF_TWO, "16", "16k", "auto"},
-     "A worker's shared receive buffers; auto fits the locked-memory limit"},
-    {"WEFT_RC_TX_BUFFERS", "auto", {WEFT_VALUE_POWER_OF_TWO, "8", "16k", "auto"},
-     "A worker's buffers for copied sends; auto fits the locked-memory limit"},
-    {"WEFT_RC_TX_DEPTH", "64", {WEFT_VALUE_POWER_OF_TWO, "16", "4k", NULL},
-     "The sends that one queue pair may have in flight"},
-    {"WEFT_RC_WINDOW", "auto", {WEFT_VALUE_POWER_OF_TWO, "4", "16k", "auto"},
-     "The segments that a peer may send before it needs a grant; auto is half the buffers"},
-    {"WEFT_RC_ACK_TIMEOUT", "1s", {WEFT_VALUE_TIME, "1ms", "1h", NULL},
-     "How long the card waits for an acknowledgement before each of its 6 retries"},
-    {"WEFT_MLX5_DEVX", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to make its queues by firmware commands (DevX)"},
-    {"WEFT_MLX5_NO_DBR", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to do without doorbell records; auto does if it has no BlueFlame"},
-    {"WEFT_MLX5_ODP", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "On-demand paging on rc_mlx5: on pins nothing; auto pins regions up to ulimit -l"},
-    {"WEFT_MLX5_CONFIDENTIAL", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 lets the card touch only shared memory; auto if the card needs that"},
-    {"WEFT_MLX5_ASYNC", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to ask the firmware about queue pairs without waiting"},
-    {"WEFT_MLX5_EXPORT", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to share firmware objects between processes"},
-    {"WEFT_XRC_FILE", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
-     "The file by which a host's processes share an XRC domain; empty for one for each user"},
-    {"WEFT_CAPTURE", "auto", {WEFT_VALUE_CHOICE, NULL, NULL, "auto|mlx5|verbs|socket"},
-     "The back end of UDP captures and senders; auto takes the first of these that opens"},
+    {0},
 };
 /* clang-format on */
 
-enum { COUNT = sizeof(definitions) / sizeof(*definitions) };
+static const char file_setting[] = "WEFT_CONFIG_FILE", prefix[] = "WEFT_";
 
-static const char file_setting[] = "WEFT_CONFIG_FILE";
-
-/* The setting that "NAME=value" or "NAME" is about, or COUNT. */
-static size_t find(const char *assignment)
-{
-    size_t length = strcspn(assignment, "="), i = 0;
-
-    while (i < COUNT &&
-           (strncmp(definitions[i].name, assignment, length) != 0 || definitions[i].name[length]))
-        i++;
-    return i;
-}
-
-static void explain_unknown(const char *assignment)
-{
-    char name[64];
-    weft_nearest_t nearest = {.word = name};
-
-    snprintf(name, sizeof(name), "%.*s", (int)strcspn(assignment, "="), assignment);
-    for (size_t i = 0; i < COUNT; i++)
-        weft_nearest_offer(&nearest, definitions[i].name);
-    weft_set_error("%s is not a setting; the nearest is %s (weft-info --config lists them all)",
-                   name, nearest.best);
-}
-
-void weft_settings_warn_of_unknown(void)
-{
-    for (char **variable = environ; variable && *variable; variable++) {
-        if (strncasecmp(*variable, "WEFT_", 5) == 0 && find(*variable) == COUNT) {
-            explain_unknown(*variable);
-            weft_log(WEFT_LOG_WARN, "%s", weft_last_error());
-        }
-    }
-}
-
-/* A setting's text, before it is checked. */
-typedef struct given {
-    const char *text; /* NULL if it was not given */
-    const char *source;
-    uint32_t line;
-} given_t;
+/* ---- What was given ---- */
 
 static bool is_blank(const char *text)
 {
-    return !text || !text[strspn(text, " \t\r\n")];
+    return !text[strspn(text, " \t\r\n")];
 }
 
-/* An empty value stands for the default, as shells make it hard to tell from no value. */
-static int assign(weft_setting_t *setting, const definition_t *definition, given_t given)
+/* The name ends at its '=', if it has one. */
+static int give(weft_settings_t *settings, const char *name, const char *text, weft_source_t source,
+                uint32_t line)
 {
-    size_t length;
+    size_t name_length = strcspn(name, "="), length;
+    weft_given_t *given;
 
-    if (is_blank(given.text))
-        given = (given_t){definition->preset, "default", 0};
-    while (isspace((unsigned char)*given.text))
-        given.text++;
-    for (length = strlen(given.text); length && isspace((unsigned char)given.text[length - 1]);)
+    while (isspace((unsigned char)*text))
+        text++;
+    for (length = strlen(text); length && isspace((unsigned char)text[length - 1]);)
         length--;
-    *setting = (weft_setting_t){
-        definition->name, definition->help, given.source, strndup(given.text, length), 0,
-        given.line};
-    if (!setting->text)
+    given = calloc(1, sizeof(*given) + name_length + length + 2);
+    if (!given)
         return weft_fail(-ENOMEM, "out of memory for the settings");
-    if (weft_value_parse(&definition->type, setting->text, &setting->number))
-        return weft_fail(-EINVAL, "%s=%.100s (from the %s): %s", setting->name, setting->text,
-                         given.source, weft_last_error());
+    given->name = memcpy(given + 1, name, name_length);
+    given->text = memcpy((char *)(given + 1) + name_length + 1, text, length);
+    given->source = source;
+    given->line = line;
+    weft_list_append(&settings->given, &given->node);
     return 0;
 }
 
-static void take_line(void *arg, uint32_t line, const char *name, const char *value)
+/* The last word of the strongest source, or NULL. An empty variable counts as none, as shells make
+ * the two hard to tell apart. */
+static const weft_given_t *strongest(const weft_settings_t *settings, const char *name)
 {
-    given_t *given = arg;
-    const char *path = given[find(file_setting)].text;
-    size_t i = find(name);
+    const weft_given_t *best = NULL;
 
-    if (i == COUNT) {
-        explain_unknown(name);
-        weft_log(WEFT_LOG_WARN, "%s:%u: %s", path, line, weft_last_error());
-    } else if (strcmp(name, file_setting) == 0) {
-        weft_log(WEFT_LOG_WARN, "%s:%u: a file cannot name another: join the two", path, line);
-    } else if (!given[i].text || given[i].line) {
-        given[i] = (given_t){value, "file", line};
+    weft_list_each (node, &settings->given) {
+        const weft_given_t *given = weft_container_of(node, weft_given_t, node);
+
+        if (strcmp(given->name, name) == 0 && (!best || given->source >= best->source) &&
+            (given->source != WEFT_FROM_ENVIRONMENT || !is_blank(given->text)))
+            best = given;
     }
+    return best;
 }
 
-static int gather(given_t given[COUNT], const char *const *overrides, char **file)
+static int take_environment(weft_settings_t *settings)
 {
-    const char *path;
+    int status = 0;
 
-    for (size_t i = 0; i < COUNT; i++) {
-        const char *text = secure_getenv(definitions[i].name);
+    /* A set-user-ID program must not obey its caller's environment. */
+    if (getauxval(AT_SECURE))
+        return 0;
+    for (char **variable = environ; variable && *variable && !status; variable++) {
+        const char *equals = strchr(*variable, '=');
 
-        given[i] = (given_t){is_blank(text) ? NULL : text, "environment", 0};
+        if (equals && strncasecmp(*variable, prefix, strlen(prefix)) == 0)
+            status = give(settings, *variable, equals + 1, WEFT_FROM_ENVIRONMENT, 0);
     }
-    for (; overrides && *overrides; overrides++) {
-        size_t i = find(*overrides);
+    return status;
+}
+
+static int take_overrides(weft_settings_t *settings, const char *const *overrides)
+{
+    int status = 0;
+
+    for (; overrides && *overrides && !status; overrides++) {
         const char *equals = strchr(*overrides, '=');
 
         if (!equals)
             return weft_fail(-EINVAL, "the setting '%.100s' is not NAME=value", *overrides);
-        if (i == COUNT) {
-            explain_unknown(*overrides);
-            return -EINVAL;
-        }
-        given[i] = (given_t){equals + 1, "program", 0};
+        status = give(settings, *overrides, equals + 1, WEFT_FROM_PROGRAM, 0);
     }
-    path = given[find(file_setting)].text;
-    return is_blank(path) ? 0 : weft_config_file_read(path, file, take_line, given);
+    return status;
 }
 
-/* An error about a setting starts with its name. */
-static void locate(const weft_settings_t *settings, const char *path)
+static int take_line(void *arg, uint32_t line, const char *name, const char *value)
 {
-    const char *error = weft_last_error();
-    char name[64];
-    size_t i;
+    weft_settings_t *settings = arg;
 
-    snprintf(name, sizeof(name), "%.*s", (int)strcspn(error, "=: "), error);
-    i = find(name);
-    if (i < COUNT && settings->all[i].line)
-        weft_set_error("%s:%u: %s", path, settings->all[i].line, weft_last_error());
+    if (strcmp(name, file_setting) != 0)
+        return give(settings, name, value, WEFT_FROM_FILE, line);
+    weft_log(WEFT_LOG_WARN, "%s:%u: a file cannot name another: join the two", settings->path,
+             line);
+    return 0;
 }
 
-void weft_settings_locate_error(const weft_settings_t *settings)
+static int take_file(weft_settings_t *settings)
 {
-    locate(settings, settings->all[find(file_setting)].text);
+    const weft_given_t *path = strongest(settings, file_setting);
+
+    if (!path || is_blank(path->text))
+        return 0;
+    settings->path = path->text;
+    return weft_config_file_read(path->text, take_line, settings);
+}
+
+/* ---- What is defined ---- */
+
+const weft_setting_t *weft_settings_find(const weft_settings_t *settings, const char *name)
+{
+    const weft_setting_t *setting = settings->first;
+
+    while (setting && strcmp(setting->name, name) != 0)
+        setting = weft_setting_next(setting);
+    return setting;
+}
+
+/* An empty value stands for the default. */
+static int define(weft_settings_t *settings, const weft_tl_setting_t *row)
+{
+    static const char *const sources[] = {"file", "environment", "program"};
+    const weft_given_t *given = strongest(settings, row->name);
+    weft_setting_t made = {row->name, row->help, "default", row->preset, 0, 0, NULL}, *setting;
+
+    if (given && !is_blank(given->text)) {
+        made.source = sources[given->source];
+        made.text = given->text;
+        made.line = given->line;
+    }
+    if (weft_value_parse(&row->type, made.text, &made.number)) {
+        weft_set_error("%s=%.100s (from the %s): %s", made.name, made.text, made.source,
+                       weft_last_error());
+        return made.line
+                   ? weft_fail(-EINVAL, "%s:%u: %s", settings->path, made.line, weft_last_error())
+                   : -EINVAL;
+    }
+    setting = malloc(sizeof(*setting));
+    if (!setting)
+        return weft_fail(-ENOMEM, "out of memory for the settings");
+    *setting = made;
+    __atomic_store_n(settings->end, setting, __ATOMIC_RELEASE); /* pairs with weft_setting_next() */
+    settings->end = &setting->next;
+    return 0;
+}
+
+int weft_settings_add(weft_settings_t *settings, const weft_tl_setting_t *table)
+{
+    int status = 0;
+
+    for (; table && table->name && !status; table++)
+        if (!weft_settings_find(settings, table->name))
+            status = define(settings, table);
+    return status;
+}
+
+int weft_settings_check_table(const weft_tl_setting_t *table)
+{
+    uint64_t number;
+
+    for (; table && table->name; table++) {
+        if (strncmp(table->name, prefix, strlen(prefix)) != 0 || !table->preset || !table->help)
+            return weft_fail(-ENOEXEC, "its setting %s needs the prefix %s, a default and help",
+                             table->name, prefix);
+        if (weft_value_parse(&table->type, table->preset, &number))
+            return weft_fail(-ENOEXEC, "the default of its setting %s is wrong: %s", table->name,
+                             weft_last_error());
+    }
+    return 0;
 }
 
 int weft_settings_read(weft_settings_t *settings, const char *const *overrides)
 {
-    given_t given[COUNT];
-    char *file = NULL;
     int status;
 
-    settings->count = COUNT;
-    settings->all = calloc(COUNT, sizeof(*settings->all));
-    if (!settings->all)
-        return weft_fail(-ENOMEM, "out of memory for the settings");
-    status = gather(given, overrides, &file);
-    for (size_t i = 0; i < COUNT && !status; i++)
-        status = assign(&settings->all[i], &definitions[i], given[i]);
-    if (status) {
-        locate(settings, given[find(file_setting)].text);
-        weft_settings_free(settings);
-    }
-    free(file);
-    return status;
+    *settings = (weft_settings_t){.end = &settings->first};
+    weft_list_init(&settings->given);
+    status = take_environment(settings);
+    if (!status)
+        status = take_overrides(settings, overrides);
+    if (!status)
+        status = take_file(settings);
+    return status ? status : weft_settings_add(settings, definitions);
 }
 
 void weft_settings_free(weft_settings_t *settings)
 {
-    for (size_t i = 0; i < settings->count; i++)
-        free(settings->all[i].text);
-    free(settings->all);
+    while (settings->first) {
+        weft_setting_t *setting = settings->first;
+
+        settings->first = setting->next;
+        free(setting);
+    }
+    weft_list_each (node, &settings->given)
+        free(weft_container_of(node, weft_given_t, node));
 }
 
-uint64_t weft_setting_number(const weft_env_t *env, const char *name)
-{
-    size_t i = find(name);
+/* ---- Errors ---- */
 
-    return i < COUNT ? env->settings.all[i].number : 0;
+int weft_settings_refuse(const weft_settings_t *settings, const weft_given_t *given)
+{
+    char name[64];
+    weft_nearest_t nearest = {.word = name};
+
+    snprintf(name, sizeof(name), "%s", given->name);
+    for (const weft_setting_t *known = settings->first; known; known = weft_setting_next(known))
+        weft_nearest_offer(&nearest, known->name);
+    weft_set_error("%s is not a setting; the nearest is %s (weft-info --config lists them all)",
+                   name, nearest.best);
+    if (given->source == WEFT_FROM_PROGRAM)
+        return -EINVAL;
+    if (given->line)
+        weft_set_error("%s:%u: %s", settings->path, given->line, weft_last_error());
+    weft_log(WEFT_LOG_WARN, "%s", weft_last_error());
+    return 0;
 }
 
-const char *weft_setting_text(const weft_env_t *env, const char *name)
+/* An error about a setting starts with its name. */
+void weft_settings_locate_error(const weft_settings_t *settings)
 {
-    size_t i = find(name);
+    const char *error = weft_last_error();
+    const weft_setting_t *setting;
+    char name[64];
 
-    return i < COUNT ? env->settings.all[i].text : "";
+    snprintf(name, sizeof(name), "%.*s", (int)strcspn(error, "=: "), error);
+    setting = weft_settings_find(settings, name);
+    if (setting && setting->line)
+        weft_set_error("%s:%u: %s", settings->path, setting->line, weft_last_error());
 }

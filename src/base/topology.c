@@ -2,7 +2,7 @@
 #include <hwloc.h>
 #include <unistd.h>
 
-#include "base/env.h"
+#include "base/env_state.h"
 
 enum { UNKNOWN_DISTANCE = 100 }; /* after every device whose place is known */
 

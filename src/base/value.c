@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <weft/tl/env.h>
 #include <weft/tl/log.h>
 
 typedef struct unit {
@@ -117,8 +116,9 @@ int weft_value_parse(const weft_value_type_t *type, const char *text, uint64_t *
         *number = strcasecmp(text, "auto") == 0 ? WEFT_AUTO : 0;
         return 0;
     }
-    parse_number(type->kind, type->min, &min);
-    parse_number(type->kind, type->max, &max);
+    if (!type->min || !type->max || !parse_number(type->kind, type->min, &min) ||
+        !parse_number(type->kind, type->max, &max))
+        return weft_fail(-EINVAL, "its owner's table lacks a `min` or a `max`");
     if (parse_number(type->kind, text, number) && *number >= min && *number <= max &&
         (type->kind != WEFT_VALUE_POWER_OF_TWO || (*number & (*number - 1)) == 0))
         return 0;

@@ -15,6 +15,8 @@ libweft_la_SOURCES += \
     src/capture/front.c \
     src/capture/front.h \
     src/capture/sender.c \
+    src/capture/settings.c \
+    src/capture/settings.h \
     src/capture/site.c \
     src/capture/socket.c \
     src/capture/socket.h \

@@ -9,12 +9,13 @@
 #include <time.h>
 
 #include <weft/tl/async.h>
+#include <weft/tl/env.h>
 #include <weft/tl/log.h>
 
 #include "capture/frame.h"
 
 enum {
-    WEFT_BACKEND_ABI = 1,
+    WEFT_BACKEND_ABI = 2,
     WEFT_DEFAULT_BUFFER = 16 << 20,
     WEFT_DEVICE_NAME = 72,
 };
@@ -78,6 +79,7 @@ typedef struct weft_backend {
     uint32_t abi;
     int (*open_receiver)(const weft_receiver_setup_t *setup, weft_receiver_t **result);
     int (*open_transmitter)(const weft_transmitter_setup_t *setup, weft_transmitter_t **result);
+    const weft_tl_setting_t *settings; /* those that it reads, or NULL */
 } weft_backend_t;
 
 static inline size_t weft_least(size_t a, size_t b)

@@ -6,17 +6,19 @@
 #include <stdio.h>
 
 #include "base/modules.h"
+#include "builtin/builtin.h"
+#include "capture/settings.h"
 
 static const char *const names[] = {"mlx5", "verbs", "socket"}; /* the best first */
 enum { BACKENDS = sizeof(names) / sizeof(names[0]), SOCKET = BACKENDS - 1 };
 
 static const weft_backend_t socket_backend = {WEFT_BACKEND_ABI, weft_socket_open_receiver,
-                                              weft_socket_open_transmitter};
+                                              weft_socket_open_transmitter, NULL};
 
 int weft_front_init(weft_front_t *front, const char *interface, const char *const *endpoints,
                     const char *const *settings)
 {
-    int status = weft_env_init(&front->env, settings);
+    int status = weft_env_init(&front->env, weft_builtin, weft_capture_settings, settings);
 
     if (status)
         return status;
@@ -99,7 +101,7 @@ static int match(void *arg, const char *folder, const char *file)
     return 1;
 }
 
-static int load(const weft_env_t *env, const char *name, const weft_backend_t **backend)
+static int load(weft_env_t *env, const char *name, const weft_backend_t **backend)
 {
     wanted_t wanted;
     void *module;
@@ -115,7 +117,7 @@ static int load(const weft_env_t *env, const char *name, const weft_backend_t **
     dlclose(module);
     if (!*backend || (*backend)->abi != WEFT_BACKEND_ABI)
         return weft_fail(-ENOEXEC, "%s is not of this version of Weft: rebuild it", wanted.path);
-    return 0;
+    return weft_settings_add(&env->settings, (*backend)->settings);
 }
 
 /* ---- The choice ---- */

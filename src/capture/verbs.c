@@ -313,4 +313,4 @@ static int open_receiver(const weft_receiver_setup_t *setup, weft_receiver_t **r
 }
 
 __attribute__((visibility("default"))) const weft_backend_t weft_capture_backend = {
-    WEFT_BACKEND_ABI, open_receiver, weft_raw_open_transmitter};
+    WEFT_BACKEND_ABI, open_receiver, weft_raw_open_transmitter, weft_ib_settings};

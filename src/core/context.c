@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "builtin/builtin.h"
+#include "capture/settings.h"
 #include "core/cache.h"
 #include "core/region.h"
 #include "core/worker.h"
@@ -22,7 +24,7 @@ int weft_open(const weft_params_t *given, weft_context_t **result)
     if (!context)
         return weft_fail(-ENOMEM, "out of memory for a context");
     weft_list_init(&context->workers);
-    status = weft_env_init(&context->env, params.settings);
+    status = weft_env_init(&context->env, weft_builtin, weft_capture_settings, params.settings);
     if (status) {
         free(context);
         return status;
@@ -84,16 +86,16 @@ int weft_transport_query(weft_context_t *context, size_t index, weft_transport_i
 
 int weft_setting_query(weft_context_t *context, size_t index, weft_setting_info_t *given)
 {
-    const weft_settings_t *settings = &context->env.settings;
+    const weft_setting_t *setting = weft_env_setting(&context->env, index);
     weft_setting_info_t info;
 
-    if (index >= settings->count)
-        return weft_fail(-ENOENT, "there are %zu settings", settings->count);
+    if (!setting)
+        return -ENOENT;
     info = (weft_setting_info_t){
-        .name = settings->all[index].name,
-        .value = settings->all[index].text,
-        .source = settings->all[index].source,
-        .help = settings->all[index].help,
+        .name = setting->name,
+        .value = setting->text,
+        .source = setting->source,
+        .help = setting->help,
     };
     return weft_info_write(given, &info, sizeof(info), "weft_setting_info_t");
 }

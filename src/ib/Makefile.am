@@ -13,4 +13,5 @@ libib_la_SOURCES = \
     src/ib/partition.c \
     src/ib/port.c \
     src/ib/probe.c \
-    src/ib/resolve.c
+    src/ib/resolve.c \
+    src/ib/settings.c

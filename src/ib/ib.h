@@ -67,6 +67,10 @@ typedef struct weft_ib_port {
     uint32_t max_message;
 } weft_ib_port_t;
 
+/* ---- settings.c ---- */
+
+extern const weft_tl_setting_t weft_ib_settings[];
+
 /* ---- probe.c ---- */
 
 /*

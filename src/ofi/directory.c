@@ -9,8 +9,8 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "ip/ip.h"
 #include "ofi/name.h"
-#include "tcp/ips.h"
 
 enum {
     STOP,
@@ -22,14 +22,14 @@ enum {
 
 /* ---- Interfaces ---- */
 
-static bool listed(const weft_tcp_local_t *local, const char *list)
+static bool listed(const weft_ip_local_t *local, const char *list)
 {
     char word[INET6_ADDRSTRLEN];
 
     for (size_t length; *list; list += length + (list[length] == ',')) {
         length = strcspn(list, ",");
         snprintf(word, sizeof(word), "%.*s", (int)length, list);
-        if (weft_tcp_local_is(local, word))
+        if (weft_ip_local_is(local, word))
             return true;
     }
     return false;
@@ -38,24 +38,23 @@ static bool listed(const weft_tcp_local_t *local, const char *list)
 /* Takes the interfaces in the list or, if it names none, the best, as far as the name has room. */
 static void choose_ips(ofi_name_t *name, const char *list)
 {
-    weft_tcp_ip_t last = weft_tcp_ip_zero;
+    weft_ip_t last = weft_ip_zero;
     uint8_t *at = name->ips;
-    weft_tcp_locals_t locals;
+    weft_ip_locals_t locals;
     bool any_listed = false;
 
-    if (!weft_tcp_locals_list(&locals))
+    if (!weft_ip_locals_list(&locals))
         return;
     for (size_t i = 0; i < locals.count; i++)
         any_listed |= listed(&locals.all[i], list);
     for (size_t i = 0; i < locals.count && name->ip_count < OFI_NAME_IPS; i++) {
-        const weft_tcp_local_t *local = &locals.all[i];
+        const weft_ip_local_t *local = &locals.all[i];
 
-        if (local->running && local->standing != WEFT_TCP_LOOPBACK &&
+        if (local->running && local->standing != WEFT_IP_LOOPBACK &&
             (!any_listed || listed(local, list)))
-            name->ip_count +=
-                weft_tcp_ip_pack(&at, name->ips + sizeof(name->ips), &last, &local->ip);
+            name->ip_count += weft_ip_pack(&at, name->ips + sizeof(name->ips), &last, &local->ip);
     }
-    weft_tcp_locals_free(&locals);
+    weft_ip_locals_free(&locals);
 }
 
 /* ---- Answering ---- */

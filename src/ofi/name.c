@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tcp/ips.h"
+#include "ip/ip.h"
 
 enum {
     HEAD_START = 250, /* in ms, that an address has before the next is called too */
@@ -95,24 +95,24 @@ typedef struct race {
     size_t count, started, open;
     struct pollfd fds[2 * OFI_NAME_IPS];
     struct {
-        weft_tcp_ip_t ip;
-        const weft_tcp_ip_t *source;
+        weft_ip_t ip;
+        const weft_ip_t *source;
         int attempts;
     } paths[2 * OFI_NAME_IPS];
     uint16_t port;
     int status; /* a refusal, which says the most, or else the last failure */
-    const weft_tcp_ip_t *blamed;
+    const weft_ip_t *blamed;
 } race_t;
 
 /* An address that this host has too leads back here, where the Unix socket was not found. */
-static void add_paths(race_t *race, const weft_tcp_ip_t *ip, const weft_tcp_locals_t *locals)
+static void add_paths(race_t *race, const weft_ip_t *ip, const weft_ip_locals_t *locals)
 {
-    const weft_tcp_ip_t *source = NULL;
+    const weft_ip_t *source = NULL;
 
     for (size_t i = 0; i < locals->count; i++) {
         if (IN6_ARE_ADDR_EQUAL(ip, &locals->all[i].ip))
             return;
-        if (!source && weft_tcp_local_serves(&locals->all[i], ip))
+        if (!source && weft_ip_local_serves(&locals->all[i], ip))
             source = &locals->all[i].ip;
     }
     race->paths[race->count++].ip = *ip;
@@ -132,7 +132,7 @@ static void note(race_t *race, size_t index, int status)
 
 static void call(race_t *race, size_t index)
 {
-    int fd = weft_tcp_call(&race->paths[index].ip, race->port, race->paths[index].source);
+    int fd = weft_ip_connect(&race->paths[index].ip, race->port, race->paths[index].source);
 
     race->fds[index] = (struct pollfd){fd, POLLOUT, 0};
     race->paths[index].attempts++;
@@ -185,21 +185,21 @@ static int run(race_t *race, const ofi_name_t *name, uint8_t *address)
 int ofi_name_resolve(const ofi_name_t *name, uint8_t address[WEFT_MAX_ADDRESS], char why[OFI_WHY])
 {
     race_t race = {.port = (uint16_t)(name->port[0] << 8 | name->port[1])};
-    weft_tcp_ip_t ip = weft_tcp_ip_zero;
+    weft_ip_t ip = weft_ip_zero;
     const uint8_t *at = name->ips;
     char text[INET6_ADDRSTRLEN];
-    weft_tcp_locals_t locals;
+    weft_ip_locals_t locals;
     int status = race.status = ask_locally(name, address);
 
-    if (status < 0 && name->ip_count && weft_tcp_locals_list(&locals)) {
+    if (status < 0 && name->ip_count && weft_ip_locals_list(&locals)) {
         for (size_t i = 0; i < name->ip_count; i++)
-            if (weft_tcp_ip_unpack(&at, name->ips + sizeof(name->ips), &ip))
+            if (weft_ip_unpack(&at, name->ips + sizeof(name->ips), &ip))
                 add_paths(&race, &ip, &locals);
         status = run(&race, name, address);
         for (size_t i = 0; i < race.started; i++)
             if (race.fds[i].fd >= 0)
                 close(race.fds[i].fd);
-        weft_tcp_locals_free(&locals);
+        weft_ip_locals_free(&locals);
     }
     if (status >= 0)
         return status;
@@ -207,6 +207,6 @@ int ofi_name_resolve(const ofi_name_t *name, uint8_t address[WEFT_MAX_ADDRESS], 
              "cannot ask a peer for its address %s%s: %s. It has closed its endpoint, or is on a "
              "host that this one does not reach (see WEFT_TLS and FI_WEFT_IFACE)",
              race.blamed ? "at " : "on this host",
-             race.blamed ? weft_tcp_ip_text(race.blamed, text) : "", strerror(-status));
+             race.blamed ? weft_ip_text(race.blamed, text) : "", strerror(-status));
     return status == -ECONNREFUSED ? status : -EHOSTUNREACH;
 }

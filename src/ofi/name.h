@@ -25,7 +25,7 @@ typedef struct ofi_name {
     uint8_t port[2]; /* big-endian */
     uint8_t id[4];   /* names the Unix socket */
     uint8_t question[OFI_SECRET], answer[OFI_SECRET];
-    uint8_t ips[32]; /* by weft_tcp_ip_pack() */
+    uint8_t ips[32]; /* by weft_ip_pack() */
 } ofi_name_t;
 
 _Static_assert(sizeof(ofi_name_t) == 64, "it is FI_NAME_MAX bytes");

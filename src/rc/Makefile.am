@@ -17,6 +17,7 @@ librc_la_SOURCES = \
     src/rc/resources.c \
     src/rc/rma.c \
     src/rc/send.c \
+    src/rc/settings.c \
     src/rc/soft_roce.c \
     src/rc/tags.c \
     src/rc/verbs.c \

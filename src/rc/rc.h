@@ -365,4 +365,7 @@ void weft_rc_break(weft_rc_link_t *link, int status, const char *why);
 /* The same for every link, now and later. */
 void weft_rc_break_iface(weft_rc_iface_t *iface, int status, const char *why);
 
+/* Each component on this layer lists them, and weft_ib_settings. */
+extern const weft_tl_setting_t weft_rc_settings[];
+
 #endif

@@ -168,4 +168,5 @@ __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_compone
     .probe = verbs_probe,
     .release = weft_ib_release,
     .open = verbs_open,
+    .settings = {weft_ib_settings, weft_rc_settings},
 };

@@ -215,6 +215,14 @@ static void shm_release(weft_tl_device_t *device)
     free(own);
 }
 
+/* clang-format off */
+static const weft_tl_setting_t settings[] = {
+    {"WEFT_SHM_RING", "auto", {WEFT_VALUE_POWER_OF_TWO, "32k", "16m", "auto"},
+     "The shared-memory ring for each peer and direction; auto shrinks it as peers grow"},
+    {0},
+};
+/* clang-format on */
+
 const weft_tl_component_t weft_shm_component = {
     .abi = WEFT_TL_ABI,
     .rank = 20,
@@ -224,4 +232,5 @@ const weft_tl_component_t weft_shm_component = {
     .probe = shm_probe,
     .release = shm_release,
     .open = shm_open_iface,
+    .settings = {settings},
 };

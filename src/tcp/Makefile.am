@@ -12,9 +12,3 @@ libweft_la_SOURCES += \
     src/tcp/room.c \
     src/tcp/send.c \
     src/tcp/tcp.h
-
-# What it knows of IP addresses, which the libfabric provider needs too.
-noinst_LTLIBRARIES += libips.la
-libips_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
-libips_la_SOURCES = src/tcp/ips.c src/tcp/ips.h src/tcp/locals.c
-libweft_la_LIBADD += libips.la

@@ -9,17 +9,17 @@
  * Version, count, port, network, secrets and the loopback address; then `count` packed addresses.
  * A later release may add more, which this one ignores.
  */
-enum { FIXED_PART = 1 + 1 + 2 + 8 + sizeof(weft_tcp_secrets_t) + sizeof(weft_tcp_ip_t) };
+enum { FIXED_PART = 1 + 1 + 2 + 8 + sizeof(weft_tcp_secrets_t) + sizeof(weft_ip_t) };
 
 _Static_assert(FIXED_PART + WEFT_TCP_PACKED <= WEFT_TL_MAX_ADDRESS, "the longest address fits");
 
 static const uint8_t magic[8] = {'w', 'e', 'f', 't', 't', 'c', 'p', WEFT_TCP_VERSION};
 
-void weft_tcp_place(const weft_tcp_ip_t *ip, uint16_t port, char place[WEFT_TCP_PLACE])
+void weft_tcp_place(const weft_ip_t *ip, uint16_t port, char place[WEFT_TCP_PLACE])
 {
     char text[INET6_ADDRSTRLEN];
 
-    snprintf(place, WEFT_TCP_PLACE, "%s port %u", weft_tcp_ip_text(ip, text), port);
+    snprintf(place, WEFT_TCP_PLACE, "%s port %u", weft_ip_text(ip, text), port);
 }
 
 void weft_tcp_address_pack(weft_tcp_iface_t *iface)
@@ -40,7 +40,7 @@ void weft_tcp_address_pack(weft_tcp_iface_t *iface)
 /* An address that this host has too leads back here, where the peer may be after all. */
 typedef enum nearness { SAME_SUBNET, ROUTED, OWN } nearness_t;
 
-static bool on_subnet(const weft_tcp_local_t *local, const weft_tcp_ip_t *ip)
+static bool on_subnet(const weft_ip_local_t *local, const weft_ip_t *ip)
 {
     uint8_t differs = IN6_IS_ADDR_V4MAPPED(ip) != IN6_IS_ADDR_V4MAPPED(&local->ip);
 
@@ -50,23 +50,23 @@ static bool on_subnet(const weft_tcp_local_t *local, const weft_tcp_ip_t *ip)
 }
 
 /* Hosts number their guests' networks alike without being joined by them. */
-static nearness_t nearness(const weft_tcp_device_t *device, const weft_tcp_ip_t *ip)
+static nearness_t nearness(const weft_tcp_device_t *device, const weft_ip_t *ip)
 {
     for (size_t i = 0; i < device->locals.count; i++)
         if (IN6_ARE_ADDR_EQUAL(ip, &device->locals.all[i].ip))
             return OWN;
     for (uint32_t i = 0; i < device->count; i++)
-        if (device->offered[i]->standing != WEFT_TCP_DOUBTFUL && on_subnet(device->offered[i], ip))
+        if (device->offered[i]->standing != WEFT_IP_DOUBTFUL && on_subnet(device->offered[i], ip))
             return SAME_SUBNET;
     return ROUTED;
 }
 
-static void add_paths(const weft_tcp_device_t *device, const weft_tcp_ip_t *ip, nearness_t near,
+static void add_paths(const weft_tcp_device_t *device, const weft_ip_t *ip, nearness_t near,
                       weft_tcp_route_t *route)
 {
     route->paths[route->count++] = (weft_tcp_path_t){*ip, NULL};
     for (uint32_t i = 0; i < device->count && near == ROUTED; i++) {
-        if (weft_tcp_local_serves(device->offered[i], ip)) {
+        if (weft_ip_local_serves(device->offered[i], ip)) {
             route->paths[route->count++] = (weft_tcp_path_t){*ip, &device->offered[i]->ip};
             return;
         }
@@ -77,7 +77,7 @@ static void add_paths(const weft_tcp_device_t *device, const weft_tcp_ip_t *ip, 
  * The number of a network namespace is only a hint. Clones of a host share it, and two processes
  * of one host differ in it if only one can read /proc. The handshake tells who is where.
  */
-static int find_paths(const weft_tcp_device_t *device, const weft_tcp_ip_t *ips, size_t count,
+static int find_paths(const weft_tcp_device_t *device, const weft_ip_t *ips, size_t count,
                       bool seems_here, weft_tcp_route_t *route)
 {
     nearness_t near[WEFT_TCP_IPS];
@@ -107,7 +107,7 @@ int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t le
                    weft_tcp_route_t *route)
 {
     const uint8_t *at = address, *end = at + length;
-    weft_tcp_ip_t ips[WEFT_TCP_IPS], loopback, last = weft_tcp_ip_zero;
+    weft_ip_t ips[WEFT_TCP_IPS], loopback, last = weft_ip_zero;
     bool seems_here;
     size_t count;
     int error = weft_version_check(at, length, WEFT_TCP_VERSION);
@@ -123,11 +123,11 @@ int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t le
     weft_unpack_bytes(&at, &route->secrets, sizeof(route->secrets));
     weft_unpack_bytes(&at, &loopback, sizeof(loopback));
     for (size_t i = 0; i < count; i++) {
-        if (!weft_tcp_ip_unpack(&at, end, &last))
+        if (!weft_ip_unpack(&at, end, &last))
             return damaged();
         ips[i] = last;
     }
-    if (!weft_tcp_ip_is_loopback(&loopback))
+    if (!weft_ip_is_loopback(&loopback))
         return damaged();
     route->paths[0] = (weft_tcp_path_t){loopback, NULL};
     route->count = seems_here;

@@ -21,12 +21,12 @@ static void append_once(char *list, size_t size, const char *separator, const ch
         snprintf(list + length, size - length, "%s%s", length ? separator : "", item);
 }
 
-static bool wanted(weft_tl_probe_t *probe, const weft_tcp_local_t *local)
+static bool wanted(weft_tl_probe_t *probe, const weft_ip_local_t *local)
 {
     bool found = !probe->wanted_count;
 
     for (size_t i = 0; i < probe->wanted_count; i++)
-        if (weft_tcp_local_is(local, probe->wanted[i]))
+        if (weft_ip_local_is(local, probe->wanted[i]))
             found = probe->matched[i] = true;
     return found;
 }
@@ -34,21 +34,21 @@ static bool wanted(weft_tl_probe_t *probe, const weft_tcp_local_t *local)
 static void choose(weft_tl_probe_t *probe, weft_tcp_device_t *device, choice_t *choice)
 {
     uint8_t *at = device->packed, *end = at + sizeof(device->packed);
-    weft_tcp_ip_t last = weft_tcp_ip_zero;
+    weft_ip_t last = weft_ip_zero;
 
     /* An interface that has no address is still no misspelling. */
     for (const struct ifaddrs *entry = device->locals.entries; entry; entry = entry->ifa_next)
         weft_tl_device_wanted(probe, entry->ifa_name);
     for (size_t i = 0; i < device->locals.count; i++) {
-        const weft_tcp_local_t *local = &device->locals.all[i];
+        const weft_ip_local_t *local = &device->locals.all[i];
         bool allowed = wanted(probe, local);
 
         if (!local->running)
             continue;
         if (!allowed) {
             append_once(choice->passed, sizeof(choice->passed), ", ", local->name);
-        } else if (local->standing != WEFT_TCP_LOOPBACK) {
-            if (device->count < WEFT_TCP_IPS && weft_tcp_ip_pack(&at, end, &last, &local->ip))
+        } else if (local->standing != WEFT_IP_LOOPBACK) {
+            if (device->count < WEFT_TCP_IPS && weft_ip_pack(&at, end, &last, &local->ip))
                 device->offered[device->count++] = local;
         } else if (!choice->loopback) {
             choice->loopback = local->name;
@@ -65,19 +65,17 @@ static void describe(const choice_t *choice, bool named, weft_tcp_device_t *data
     char text[INET6_ADDRSTRLEN];
 
     for (size_t i = 0; i < data->count; i++) {
-        const weft_tcp_local_t *local = data->offered[i];
+        const weft_ip_local_t *local = data->offered[i];
 
-        if (!named && local->standing == WEFT_TCP_DOUBTFUL &&
-            data->offered[0]->standing != WEFT_TCP_DOUBTFUL)
+        if (!named && local->standing == WEFT_IP_DOUBTFUL &&
+            data->offered[0]->standing != WEFT_IP_DOUBTFUL)
             break;
         append_once(device->name, sizeof(device->name), ",", local->name);
-        append_once(device->detail, sizeof(device->detail), ", ",
-                    weft_tcp_ip_text(&local->ip, text));
+        append_once(device->detail, sizeof(device->detail), ", ", weft_ip_text(&local->ip, text));
     }
     if (data->count == 0)
         append_once(device->name, sizeof(device->name), ",", choice->loopback);
-    append_once(device->detail, sizeof(device->detail), ", ",
-                weft_tcp_ip_text(&data->loopback, text));
+    append_once(device->detail, sizeof(device->detail), ", ", weft_ip_text(&data->loopback, text));
     device->mbits = data->count ? data->offered[0]->megabits : 0;
     device->caps = WEFT_CAP_PROCESSES | (data->count ? WEFT_CAP_HOSTS : 0);
     device->max_inline = WEFT_TCP_INLINE;
@@ -105,7 +103,7 @@ static int add_device(weft_tl_probe_t *probe, const choice_t *choice, weft_tcp_d
 
 static void free_device(weft_tcp_device_t *data)
 {
-    weft_tcp_locals_free(&data->locals);
+    weft_ip_locals_free(&data->locals);
     free(data);
 }
 
@@ -115,12 +113,12 @@ int weft_tcp_probe(weft_tl_probe_t *probe)
     choice_t choice = {0};
     int status;
 
-    if (!data || !weft_tcp_locals_list(&data->locals)) {
+    if (!data || !weft_ip_locals_list(&data->locals)) {
         status = weft_fail_errno("list the network interfaces");
         free(data);
         return status;
     }
-    data->loopback = (weft_tcp_ip_t){.s6_addr = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
+    data->loopback = (weft_ip_t){.s6_addr = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
     choose(probe, data, &choice);
     status = add_device(probe, &choice, data);
     if (status < 0)

@@ -74,7 +74,7 @@ static void note(attempt_t *attempt, int status, const char *why)
     snprintf(dial->why + length, sizeof(dial->why) - length, "%s%s: %s",
              length ? "; " : "cannot connect to ", place, why);
     if (attempt - dial->attempts ==
-        (dial->count > 1 && weft_tcp_ip_is_loopback(&dial->attempts->path.ip)))
+        (dial->count > 1 && weft_ip_is_loopback(&dial->attempts->path.ip)))
         dial->status = status;
     dial->failed++;
     hang_up(attempt);
@@ -106,7 +106,7 @@ static void call(attempt_t *attempt)
 
     attempt->greeted = false;
     attempt->have = attempt->ticks = 0;
-    attempt->fd = weft_tcp_call(&attempt->path.ip, link->port, attempt->path.source);
+    attempt->fd = weft_ip_connect(&attempt->path.ip, link->port, attempt->path.source);
     if (attempt->fd < 0) {
         note_errno(attempt, errno);
         return;

@@ -182,6 +182,14 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     return 0;
 }
 
+/* clang-format off */
+static const weft_tl_setting_t settings[] = {
+    {"WEFT_TCP_PORTS", "", {WEFT_VALUE_PORTS, NULL, NULL, NULL},
+     "The ports on which workers may listen, as LOW-HIGH; empty for any"},
+    {0},
+};
+/* clang-format on */
+
 const weft_tl_component_t weft_tcp_component = {
     .abi = WEFT_TL_ABI,
     .rank = 90,
@@ -191,4 +199,5 @@ const weft_tl_component_t weft_tcp_component = {
     .probe = weft_tcp_probe,
     .release = weft_tcp_release,
     .open = tcp_open,
+    .settings = {settings},
 };

@@ -120,23 +120,23 @@ static void caller_late(weft_timer_t *timer)
 /* The socket listens on every address, so that one port serves all the chosen ones. */
 static bool came_to_chosen_address(const weft_tcp_iface_t *iface, int fd)
 {
-    weft_tcp_sockaddr_t local = {0};
+    weft_ip_sockaddr_t local = {0};
     socklen_t length = sizeof(local);
-    weft_tcp_ip_t ip;
+    weft_ip_t ip;
 
     if (getsockname(fd, &local.any, &length) != 0)
         return false;
-    ip = weft_tcp_ip_of(&local.any);
+    ip = weft_ip_of(&local.any);
     for (uint32_t i = 0; i < iface->device->count; i++)
         if (IN6_ARE_ADDR_EQUAL(&ip, &iface->device->offered[i]->ip))
             return true;
-    return weft_tcp_ip_is_loopback(&ip);
+    return weft_ip_is_loopback(&ip);
 }
 
-static void add_caller(weft_tcp_iface_t *iface, int fd, const weft_tcp_sockaddr_t *from)
+static void add_caller(weft_tcp_iface_t *iface, int fd, const weft_ip_sockaddr_t *from)
 {
     uint64_t timeout = iface->tick * WEFT_TL_SILENT_TICKS;
-    weft_tcp_ip_t ip = weft_tcp_ip_of(&from->any);
+    weft_ip_t ip = weft_ip_of(&from->any);
     caller_t *caller = came_to_chosen_address(iface, fd) ? calloc(1, sizeof(*caller)) : NULL;
 
     if (!caller) {
@@ -183,7 +183,7 @@ static void accept_callers(weft_watch_t *watch, uint32_t events)
 
     (void)events;
     for (int i = 0; i < ACCEPT_BATCH; i++) {
-        weft_tcp_sockaddr_t from = {0};
+        weft_ip_sockaddr_t from = {0};
         socklen_t length = sizeof(from);
         int fd = accept4(iface->listen_fd, &from.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
@@ -200,7 +200,7 @@ static void accept_callers(weft_watch_t *watch, uint32_t events)
 /* ---- Opening the socket ---- */
 
 /* The address to bind: loopback if nothing else was chosen, or else the widest that is needed. */
-static weft_tcp_ip_t bound_ip(const weft_tcp_device_t *device)
+static weft_ip_t bound_ip(const weft_tcp_device_t *device)
 {
     bool v6 = !IN6_IS_ADDR_V4MAPPED(&device->loopback);
 
@@ -208,14 +208,14 @@ static weft_tcp_ip_t bound_ip(const weft_tcp_device_t *device)
         return device->loopback;
     for (uint32_t i = 0; i < device->count; i++)
         v6 = v6 || !IN6_IS_ADDR_V4MAPPED(&device->offered[i]->ip);
-    return v6 ? in6addr_any : weft_tcp_ip_zero;
+    return v6 ? in6addr_any : weft_ip_zero;
 }
 
 static int listen_on(weft_tcp_iface_t *iface, uint16_t port)
 {
-    weft_tcp_ip_t ip = bound_ip(iface->device);
-    weft_tcp_sockaddr_t address;
-    socklen_t length = weft_tcp_sockaddr(&ip, port, &address);
+    weft_ip_t ip = bound_ip(iface->device);
+    weft_ip_sockaddr_t address;
+    socklen_t length = weft_ip_sockaddr(&ip, port, &address);
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     int on = 1, off = 0, seconds = (int)(greeting_time / 1000000000), status;
 

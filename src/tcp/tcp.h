@@ -13,7 +13,7 @@
 
 #include <weft/transport.h>
 
-#include "tcp/ips.h"
+#include "ip/ip.h"
 
 enum {
     WEFT_TCP_VERSION = 2,
@@ -32,10 +32,10 @@ enum {
 };
 
 typedef struct weft_tcp_device {
-    weft_tcp_locals_t locals;
-    weft_tcp_ip_t loopback;
+    weft_ip_locals_t locals;
+    weft_ip_t loopback;
     uint32_t count, packed_length; /* of the addresses that peers on other hosts are told */
-    const weft_tcp_local_t *offered[WEFT_TCP_IPS];
+    const weft_ip_local_t *offered[WEFT_TCP_IPS];
     uint8_t packed[WEFT_TCP_PACKED];
 } weft_tcp_device_t;
 
@@ -52,8 +52,8 @@ typedef struct weft_tcp_terms {
 } weft_tcp_terms_t;
 
 typedef struct weft_tcp_path {
-    weft_tcp_ip_t ip;
-    const weft_tcp_ip_t *source; /* NULL leaves it to the kernel */
+    weft_ip_t ip;
+    const weft_ip_t *source; /* NULL leaves it to the kernel */
 } weft_tcp_path_t;
 
 /* How to reach a peer: the paths that are worth trying from here, best first. */
@@ -210,7 +210,7 @@ int weft_tcp_probe(weft_tl_probe_t *probe);
 void weft_tcp_release(weft_tl_device_t *device);
 
 /* address.c */
-void weft_tcp_place(const weft_tcp_ip_t *ip, uint16_t port, char place[WEFT_TCP_PLACE]);
+void weft_tcp_place(const weft_ip_t *ip, uint16_t port, char place[WEFT_TCP_PLACE]);
 void weft_tcp_address_pack(weft_tcp_iface_t *iface);
 int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t length,
                    weft_tcp_route_t *route);

@@ -120,6 +120,14 @@ static int xrc_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     return weft_rc_open(&layer, worker, device, iface);
 }
 
+/* clang-format off */
+static const weft_tl_setting_t settings[] = {
+    {"WEFT_XRC_FILE", "", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
+     "The file by which a host's processes share an XRC domain; empty for one for each user"},
+    {0},
+};
+/* clang-format on */
+
 __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_component = {
     .abi = WEFT_TL_ABI,
     .rank = 50,
@@ -129,4 +137,5 @@ __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_compone
     .probe = xrc_probe,
     .release = weft_ib_release,
     .open = xrc_open,
+    .settings = {weft_ib_settings, weft_rc_settings, settings},
 };

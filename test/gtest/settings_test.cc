@@ -2,6 +2,7 @@
 #include <random>
 #include <set>
 
+#include "config.h"
 #include "core/context.h"
 #include "fixtures.h"
 
@@ -132,9 +133,11 @@ TEST(Settings, NumbersTakeUnits)
         EXPECT_EQ(number("WEFT_PEER_TIMEOUT", text), 1500000000U) << text;
     EXPECT_EQ(number("WEFT_PEER_TIMEOUT", "OFF"), 0U);
     EXPECT_EQ(number("WEFT_SHM_RING", "auto"), WEFT_AUTO);
+#ifdef HAVE_RDMA
     for (const char *text : {"off", "0", "No"})
         EXPECT_EQ(number("WEFT_MLX5_DEVX", text), 0U) << text;
     EXPECT_EQ(number("WEFT_MLX5_DEVX", "Auto"), WEFT_AUTO);
+#endif
     for (const char *text : {"5000-5001", "5000 - 5001"})
         EXPECT_EQ(number("WEFT_TCP_PORTS", text), 5000U | 5001U << 16) << text;
 }

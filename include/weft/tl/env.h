@@ -14,10 +14,35 @@ typedef struct weft_env weft_env_t;
 /* The value of a setting that says "auto". */
 #define WEFT_AUTO UINT64_MAX
 
-/* One of Weft's settings as a count, bytes or nanoseconds. "off" and an unknown name give 0. */
+typedef enum weft_value_kind {
+    WEFT_VALUE_TEXT,
+    WEFT_VALUE_COUNT,
+    WEFT_VALUE_POWER_OF_TWO, /* a count or a size */
+    WEFT_VALUE_SIZE,         /* bytes: 4096, 64k, 64KiB, 1.5M */
+    WEFT_VALUE_TIME,         /* nanoseconds: 500ms, 1.5s, 2min; bare numbers are seconds */
+    WEFT_VALUE_PORTS,        /* 5000-5099, 5000 or nothing: the lowest, plus the highest << 16 */
+    WEFT_VALUE_SWITCH,
+    WEFT_VALUE_CHOICE, /* the place of a word in `words` */
+} weft_value_kind_t;
+
+typedef struct weft_value_type {
+    weft_value_kind_t kind;
+    const char *min, *max; /* of a count, a size or a time, as a user would write them */
+    const char *words;     /* "a|b": the choices; else any of "auto" and "off" */
+} weft_value_type_t;
+
+/* A row of a table of settings, which ends with a row of zeros. */
+typedef struct weft_tl_setting {
+    const char *name;   /* "WEFT_", the owner's name, and more, all in capitals */
+    const char *preset; /* the default, as a user would write it */
+    weft_value_type_t type;
+    const char *help; /* one line, for weft-info --config */
+} weft_tl_setting_t;
+
+/* A setting as a count, bytes or nanoseconds. "off" and an unknown name give 0. */
 uint64_t weft_setting_number(const weft_env_t *env, const char *name);
 
-/* One of Weft's settings as it was written. An unknown name gives "". */
+/* A setting as it was written. An unknown name gives "". */
 const char *weft_setting_text(const weft_env_t *env, const char *name);
 
 /* Finds an object that components share, such as an open card; or NULL. For use while probing. */

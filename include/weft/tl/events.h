@@ -26,7 +26,6 @@ struct weft_waiter {
     weft_event_t due;    /* for the next run of the task, if its `device` is set */
     weft_list_t backlog; /* those after it */
     size_t backlog_count;
-    uint64_t reserved[2]; /* for later versions */
 };
 
 /* Starts to wait. If the event is latched, `fired` is queued at once. */

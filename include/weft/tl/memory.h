@@ -58,7 +58,6 @@ struct weft_tl_memory {
     int (*alloc)(weft_tl_memory_t *memory, weft_tl_range_t *range, void **handle);
     void (*free)(weft_tl_memory_t *memory, void *handle);
     uint64_t withholds_pages; /* 1 if a child of fork() lacks the pages that are registered */
-    uint64_t reserved[3];     /* zeros, for later versions */
 };
 
 /* A peer's region. */

@@ -10,7 +10,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "tcp/ips.h"
+#include "ip/ip.h"
 
 enum { EACH = 4 }; /* so many addresses of each interface come before the surplus of any */
 
@@ -38,28 +38,28 @@ static uint32_t megabits(const char *name)
     return speed == (uint32_t)SPEED_UNKNOWN ? 0 : speed;
 }
 
-static weft_tcp_standing_t standing_of(const struct ifaddrs *entry, const weft_tcp_local_t *local)
+static weft_ip_standing_t standing_of(const struct ifaddrs *entry, const weft_ip_local_t *local)
 {
     const uint8_t *bytes = local->ip.s6_addr;
 
-    if (weft_tcp_ip_is_loopback(&local->ip))
-        return WEFT_TCP_LOOPBACK;
+    if (weft_ip_is_loopback(&local->ip))
+        return WEFT_IP_LOOPBACK;
     for (const char *const *pattern = guest_networks; *pattern; pattern++)
         if (fnmatch(*pattern, local->name, 0) == 0)
-            return WEFT_TCP_DOUBTFUL;
+            return WEFT_IP_DOUBTFUL;
     if (IN6_IS_ADDR_V4MAPPED(&local->ip) && bytes[12] == 169 && bytes[13] == 254)
-        return WEFT_TCP_DOUBTFUL;
+        return WEFT_IP_DOUBTFUL;
     /* A dummy device is told by its lack of ARP, which a tunnel lacks too. */
     if (entry->ifa_flags & IFF_LOOPBACK ||
         (entry->ifa_flags & (IFF_NOARP | IFF_POINTOPOINT)) == IFF_NOARP)
-        return WEFT_TCP_SERVICE;
-    return WEFT_TCP_ORDINARY;
+        return WEFT_IP_SERVICE;
+    return WEFT_IP_ORDINARY;
 }
 
 /* Faster interfaces come first, and on each IPv4 before IPv6. */
 static int compare(const void *first, const void *second)
 {
-    const weft_tcp_local_t *a = first, *b = second;
+    const weft_ip_local_t *a = first, *b = second;
 
     if (a->standing != b->standing)
         return a->standing < b->standing ? -1 : 1;
@@ -71,16 +71,16 @@ static int compare(const void *first, const void *second)
 }
 
 /* The addresses of one interface and family follow each other; `*run` counts them. */
-static void add(weft_tcp_locals_t *locals, const struct ifaddrs *entry, size_t *run)
+static void add(weft_ip_locals_t *locals, const struct ifaddrs *entry, size_t *run)
 {
-    weft_tcp_local_t *local = &locals->all[locals->count];
-    const weft_tcp_local_t *before = locals->count ? local - 1 : NULL;
+    weft_ip_local_t *local = &locals->all[locals->count];
+    const weft_ip_local_t *before = locals->count ? local - 1 : NULL;
 
     local->name = entry->ifa_name;
-    local->ip = weft_tcp_ip_of(entry->ifa_addr);
+    local->ip = weft_ip_of(entry->ifa_addr);
     if (IN6_IS_ADDR_LINKLOCAL(&local->ip))
         return;
-    local->mask = weft_tcp_ip_of(entry->ifa_netmask);
+    local->mask = weft_ip_of(entry->ifa_netmask);
     local->running = (entry->ifa_flags & (IFF_UP | IFF_RUNNING)) == (IFF_UP | IFF_RUNNING);
     local->standing = standing_of(entry, local);
     local->index = (uint32_t)locals->count++;
@@ -88,11 +88,11 @@ static void add(weft_tcp_locals_t *locals, const struct ifaddrs *entry, size_t *
         IN6_IS_ADDR_V4MAPPED(&before->ip) != IN6_IS_ADDR_V4MAPPED(&local->ip))
         *run = 0;
     local->megabits = *run ? before->megabits : megabits(local->name);
-    if (++*run > EACH && local->standing < WEFT_TCP_SURPLUS)
-        local->standing = WEFT_TCP_SURPLUS;
+    if (++*run > EACH && local->standing < WEFT_IP_SURPLUS)
+        local->standing = WEFT_IP_SURPLUS;
 }
 
-bool weft_tcp_locals_list(weft_tcp_locals_t *locals)
+bool weft_ip_locals_list(weft_ip_locals_t *locals)
 {
     size_t most = 1, run = 0;
 
@@ -114,16 +114,16 @@ bool weft_tcp_locals_list(weft_tcp_locals_t *locals)
     return true;
 }
 
-void weft_tcp_locals_free(weft_tcp_locals_t *locals)
+void weft_ip_locals_free(weft_ip_locals_t *locals)
 {
     free(locals->all);
     freeifaddrs(locals->entries);
 }
 
-bool weft_tcp_local_is(const weft_tcp_local_t *local, const char *word)
+bool weft_ip_local_is(const weft_ip_local_t *local, const char *word)
 {
     bool v4 = IN6_IS_ADDR_V4MAPPED(&local->ip);
-    weft_tcp_ip_t named = local->ip;
+    weft_ip_t named = local->ip;
 
     return strcmp(word, local->name) == 0 ||
            (inet_pton(v4 ? AF_INET : AF_INET6, word, &named.s6_addr[v4 ? 12 : 0]) > 0 &&
@@ -131,8 +131,8 @@ bool weft_tcp_local_is(const weft_tcp_local_t *local, const char *word)
 }
 
 /* The kernel prefers the outgoing interface's address, to which the peer may have no route. */
-bool weft_tcp_local_serves(const weft_tcp_local_t *local, const weft_tcp_ip_t *to)
+bool weft_ip_local_serves(const weft_ip_local_t *local, const weft_ip_t *to)
 {
-    return local->standing == WEFT_TCP_SERVICE &&
+    return local->standing == WEFT_IP_SERVICE &&
            IN6_IS_ADDR_V4MAPPED(&local->ip) == IN6_IS_ADDR_V4MAPPED(to);
 }

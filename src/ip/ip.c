@@ -1,5 +1,5 @@
-/* IP addresses: their forms, their packing, and a call to one. */
-#include "tcp/ips.h"
+/* IP addresses: their forms, their packing, and connecting to one. */
+#include "ip/ip.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -7,11 +7,11 @@
 #include <string.h>
 #include <unistd.h>
 
-const weft_tcp_ip_t weft_tcp_ip_zero = {.s6_addr = {[10] = 0xff, 0xff}};
+const weft_ip_t weft_ip_zero = {.s6_addr = {[10] = 0xff, 0xff}};
 
-weft_tcp_ip_t weft_tcp_ip_of(const struct sockaddr *address)
+weft_ip_t weft_ip_of(const struct sockaddr *address)
 {
-    weft_tcp_ip_t ip = weft_tcp_ip_zero;
+    weft_ip_t ip = weft_ip_zero;
 
     if (address->sa_family == AF_INET6)
         return ((const struct sockaddr_in6 *)(const void *)address)->sin6_addr;
@@ -19,7 +19,7 @@ weft_tcp_ip_t weft_tcp_ip_of(const struct sockaddr *address)
     return ip;
 }
 
-socklen_t weft_tcp_sockaddr(const weft_tcp_ip_t *ip, uint16_t port, weft_tcp_sockaddr_t *address)
+socklen_t weft_ip_sockaddr(const weft_ip_t *ip, uint16_t port, weft_ip_sockaddr_t *address)
 {
     if (IN6_IS_ADDR_V4MAPPED(ip)) {
         address->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
@@ -31,12 +31,12 @@ socklen_t weft_tcp_sockaddr(const weft_tcp_ip_t *ip, uint16_t port, weft_tcp_soc
     return sizeof(address->v6);
 }
 
-bool weft_tcp_ip_is_loopback(const weft_tcp_ip_t *ip)
+bool weft_ip_is_loopback(const weft_ip_t *ip)
 {
     return IN6_IS_ADDR_V4MAPPED(ip) ? ip->s6_addr[12] == 127 : IN6_IS_ADDR_LOOPBACK(ip);
 }
 
-const char *weft_tcp_ip_text(const weft_tcp_ip_t *ip, char text[INET6_ADDRSTRLEN])
+const char *weft_ip_text(const weft_ip_t *ip, char text[INET6_ADDRSTRLEN])
 {
     if (IN6_IS_ADDR_V4MAPPED(ip))
         inet_ntop(AF_INET, &ip->s6_addr[12], text, INET6_ADDRSTRLEN);
@@ -45,8 +45,7 @@ const char *weft_tcp_ip_text(const weft_tcp_ip_t *ip, char text[INET6_ADDRSTRLEN
     return text;
 }
 
-bool weft_tcp_ip_pack(uint8_t **at, const uint8_t *end, weft_tcp_ip_t *last,
-                      const weft_tcp_ip_t *ip)
+bool weft_ip_pack(uint8_t **at, const uint8_t *end, weft_ip_t *last, const weft_ip_t *ip)
 {
     uint8_t packed[2 + sizeof(*ip)] = {0};
     size_t length = 2;
@@ -65,7 +64,7 @@ bool weft_tcp_ip_pack(uint8_t **at, const uint8_t *end, weft_tcp_ip_t *last,
     return true;
 }
 
-bool weft_tcp_ip_unpack(const uint8_t **at, const uint8_t *end, weft_tcp_ip_t *last)
+bool weft_ip_unpack(const uint8_t **at, const uint8_t *end, weft_ip_t *last)
 {
     const uint8_t *mask = *at;
 
@@ -78,10 +77,10 @@ bool weft_tcp_ip_unpack(const uint8_t **at, const uint8_t *end, weft_tcp_ip_t *l
     return true;
 }
 
-int weft_tcp_call(const weft_tcp_ip_t *ip, uint16_t port, const weft_tcp_ip_t *source)
+int weft_ip_connect(const weft_ip_t *ip, uint16_t port, const weft_ip_t *source)
 {
-    weft_tcp_sockaddr_t to, from;
-    socklen_t length = weft_tcp_sockaddr(ip, port, &to);
+    weft_ip_sockaddr_t to, from;
+    socklen_t length = weft_ip_sockaddr(ip, port, &to);
     int fd = socket(to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), on = 1, error;
 
     if (fd < 0)
@@ -89,7 +88,7 @@ int weft_tcp_call(const weft_tcp_ip_t *ip, uint16_t port, const weft_tcp_ip_t *s
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     if (source) /* so that connections to different peers can share a port */
         setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
-    if ((!source || bind(fd, &from.any, weft_tcp_sockaddr(source, 0, &from)) == 0) &&
+    if ((!source || bind(fd, &from.any, weft_ip_sockaddr(source, 0, &from)) == 0) &&
         (connect(fd, &to.any, length) == 0 || errno == EINPROGRESS))
         return fd;
     error = errno;
