@@ -42,6 +42,7 @@ include contrib/bench/Makefile.am
 include test/Makefile.am
 include test/cli/Makefile.am
 include test/gtest/Makefile.am
+include test/random/Makefile.am
 include test/capture/Makefile.am
 include test/fuzz/Makefile.am
 if HAVE_RDMA
