@@ -1,7 +1,9 @@
 # Shared memory between the processes of a host.
 libweft_la_SOURCES += \
     src/shm/barrier.c \
+    src/shm/copy.c \
     src/shm/direct.c \
+    src/shm/failure.c \
     src/shm/greeting.c \
     src/shm/iface.c \
     src/shm/keys.c \
@@ -13,4 +15,5 @@ libweft_la_SOURCES += \
     src/shm/send.c \
     src/shm/share.c \
     src/shm/shm.h \
-    src/shm/socket.c
+    src/shm/socket.c \
+    src/shm/wake.c

@@ -62,14 +62,6 @@ static int send_greeting(weft_shm_link_t *link)
                                                  : weft_fail_errno("greet the peer");
 }
 
-void weft_shm_greeting_withdraw(weft_shm_link_t *link)
-{
-    weft_list_remove(&link->greeting_node);
-    if (link->segment_fd >= 0)
-        close(link->segment_fd);
-    link->segment_fd = -1;
-}
-
 static void open_link(weft_shm_link_t *link)
 {
     link->state = WEFT_SHM_MAPPED;
@@ -139,7 +131,7 @@ int weft_shm_take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t 
     uint64_t pids = weft_host(weft_shm_env(link))->pids;
     size_t size;
 
-    if (length < GREETING || weft_unpack(&cursor, 1) != WEFT_SHM_VERSION)
+    if (length != GREETING || weft_unpack(&cursor, 1) != WEFT_SHM_VERSION)
         return weft_fail(-EPROTO, "the peer's greeting is malformed");
     link->peer_bit = (uint16_t)(weft_unpack(&cursor, 2) % WEFT_SHM_BITS);
     size = weft_unpack(&cursor, 4);

@@ -5,6 +5,8 @@
 #ifndef WEFT_SHM_KEYS_H
 #define WEFT_SHM_KEYS_H
 
+#include <errno.h>
+
 #include "shm/shm.h"
 
 enum {
@@ -36,8 +38,19 @@ typedef struct weft_shm_keys {
     uint16_t free[WEFT_SHM_SLOTS];
 } weft_shm_keys_t;
 
+static inline int weft_shm_released(void)
+{
+    return weft_fail(-ENOKEY, "the remote key is bad, or its region has been released");
+}
+
+/* ---- keys.c ---- */
+
 int weft_shm_keys_init(weft_shm_keys_t *keys);
 void weft_shm_keys_destroy(weft_shm_keys_t *keys);
+
+/* ---- copy.c ---- */
+
+int weft_shm_copy(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool out);
 
 /*
  * Takes a permit for a range of the slot's region, which its release revokes. The caller then
@@ -49,9 +62,10 @@ weft_shm_permit_t *weft_shm_hold(const weft_shm_link_t *link, weft_shm_slot_t *s
 /* NULL if this process may copy to and from its peers, else why not. */
 const char *weft_shm_why_no_copies(void);
 
+/* ---- direct.c ---- */
+
 int weft_shm_attach(weft_tl_link_t *tl, weft_tl_remote_t *remote);
 void weft_shm_detach(weft_tl_remote_t *remote);
-int weft_shm_copy(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool out);
 int weft_shm_put(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
 int weft_shm_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
 

@@ -39,22 +39,22 @@ void weft_shm_link_free(weft_shm_link_t *link)
     free(link);
 }
 
-void weft_shm_break(weft_shm_link_t *link, int status, const char *why)
+void weft_shm_refuse(weft_shm_link_t *link, int status)
 {
-    weft_async_lock(weft_shm_env(link));
-    if (link->state != WEFT_SHM_BROKEN) {
-        link->state = WEFT_SHM_BROKEN;
-        __atomic_store_n(&link->gone, true, __ATOMIC_RELAXED);
-        link->status = status;
-        link->why = strdup(why);
-        /* The descriptor stays open, as the worker may be using it. */
-        weft_timer_stop(weft_shm_env(link), &link->redial);
-        weft_watch_remove(weft_shm_env(link), &link->watch);
-        weft_shm_greeting_withdraw(link);
-        shutdown(link->fd, SHUT_RDWR);
-        weft_task_post(&link->task);
+    /* A link that the worker has never been told of is the event thread's to free. */
+    bool known = link->caller || link->state == WEFT_SHM_MAPPED;
+
+    if (!weft_list_empty(&link->greeting_node))
+        weft_set_error(
+            "%s, while this user had too many descriptors on their way (raise ulimit -n)",
+            weft_last_error());
+    if (known) {
+        weft_shm_break(link, status, weft_last_error());
+        return;
     }
-    weft_async_unlock(weft_shm_env(link));
+    if (status != -ECONNRESET)
+        weft_log(WEFT_LOG_WARN, "shm: a connection is refused: %s", weft_last_error());
+    weft_shm_link_free(link);
 }
 
 void weft_shm_close(weft_tl_link_t *tl, bool linger)

@@ -200,6 +200,28 @@ static inline weft_env_t *weft_shm_env(const weft_shm_link_t *link)
     return link->tl.iface->worker->env;
 }
 
+/* ---- wake.c ---- */
+
+/* The packets that follow the greetings. */
+enum {
+    WEFT_SHM_PING = 'p', /* show your pulse */
+    WEFT_SHM_WAKE = 'w', /* the datagram could not be sent */
+};
+
+socklen_t weft_shm_socket_name(struct sockaddr_un *address, uint64_t name, const char *role);
+void weft_shm_send_byte(weft_shm_link_t *link, char byte);
+
+/* Wakes the peer's sleeping worker. */
+void weft_shm_wake(weft_shm_link_t *link);
+
+/* ---- failure.c ---- */
+
+/* Marks the link as broken, for its task to report. From any thread. */
+void weft_shm_break(weft_shm_link_t *link, int status, const char *why);
+
+/* Takes the link out of the line of those that wait to send a greeting. Under the lock. */
+void weft_shm_greeting_withdraw(weft_shm_link_t *link);
+
 /* ---- send.c ---- */
 
 int weft_shm_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags);
@@ -236,24 +258,19 @@ void weft_shm_share_abandon(weft_shm_link_t *link);
 
 /* ---- link.c ---- */
 
+/* Ends a link for the last error, on the event thread. It may free the link. */
+void weft_shm_refuse(weft_shm_link_t *link, int status);
+
 /* Takes the dispatcher's lock itself. On failure the descriptor stays the caller's. */
 weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool caller);
 void weft_shm_link_free(weft_shm_link_t *link);
 
-/* Marks the link as broken, for its task to report. From any thread. */
-void weft_shm_break(weft_shm_link_t *link, int status, const char *why);
 void weft_shm_close(weft_tl_link_t *tl, bool linger);
 
 /* ---- socket.c ---- */
 
 int weft_shm_listen(weft_shm_iface_t *iface);
 int weft_shm_dial(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **result);
-
-/* Ends a link for the last error, on the event thread. It may free the link. */
-void weft_shm_refuse(weft_shm_link_t *link, int status);
-
-/* Wakes the peer's sleeping worker. */
-void weft_shm_wake(weft_shm_link_t *link);
 
 /* ---- greeting.c; all under the dispatcher's lock ---- */
 
@@ -265,7 +282,6 @@ typedef union weft_shm_descriptors {
 /* Sends the link's greeting, now or in its turn. */
 int weft_shm_greet(weft_shm_link_t *link);
 void weft_shm_greet_again(weft_timer_t *timer);
-void weft_shm_greeting_withdraw(weft_shm_link_t *link);
 
 /* Takes the peer's, and answers it if this is the callee. `fds` stay the caller's to close. */
 int weft_shm_take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t length,

@@ -4,39 +4,10 @@
  * After the greetings, each packet is one byte.
  */
 #include <errno.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
 #include "shm/shm.h"
-
-enum {
-    PING = 'p', /* show your pulse */
-    WAKE = 'w', /* the datagram could not be sent */
-};
-
-static socklen_t name_socket(struct sockaddr_un *address, uint64_t name, const char *role)
-{
-    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
-    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
-                       (size_t)snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
-                                        "weft-%016" PRIx64 "-%s", name, role));
-}
-
-static void send_byte(weft_shm_link_t *link, char byte)
-{
-    send(link->fd, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-void weft_shm_wake(weft_shm_link_t *link)
-{
-    struct sockaddr_un address;
-    socklen_t length = name_socket(&address, link->peer_name, "wake");
-
-    if (sendto(link->tl.iface->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, &address, length) < 0)
-        send_byte(link, WAKE);
-}
 
 static int check_user(weft_shm_link_t *link)
 {
@@ -53,30 +24,12 @@ static int check_user(weft_shm_link_t *link)
 
 /* ---- Packets ---- */
 
-void weft_shm_refuse(weft_shm_link_t *link, int status)
-{
-    /* A link that the worker has never been told of is the event thread's to free. */
-    bool known = link->caller || link->state == WEFT_SHM_MAPPED;
-
-    if (!weft_list_empty(&link->greeting_node))
-        weft_set_error(
-            "%s, while this user had too many descriptors on their way (raise ulimit -n)",
-            weft_last_error());
-    if (known) {
-        weft_shm_break(link, status, weft_last_error());
-        return;
-    }
-    if (status != -ECONNRESET)
-        weft_log(WEFT_LOG_WARN, "shm: a connection is refused: %s", weft_last_error());
-    weft_shm_link_free(link);
-}
-
 static int take_packet(weft_shm_link_t *link, const uint8_t *packet, size_t length, int fds[2])
 {
     link->silent_ticks = 0;
     if (!link->peer_bell)
         return weft_shm_take_greeting(link, packet, length, fds);
-    if (packet[0] == PING)
+    if (packet[0] == WEFT_SHM_PING)
         __atomic_add_fetch(&weft_shm_iface(link->tl.iface)->bell->pulse, 1, __ATOMIC_RELAXED);
     else if (link->state == WEFT_SHM_MAPPED)
         weft_task_post(&link->task);
@@ -115,7 +68,7 @@ static void readable(weft_watch_t *watch, uint32_t events)
 static int dial(weft_shm_link_t *link)
 {
     struct sockaddr_un address;
-    socklen_t length = name_socket(&address, link->peer_name, "link");
+    socklen_t length = weft_shm_socket_name(&address, link->peer_name, "link");
     int status;
 
     if (connect(link->fd, &address, length)) {
@@ -221,7 +174,7 @@ static void take_pulse(weft_shm_link_t *link)
                        weft_setting_text(weft_shm_env(link), "WEFT_PEER_TIMEOUT"));
         weft_shm_refuse(link, -ETIMEDOUT);
     } else if (link->silent_ticks && link->state == WEFT_SHM_MAPPED) {
-        send_byte(link, PING);
+        weft_shm_send_byte(link, WEFT_SHM_PING);
     }
 }
 
@@ -238,7 +191,7 @@ static void tick(weft_timer_t *timer)
 static int bound_socket(int type, uint64_t name, const char *role, int *fd)
 {
     struct sockaddr_un address;
-    socklen_t length = name_socket(&address, name, role);
+    socklen_t length = weft_shm_socket_name(&address, name, role);
 
     *fd = socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     return *fd < 0 || bind(*fd, &address, length) ? weft_fail_errno("make a Unix socket") : 0;

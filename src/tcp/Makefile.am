@@ -2,8 +2,11 @@
 libweft_la_SOURCES += \
     src/tcp/address.c \
     src/tcp/backstop.c \
+    src/tcp/buffers.c \
     src/tcp/device.c \
     src/tcp/dial.c \
+    src/tcp/due.c \
+    src/tcp/heartbeat.c \
     src/tcp/iface.c \
     src/tcp/lane.c \
     src/tcp/link.c \

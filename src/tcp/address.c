@@ -7,7 +7,6 @@
 
 /*
  * Version, count, port, network, secrets and the loopback address; then `count` packed addresses.
- * A later release may add more, which this one ignores.
  */
 enum { FIXED_PART = 1 + 1 + 2 + 8 + sizeof(weft_tcp_secrets_t) + sizeof(weft_ip_t) };
 
@@ -127,7 +126,7 @@ int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t le
             return damaged();
         ips[i] = last;
     }
-    if (!weft_ip_is_loopback(&loopback))
+    if (at != end || !weft_ip_is_loopback(&loopback))
         return damaged();
     route->paths[0] = (weft_tcp_path_t){loopback, NULL};
     route->count = seems_here;

@@ -1,36 +1,10 @@
 /* The event thread's writing: it sees out what a worker has left behind, and sends heartbeats. */
 #include <sys/epoll.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "tcp/tcp.h"
 
-/* In nanoseconds. */
-enum {
-    BACKSTOP = 250000,  /* some fifty times the cost of waking the event thread */
-    RECHECK = 20000000, /* half of a delayed acknowledgement */
-};
-
-void weft_tcp_backstop_add(weft_tcp_link_t *link)
-{
-    const struct itimerspec once = {.it_value.tv_nsec = BACKSTOP};
-    weft_tcp_iface_t *iface = link->iface;
-
-    pthread_mutex_lock(&iface->due_lock);
-    if (weft_list_empty(&link->due_node)) {
-        if (weft_list_empty(&iface->due))
-            timerfd_settime(iface->backstop_fd, 0, &once, NULL);
-        weft_list_append(&iface->due, &link->due_node);
-    }
-    pthread_mutex_unlock(&iface->due_lock);
-}
-
-void weft_tcp_backstop_remove(weft_tcp_link_t *link)
-{
-    pthread_mutex_lock(&link->iface->due_lock);
-    weft_list_remove(&link->due_node);
-    pthread_mutex_unlock(&link->iface->due_lock);
-}
+enum { RECHECK = 20000000 }; /* nanoseconds: half of a delayed acknowledgement */
 
 /* True if the buffer is empty afterwards. The caller holds `tx.lock`. */
 static bool write_for_worker(weft_tcp_link_t *link)

@@ -275,7 +275,7 @@ static void head_start_over(weft_timer_t *timer)
     advance(dial);
 }
 
-static bool begin(weft_tcp_link_t *link, const weft_tcp_path_t *paths, uint32_t count)
+bool weft_tcp_dial_start(weft_tcp_link_t *link, const weft_tcp_path_t *paths, uint32_t count)
 {
     weft_tcp_dial_t *dial = calloc(1, sizeof(*dial) + count * sizeof(attempt_t));
 
@@ -291,36 +291,35 @@ static bool begin(weft_tcp_link_t *link, const weft_tcp_path_t *paths, uint32_t 
     return true;
 }
 
-void weft_tcp_dial_lane(weft_tcp_link_t *link)
+static void dial_lane(weft_tcp_link_t *link)
 {
-    if (!begin(link, &link->path, 1))
+    if (!weft_tcp_dial_start(link, &link->path, 1))
         warn_of_no_lane(link, "out of memory");
 }
 
-int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
-                     weft_tl_link_t **result)
+static void set_state(weft_tcp_link_t *link, weft_tcp_lane_t state)
 {
-    weft_tcp_iface_t *iface = weft_tcp_iface(tl);
-    weft_tcp_route_t route;
-    weft_tcp_link_t *link;
-    int status = weft_tcp_route(iface, address, length, &route);
+    pthread_mutex_lock(&link->tx.lock);
+    link->tx.lane = state;
+    pthread_mutex_unlock(&link->tx.lock);
+}
 
-    if (status < 0)
-        return status;
-    weft_async_lock(iface->env);
-    link = weft_tcp_link_new(iface);
-    if (link) {
-        link->caller = true;
-        link->port = route.port;
-        link->secrets = route.secrets;
+void weft_tcp_lane_advance(weft_tcp_link_t *link)
+{
+    weft_env_t *env = link->iface->env;
+    weft_tcp_lane_t state;
+
+    weft_async_lock(env);
+    pthread_mutex_lock(&link->tx.lock);
+    state = link->tx.lane;
+    pthread_mutex_unlock(&link->tx.lock);
+    if (link->caller && state == WEFT_TCP_LANE_WANTED) {
+        state = WEFT_TCP_LANE_AWAITED;
+        dial_lane(link);
     }
-    if (link && begin(link, route.paths, route.count)) {
-        *result = &link->tl;
-    } else {
-        if (link)
-            weft_tcp_link_free(link);
-        status = weft_fail(-ENOMEM, "out of memory for a tcp connection");
-    }
-    weft_async_unlock(iface->env);
-    return status;
+    if (link->caller && state == WEFT_TCP_LANE_AWAITED)
+        set_state(link, link->dial          ? WEFT_TCP_LANE_AWAITED
+                        : link->lane_fd < 0 ? WEFT_TCP_LANE_FAILED
+                                            : WEFT_TCP_LANE_READY);
+    weft_async_unlock(env);
 }

@@ -1,4 +1,4 @@
-/* The tcp component, and a worker's interface: its progress, its sleep and its buffers. */
+/* The tcp component, and a worker's interface: its progress and its sleep. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -8,20 +8,6 @@
 #include "tcp/tcp.h"
 
 enum { EVENTS = 32 }; /* the most links that one progress reads */
-
-uint8_t *weft_tcp_buffer_get(weft_tcp_iface_t *iface)
-{
-    return iface->spare_count ? iface->spares[--iface->spare_count] : malloc(WEFT_TCP_BUFFER);
-}
-
-void weft_tcp_buffer_put(weft_tcp_iface_t *iface, uint8_t **buffer)
-{
-    if (*buffer && iface->spare_count < WEFT_TCP_SPARES)
-        iface->spares[iface->spare_count++] = *buffer;
-    else
-        free(*buffer);
-    *buffer = NULL;
-}
 
 /* An upcall may take any link off either list, but none is freed before its task runs. */
 static int push_dirty(weft_tcp_iface_t *iface)

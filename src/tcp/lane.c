@@ -11,17 +11,6 @@
 
 #include "tcp/tcp.h"
 
-/* The frames of this file have the id that the core never uses, and one of these as their byte. */
-enum { ASK, MOVE, NONE };
-
-void weft_tcp_lane_want(weft_tcp_link_t *link)
-{
-    if (link->tx.lane != WEFT_TCP_LANE_UNUSED)
-        return;
-    link->tx.lane = WEFT_TCP_LANE_WANTED;
-    weft_task_post(&link->task);
-}
-
 static void lane_has_room(weft_watch_t *watch, uint32_t events)
 {
     (void)events;
@@ -49,52 +38,6 @@ int weft_tcp_lane_attach(weft_tcp_link_t *link, int fd)
     return 0;
 }
 
-static void set_state(weft_tcp_link_t *link, weft_tcp_lane_t state)
-{
-    pthread_mutex_lock(&link->tx.lock);
-    link->tx.lane = state;
-    pthread_mutex_unlock(&link->tx.lock);
-}
-
-void weft_tcp_lane_advance(weft_tcp_link_t *link)
-{
-    weft_env_t *env = link->iface->env;
-    weft_tcp_lane_t state;
-
-    weft_async_lock(env);
-    pthread_mutex_lock(&link->tx.lock);
-    state = link->tx.lane;
-    pthread_mutex_unlock(&link->tx.lock);
-    if (link->caller && state == WEFT_TCP_LANE_WANTED) {
-        state = WEFT_TCP_LANE_AWAITED;
-        weft_tcp_dial_lane(link);
-    }
-    if (link->caller && state == WEFT_TCP_LANE_AWAITED)
-        set_state(link, link->dial          ? WEFT_TCP_LANE_AWAITED
-                        : link->lane_fd < 0 ? WEFT_TCP_LANE_FAILED
-                                            : WEFT_TCP_LANE_READY);
-    weft_async_unlock(env);
-}
-
-void weft_tcp_lane_speak(weft_tcp_link_t *link)
-{
-    weft_tcp_tx_t *tx = &link->tx;
-
-    if (tx->lane == WEFT_TCP_LANE_WANTED && !link->caller) {
-        if (weft_tcp_write_own(link, ASK))
-            tx->lane = WEFT_TCP_LANE_AWAITED;
-    } else if (tx->lane == WEFT_TCP_LANE_FAILED) {
-        if (weft_tcp_write_own(link, NONE))
-            tx->lane = WEFT_TCP_LANE_NONE;
-    } else if (tx->lane == WEFT_TCP_LANE_READY && weft_tcp_fits(link, weft_tcp_frame_size(1)) &&
-               weft_tcp_write_own(link, MOVE)) {
-        tx->lane = WEFT_TCP_LANE_USED;
-        tx->fd = link->lane_fd;
-        tx->watch = &link->lane_watch;
-        tx->room.bytes = 0;
-    }
-}
-
 static int follow(weft_tcp_link_t *link)
 {
     struct epoll_event event = {.events = EPOLLIN, .data.ptr = link};
@@ -118,13 +61,13 @@ static int follow(weft_tcp_link_t *link)
 
 int weft_tcp_lane_hear(weft_tcp_link_t *link, const uint8_t *data, size_t length)
 {
-    if (length != 1 || data[0] > NONE || (data[0] == ASK) != link->caller)
+    if (length != 1 || data[0] > WEFT_TCP_NONE || (data[0] == WEFT_TCP_ASK) != link->caller)
         return EPROTO;
     weft_task_post(&link->task); /* a blocked link may have room after this */
-    if (data[0] == MOVE)
+    if (data[0] == WEFT_TCP_MOVE)
         return follow(link);
     pthread_mutex_lock(&link->tx.lock);
-    if (data[0] == ASK)
+    if (data[0] == WEFT_TCP_ASK)
         weft_tcp_lane_want(link);
     else if (weft_tcp_shared(&link->tx))
         link->tx.lane = WEFT_TCP_LANE_NONE;

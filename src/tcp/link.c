@@ -1,7 +1,6 @@
-/* The life of a link after its handshake: opening, heartbeats, failure and closing. */
+/* The life of a link on its worker: its making, opening, failure and closing. */
 #include <errno.h>
 #include <linux/sockios.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -12,16 +11,13 @@
 
 /* In nanoseconds. */
 enum {
-    SHORTEST_BEAT = 1000000, /* whatever the peer asks for */
     FIRST_LINGER_STEP = 50000,
     LONGEST_LINGER_STEP = 10000000,
 };
 
-static const uint64_t longest_beat = 3600000000000;
-
 /* ---- The event thread's part ---- */
 
-void weft_tcp_link_drop_socket(weft_tcp_link_t *link)
+static void drop_socket(weft_tcp_link_t *link)
 {
     weft_env_t *env = link->iface->env;
 
@@ -37,62 +33,6 @@ void weft_tcp_link_drop_socket(weft_tcp_link_t *link)
     if (link->fd >= 0)
         close(link->fd);
     link->fd = -1;
-}
-
-static void beat(weft_timer_t *timer)
-{
-    weft_tcp_link_t *link = weft_container_of(timer, weft_tcp_link_t, beat);
-
-    weft_tcp_heartbeat(link);
-    weft_timer_start(link->iface->env, timer, link->beat_period);
-}
-
-/*
- * Unread bytes count as a sign of life. They mean that our own application is busy, and the
- * peer's heartbeats may be stuck behind them.
- */
-static void tick(weft_timer_t *timer)
-{
-    weft_tcp_link_t *link = weft_container_of(timer, weft_tcp_link_t, timer);
-    struct pollfd unread = {.fd = link->rx_fd, .events = POLLIN};
-    weft_tcp_iface_t *iface = link->iface;
-
-    if (atomic_exchange_explicit(&link->heard, false, memory_order_relaxed) ||
-        poll(&unread, 1, 0) != 0)
-        link->silent_ticks = 0;
-    else
-        link->silent_ticks++;
-    if (link->silent_ticks < WEFT_TL_SILENT_TICKS) {
-        weft_timer_start(iface->env, timer, iface->tick);
-        return;
-    }
-    link->status = -ETIMEDOUT;
-    snprintf(link->why, sizeof(link->why),
-             "timed out: %s has been silent for %.3g s (WEFT_PEER_TIMEOUT)", link->place,
-             (double)iface->tick * WEFT_TL_SILENT_TICKS * 1e-9);
-    weft_task_post(&link->task);
-}
-
-/* Each side beats at the pace that the other counts in, so their timeouts may differ. */
-int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick)
-{
-    weft_tcp_iface_t *iface = link->iface;
-    int status =
-        weft_watch_add(iface->env, &link->watch, fd, EPOLLONESHOT, weft_tcp_socket_has_room);
-
-    if (status < 0)
-        return status;
-    weft_tcp_socket_prepare(fd);
-    link->fd = link->rx_fd = link->tx.fd = fd;
-    if (iface->tick)
-        weft_timer_start(iface->env, &link->timer, iface->tick);
-    link->beat_period = peer_tick < SHORTEST_BEAT  ? SHORTEST_BEAT
-                        : peer_tick > longest_beat ? longest_beat
-                                                   : peer_tick;
-    if (peer_tick)
-        weft_timer_start(iface->env, &link->beat, link->beat_period);
-    weft_task_post(&link->task);
-    return 0;
 }
 
 /*
@@ -125,7 +65,7 @@ static void linger_step(weft_timer_t *timer)
             link->linger_step *= 2;
         return;
     }
-    weft_tcp_link_drop_socket(link);
+    drop_socket(link);
     weft_task_post(&link->task);
 }
 
@@ -147,7 +87,7 @@ void weft_tcp_link_free(weft_tcp_link_t *link)
 
     leave_progress(link, WEFT_TCP_CLOSING);
     weft_async_lock(iface->env);
-    weft_tcp_link_drop_socket(link);
+    drop_socket(link);
     weft_list_remove(&link->node);
     weft_async_unlock(iface->env);
     weft_task_cancel(&link->task);
@@ -163,7 +103,7 @@ void weft_tcp_link_fail(weft_tcp_link_t *link, int status, const char *why)
 
     leave_progress(link, WEFT_TCP_FAILED);
     weft_async_lock(iface->env);
-    weft_tcp_link_drop_socket(link);
+    drop_socket(link);
     weft_async_unlock(iface->env);
     weft_tcp_buffer_put(iface, &link->rx);
     weft_tcp_buffer_put(iface, &link->tx.buffer);
@@ -190,7 +130,7 @@ void weft_tcp_close(weft_tl_link_t *tl, bool linger)
         link->linger_step = FIRST_LINGER_STEP;
         linger_step(&link->timer);
     } else {
-        weft_tcp_link_drop_socket(link);
+        drop_socket(link);
         weft_task_post(&link->task);
     }
     weft_async_unlock(iface->env);
@@ -267,12 +207,40 @@ weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface)
     link->tx.watch = &link->watch;
     pthread_mutex_init(&link->tx.lock, NULL);
     weft_task_init(&link->task, iface->tl.worker->queue, run_task);
-    weft_timer_init(&link->timer, tick);
-    weft_timer_init(&link->beat, beat);
+    weft_timer_init(&link->timer, weft_tcp_tick);
+    weft_timer_init(&link->beat, weft_tcp_beat);
     weft_timer_init(&link->recheck, weft_tcp_recheck);
     weft_list_init(&link->due_node);
     weft_list_init(&link->open_node);
     weft_list_init(&link->dirty_node);
     weft_list_append(&iface->links, &link->node);
     return link;
+}
+
+int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
+                     weft_tl_link_t **result)
+{
+    weft_tcp_iface_t *iface = weft_tcp_iface(tl);
+    weft_tcp_route_t route;
+    weft_tcp_link_t *link;
+    int status = weft_tcp_route(iface, address, length, &route);
+
+    if (status < 0)
+        return status;
+    weft_async_lock(iface->env);
+    link = weft_tcp_link_new(iface);
+    if (link) {
+        link->caller = true;
+        link->port = route.port;
+        link->secrets = route.secrets;
+    }
+    if (link && weft_tcp_dial_start(link, route.paths, route.count)) {
+        *result = &link->tl;
+    } else {
+        if (link)
+            weft_tcp_link_free(link);
+        status = weft_fail(-ENOMEM, "out of memory for a tcp connection");
+    }
+    weft_async_unlock(iface->env);
+    return status;
 }

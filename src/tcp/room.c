@@ -86,6 +86,14 @@ static bool leaves_at_once(const weft_tcp_room_t *room, size_t size, bool spare)
            packets_of(room, size) + spare <= room->packets;
 }
 
+void weft_tcp_lane_want(weft_tcp_link_t *link)
+{
+    if (link->tx.lane != WEFT_TCP_LANE_UNUSED)
+        return;
+    link->tx.lane = WEFT_TCP_LANE_WANTED;
+    weft_task_post(&link->task);
+}
+
 bool weft_tcp_fits(weft_tcp_link_t *link, size_t size)
 {
     weft_tcp_tx_t *tx = &link->tx;

@@ -168,7 +168,7 @@ static bool write_frame(weft_tcp_link_t *link, uint64_t header, const struct iov
     return false;
 }
 
-bool weft_tcp_write_own(weft_tcp_link_t *link, uint8_t byte)
+static bool write_own(weft_tcp_link_t *link, uint8_t byte)
 {
     return write_frame(link, header_of(WEFT_TCP_OWN_ID, 1), &(struct iovec){&byte, 1}, 1, 1, false);
 }
@@ -298,6 +298,26 @@ static bool lane_has_word(const weft_tcp_link_t *link)
                                (lane == WEFT_TCP_LANE_WANTED && !link->caller));
 }
 
+/* The link has no backlog. */
+static void send_lane_word(weft_tcp_link_t *link)
+{
+    weft_tcp_tx_t *tx = &link->tx;
+
+    if (tx->lane == WEFT_TCP_LANE_WANTED && !link->caller) {
+        if (write_own(link, WEFT_TCP_ASK))
+            tx->lane = WEFT_TCP_LANE_AWAITED;
+    } else if (tx->lane == WEFT_TCP_LANE_FAILED) {
+        if (write_own(link, WEFT_TCP_NONE))
+            tx->lane = WEFT_TCP_LANE_NONE;
+    } else if (tx->lane == WEFT_TCP_LANE_READY && weft_tcp_fits(link, weft_tcp_frame_size(1)) &&
+               write_own(link, WEFT_TCP_MOVE)) {
+        tx->lane = WEFT_TCP_LANE_USED;
+        tx->fd = link->lane_fd;
+        tx->watch = &link->lane_watch;
+        tx->room.bytes = 0;
+    }
+}
+
 /* Writes what is left, gives back an empty buffer, and unblocks the core. Returns 1 if any of
  * that happened. */
 int weft_tcp_push(weft_tcp_link_t *link)
@@ -309,7 +329,7 @@ int weft_tcp_push(weft_tcp_link_t *link)
     pthread_mutex_lock(&tx->lock);
     before = backlog(tx);
     if (weft_tcp_write_backlog(link) && lane_has_word(link))
-        weft_tcp_lane_speak(link);
+        send_lane_word(link);
     moved = backlog(tx) != before;
     if (!tx->tail)
         weft_tcp_buffer_put(link->iface, &tx->buffer);

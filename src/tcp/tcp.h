@@ -116,6 +116,10 @@ typedef enum weft_tcp_lane {
     WEFT_TCP_LANE_NONE,   /* the first socket has to do */
 } weft_tcp_lane_t;
 
+/* The frames about the lane have the id that the core never uses, and one of these as their byte.
+ */
+enum { WEFT_TCP_ASK, WEFT_TCP_MOVE, WEFT_TCP_NONE };
+
 /* The writing of a link. */
 typedef struct weft_tcp_tx {
     pthread_mutex_t lock; /* guards all of it; the event thread only ever tries it */
@@ -203,7 +207,7 @@ static inline bool weft_tcp_shared(const weft_tcp_tx_t *tx)
     return tx->lane < WEFT_TCP_LANE_USED;
 }
 
-extern const weft_tl_component_t weft_tcp_component;
+/* Each file calls only those before it. */
 
 /* device.c */
 int weft_tcp_probe(weft_tl_probe_t *probe);
@@ -219,43 +223,19 @@ bool weft_tcp_greeting_send(int fd, const uint8_t *secret, weft_tcp_terms_t term
 bool weft_tcp_greeting_valid(const uint8_t *greeting, const uint8_t *secret,
                              weft_tcp_terms_t *terms);
 
-/* iface.c: buffers of WEFT_TCP_BUFFER bytes, for the worker's thread. */
+/* buffers.c: buffers of WEFT_TCP_BUFFER bytes, for the worker's thread. */
 uint8_t *weft_tcp_buffer_get(weft_tcp_iface_t *iface);
 void weft_tcp_buffer_put(weft_tcp_iface_t *iface, uint8_t **buffer);
 
-/* listen.c, under the dispatcher's lock. */
-int weft_tcp_listen(weft_tcp_iface_t *iface);
-void weft_tcp_listen_stop(weft_tcp_iface_t *iface);
-
-/* dial.c */
-int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
-                     weft_tl_link_t **result);
-/* These two are under the dispatcher's lock. The link's task runs when a dial has ended. */
-void weft_tcp_dial_lane(weft_tcp_link_t *link);
-void weft_tcp_dial_stop(weft_tcp_link_t *link);
-
-/* lane.c */
-void weft_tcp_lane_want(weft_tcp_link_t *link);    /* under `tx.lock` */
-void weft_tcp_lane_advance(weft_tcp_link_t *link); /* from the link's task */
-void weft_tcp_lane_speak(weft_tcp_link_t *link); /* the worker, under `tx.lock`, with no backlog */
-int weft_tcp_lane_hear(weft_tcp_link_t *link, const uint8_t *data, size_t length); /* an errno */
-int weft_tcp_lane_attach(weft_tcp_link_t *link, int fd); /* under the dispatcher's lock */
-void weft_tcp_lane_drop(weft_tcp_link_t *link);          /* likewise */
+/* due.c; the second under the dispatcher's lock. */
+void weft_tcp_backstop_add(weft_tcp_link_t *link);
+void weft_tcp_backstop_remove(weft_tcp_link_t *link);
 
 /* room.c; all but the first under `tx.lock`. */
 void weft_tcp_socket_prepare(int fd);
 bool weft_tcp_fits(weft_tcp_link_t *link, size_t size);
 void weft_tcp_room_spend(weft_tcp_room_t *room, size_t size);
-
-/* link.c, under the dispatcher's lock. */
-weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface);
-int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick);
-void weft_tcp_link_drop_socket(weft_tcp_link_t *link);
-
-/* link.c, on the worker's thread. */
-void weft_tcp_link_fail(weft_tcp_link_t *link, int status, const char *why);
-void weft_tcp_link_free(weft_tcp_link_t *link);
-void weft_tcp_close(weft_tl_link_t *tl, bool linger);
+void weft_tcp_lane_want(weft_tcp_link_t *link);
 
 /* send.c, on the worker's thread. */
 int weft_tcp_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags);
@@ -266,18 +246,42 @@ int weft_tcp_push(weft_tcp_link_t *link);
 int weft_tcp_push_before_sleep(weft_tcp_link_t *link);
 
 /* send.c, under `tx.lock`. */
-bool weft_tcp_write_backlog(weft_tcp_link_t *link);           /* true if none is left */
-bool weft_tcp_write_own(weft_tcp_link_t *link, uint8_t byte); /* only by the worker */
+bool weft_tcp_write_backlog(weft_tcp_link_t *link); /* true if none is left */
 bool weft_tcp_unblocked(weft_tcp_link_t *link);
 
-/* backstop.c; all but the first under the dispatcher's lock. */
-void weft_tcp_backstop_add(weft_tcp_link_t *link);
-void weft_tcp_backstop_remove(weft_tcp_link_t *link);
+/* backstop.c, under the dispatcher's lock. */
 void weft_tcp_recheck(weft_timer_t *timer);
 void weft_tcp_backstop_expired(weft_watch_t *watch, uint32_t events);
 void weft_tcp_socket_has_room(weft_watch_t *watch, uint32_t events);
 void weft_tcp_heartbeat(weft_tcp_link_t *link);
 bool weft_tcp_drain(weft_tcp_link_t *link);
+
+/* heartbeat.c, under the dispatcher's lock. The last two are a link's `beat` and `timer`. */
+int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick);
+void weft_tcp_beat(weft_timer_t *timer);
+void weft_tcp_tick(weft_timer_t *timer);
+
+/* lane.c; the last two under the dispatcher's lock. */
+int weft_tcp_lane_hear(weft_tcp_link_t *link, const uint8_t *data, size_t length); /* an errno */
+int weft_tcp_lane_attach(weft_tcp_link_t *link, int fd);
+void weft_tcp_lane_drop(weft_tcp_link_t *link);
+
+/* dial.c; the first two under the dispatcher's lock. The link's task runs when a dial has ended. */
+bool weft_tcp_dial_start(weft_tcp_link_t *link, const weft_tcp_path_t *paths, uint32_t count);
+void weft_tcp_dial_stop(weft_tcp_link_t *link);
+void weft_tcp_lane_advance(weft_tcp_link_t *link); /* from the link's task */
+
+/* link.c; the first under the dispatcher's lock, and the others on the worker's thread. */
+weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface);
+int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
+                     weft_tl_link_t **result);
+void weft_tcp_link_fail(weft_tcp_link_t *link, int status, const char *why);
+void weft_tcp_link_free(weft_tcp_link_t *link);
+void weft_tcp_close(weft_tl_link_t *tl, bool linger);
+
+/* listen.c, under the dispatcher's lock. */
+int weft_tcp_listen(weft_tcp_iface_t *iface);
+void weft_tcp_listen_stop(weft_tcp_iface_t *iface);
 
 /* receive.c */
 int weft_tcp_receive(weft_tcp_link_t *link);
