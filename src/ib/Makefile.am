@@ -8,6 +8,7 @@ libib_la_SOURCES = \
     src/ib/barrier.h \
     src/ib/buffer.c \
     src/ib/card.c \
+    src/ib/error.c \
     src/ib/events.c \
     src/ib/ib.h \
     src/ib/partition.c \

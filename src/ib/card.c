@@ -3,29 +3,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/utsname.h>
 
 #include "ib/ib.h"
 
 static const uint64_t needs_shared_memory = UINT64_C(1) << 41; /* IBV_DEVICE_CC_DMA_BOUNCE */
-
-int weft_ib_set_error(const weft_ib_card_t *card, const char *what)
-{
-    int status = weft_fail_errno(what);
-    struct rlimit limit;
-
-    if (status == -ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
-        limit.rlim_cur != RLIM_INFINITY)
-        return weft_fail(status,
-                         "%s: cannot %s: the locked-memory limit is %g MiB (raise ulimit -l)",
-                         card->name, what, (double)limit.rlim_cur / (1 << 20));
-    /* The kernel takes some commands only under the credentials that opened the device. */
-    return weft_fail(status, "%s: %s%s", card->name, weft_last_error(),
-                     status == -EACCES && card->verbs
-                         ? " (change user, groups or capabilities before weft_open, not after)"
-                         : "");
-}
 
 void weft_ib_read_sysfs(const weft_ib_card_t *card, const char *name, char *line, size_t size)
 {

@@ -94,6 +94,11 @@ int weft_ib_card_get(weft_env_t *env, struct ibv_device *device, weft_ib_card_t 
 /* Reads the first line of a file in the card's sysfs folder, or an empty one. */
 void weft_ib_read_sysfs(const weft_ib_card_t *card, const char *name, char *line, size_t size);
 
+/* Has the card map pages of an on-demand region. Returns 0 or an errno. */
+int weft_ib_prefetch(struct ibv_mr *mr, const void *address, size_t length, bool write, bool wait);
+
+/* ---- error.c ---- */
+
 /* Reports errno for a failed verbs call, with the locked-memory limit if that may be the cause. */
 int weft_ib_set_error(const weft_ib_card_t *card, const char *what);
 
@@ -104,9 +109,6 @@ static inline int weft_ib_fail(const weft_ib_card_t *card, const char *what)
 
     return status < 0 ? status : -1;
 }
-
-/* Has the card map pages of an on-demand region. Returns 0 or an errno. */
-int weft_ib_prefetch(struct ibv_mr *mr, const void *address, size_t length, bool write, bool wait);
 
 /* ---- buffer.c ---- */
 

@@ -9,6 +9,7 @@ librc_la_SOURCES = \
     src/rc/heartbeat.c \
     src/rc/iface.c \
     src/rc/link.c \
+    src/rc/message.c \
     src/rc/peer.c \
     src/rc/post.c \
     src/rc/private.h \

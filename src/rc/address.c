@@ -44,6 +44,8 @@ int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *
         return error;
     if (length < WEFT_RC_ADDRESS_LENGTH)
         return weft_fail(-EINVAL, "the peer's address is cut short");
+    if (length > WEFT_RC_ADDRESS_LENGTH)
+        return weft_fail(-EINVAL, "the peer's address is damaged");
     cursor++; /* past the version */
     address->name = weft_unpack(&cursor, 8);
     weft_unpack_bytes(&cursor, address->place.gid.raw, 16);

@@ -29,6 +29,7 @@ typedef struct buffers {
 
 struct weft_rc_datagrams {
     weft_rc_iface_t *iface;
+    weft_rc_datagram_handler_t handler;
     struct ibv_comp_channel *channel;
     struct ibv_cq *cq;
     struct ibv_qp *qp;
@@ -147,8 +148,8 @@ static void take_completion(weft_rc_datagrams_t *datagrams, const struct ibv_wc 
     } else if (!send && listening) {
         if (wc->status == IBV_WC_SUCCESS && wc->byte_len >= GRH &&
             wc->byte_len <= GRH + WEFT_RC_DATAGRAM)
-            weft_rc_take_datagram(datagrams->iface, datagrams->buffers->in[wc->wr_id] + GRH,
-                                  wc->byte_len - GRH);
+            datagrams->handler(datagrams->iface, datagrams->buffers->in[wc->wr_id] + GRH,
+                               wc->byte_len - GRH);
         if (!datagrams->stopped)
             post_receive(datagrams, wc->wr_id);
     }
@@ -231,7 +232,7 @@ static struct ibv_cq *create_cq(const weft_ib_card_t *card, struct ibv_comp_chan
     return cq ? ibv_cq_ex_to_cq(cq) : NULL;
 }
 
-int weft_rc_datagrams_open(weft_rc_iface_t *iface)
+int weft_rc_datagrams_open(weft_rc_iface_t *iface, weft_rc_datagram_handler_t handler)
 {
     weft_ib_card_t *card = iface->port.card;
     struct ibv_pd *pd = card->shared.pd ? card->shared.pd : card->pd;
@@ -243,6 +244,7 @@ int weft_rc_datagrams_open(weft_rc_iface_t *iface)
         return weft_fail(-ENOMEM, "out of memory for an interface");
     iface->datagrams = datagrams;
     datagrams->iface = iface;
+    datagrams->handler = handler;
     weft_list_init(&datagrams->backlog);
     weft_list_init(&datagrams->posted);
     status = weft_rc_channel_make(card, &datagrams->channel);

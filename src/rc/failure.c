@@ -50,6 +50,12 @@ void weft_rc_dropped(weft_rc_link_t *link)
          DROPPED);
 }
 
+void weft_rc_peer_break(weft_rc_peer_t *peer, int status, const char *why)
+{
+    weft_list_each (node, &peer->links)
+        weft_rc_break(weft_container_of(node, weft_rc_link_t, peer_node), status, why);
+}
+
 void weft_rc_break_iface(weft_rc_iface_t *iface, int status, const char *why)
 {
     weft_async_lock(weft_rc_env(iface));

@@ -1,68 +1,17 @@
 /*
- * The datagrams that make and end links, which the event thread takes.
+ * Takes the datagrams that make and end links, on the event thread. message.c has their format.
  *
- * Each has: version (1), notice (1), whether its sender made the call (1), call number (4; 0 for no
- * link), the sender's QP number (4), PSN (4), tag (4), serial (4), ECE options (4) and stopped
- * serial (4), the receiver's name (8), the sender's address. A call is repeated until it is
- * answered. A lost RESET is made up for by the next pings.
+ * A call is repeated until it is answered. A lost RESET is made up for by the next pings.
  */
 #include "rc/private.h"
 
 /* That a worker has not looked at. Later ones are dropped, and so wait with their callers. */
 enum { MAX_WAITING_CALLS = 1024 };
 
-_Static_assert(WEFT_RC_DATAGRAM_HEAD + WEFT_RC_ADDRESS_LENGTH <= WEFT_RC_DATAGRAM, "it fits");
-
-uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call)
-{
-    return peer->address.name + (uint64_t)call * 2 + caller;
-}
-
-void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_t *from,
-                          uint64_t to, uint8_t bytes[WEFT_RC_DATAGRAM])
-{
-    uint8_t *cursor = memset(bytes, 0, WEFT_RC_DATAGRAM);
-
-    weft_pack(&cursor, WEFT_RC_VERSION, 1);
-    weft_pack(&cursor, message->notice, 1);
-    weft_pack(&cursor, message->from_caller, 1);
-    weft_pack(&cursor, message->call, 4);
-    weft_pack(&cursor, message->end.qp_num, 4);
-    weft_pack(&cursor, message->end.psn, 4);
-    weft_pack(&cursor, message->end.tag, 4);
-    weft_pack(&cursor, message->end.serial, 4);
-    weft_pack(&cursor, message->end.ece, 4);
-    weft_pack(&cursor, message->end.stopped, 4);
-    weft_pack(&cursor, to, 8);
-    weft_pack_bytes(&cursor, from->tl.address, WEFT_RC_ADDRESS_LENGTH);
-}
-
-static void send_message(weft_rc_peer_t *peer, const weft_rc_message_t *message)
-{
-    uint8_t bytes[WEFT_RC_DATAGRAM];
-
-    weft_rc_message_pack(message, peer->iface, peer->address.name, bytes);
-    weft_rc_datagram_send(peer, bytes);
-}
-
-void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link)
-{
-    weft_rc_message_t message = {.notice = notice};
-
-    if (link)
-        message = (weft_rc_message_t){notice, link->caller, link->call, link->near};
-    send_message(peer, &message);
-}
-
-void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end)
-{
-    send_message(link->peer, &(weft_rc_message_t){notice, link->caller, link->call, *end});
-}
-
 static void reset(weft_rc_peer_t *peer, const weft_rc_message_t *message)
 {
-    send_message(peer,
-                 &(weft_rc_message_t){WEFT_RC_RESET, !message->from_caller, message->call, {0}});
+    weft_rc_message_send(
+        peer, &(weft_rc_message_t){WEFT_RC_RESET, !message->from_caller, message->call, {0}});
 }
 
 static weft_rc_link_t *find_link(weft_rc_peer_t *peer, const weft_rc_message_t *message)
@@ -153,7 +102,8 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
     weft_rc_peer_t *peer;
     weft_rc_message_t message;
 
-    if (length < WEFT_RC_DATAGRAM_HEAD || weft_unpack(&bytes, 1) != WEFT_RC_VERSION)
+    if (length < WEFT_RC_DATAGRAM_HEAD + WEFT_RC_ADDRESS_LENGTH ||
+        weft_unpack(&bytes, 1) != WEFT_RC_VERSION)
         return;
     message.notice = (weft_rc_notice_t)weft_unpack(&bytes, 1);
     message.from_caller = weft_unpack(&bytes, 1);
@@ -166,7 +116,7 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
     message.end.stopped = (uint32_t)weft_unpack(&bytes, 4);
     /* One with another name is for an earlier owner of this queue pair's number. */
     if (weft_unpack(&bytes, 8) != iface->address.name || !is_sound(&message) ||
-        weft_rc_address_unpack(bytes, length - WEFT_RC_DATAGRAM_HEAD, &address) ||
+        weft_rc_address_unpack(bytes, WEFT_RC_ADDRESS_LENGTH, &address) ||
         weft_ib_reach(&iface->port, &address.place))
         return;
     if (message.notice != WEFT_RC_CALL && !needs_answer(&message) &&

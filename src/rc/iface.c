@@ -126,7 +126,7 @@ static int set_up(weft_rc_iface_t *iface)
     if (status)
         return status;
     weft_async_lock(env);
-    status = weft_rc_datagrams_open(iface);
+    status = weft_rc_datagrams_open(iface, weft_rc_take_datagram);
     weft_rc_address_pack(address, iface->tl.address);
     weft_async_unlock(env);
     if (status)

@@ -21,13 +21,6 @@ static weft_env_t *env_of(const weft_rc_link_t *link)
     return weft_rc_env(iface_of(link));
 }
 
-void weft_rc_drain(weft_rc_iface_t *iface)
-{
-    for (uint32_t polls = (iface->rx_count + WEFT_RC_CQ_ROOM) / WEFT_RC_POLL_BATCH; polls; polls--)
-        if (!iface->layer->progress(&iface->tl))
-            break;
-}
-
 void weft_rc_link_free(weft_rc_link_t *link)
 {
     weft_rc_iface_t *iface = iface_of(link);

@@ -9,12 +9,6 @@
 
 static const char exited[] = "the peer has exited";
 
-void weft_rc_peer_break(weft_rc_peer_t *peer, int status, const char *why)
-{
-    weft_list_each (node, &peer->links)
-        weft_rc_break(weft_container_of(node, weft_rc_link_t, peer_node), status, why);
-}
-
 static void stop_watching(weft_rc_peer_t *peer)
 {
     if (!peer->process.ready)

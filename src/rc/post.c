@@ -94,6 +94,23 @@ int weft_rc_reserve(weft_rc_link_t *link, uint32_t needs)
     return -EAGAIN;
 }
 
+/* Sends a grant by itself if half the window is owed. */
+static void pay_grants(weft_rc_link_t *link)
+{
+    weft_rc_work_t work = {.opcode = WEFT_RC_SEND, .imm = WEFT_RC_ID_GRANT};
+
+    if (link->owed > 1 && link->usable && weft_rc_has_room(link))
+        weft_rc_post(link, &work, NULL);
+}
+
+void weft_rc_owe_grant(weft_rc_link_t *link)
+{
+    link->grant_at += weft_rc_iface(link->tl.iface)->address.window / 4;
+    link->owed++;
+    link->limit = link->head; /* so that the next send carries it */
+    pay_grants(link);
+}
+
 bool weft_rc_may_wake(const weft_rc_iface_t *iface)
 {
     return !weft_list_empty(&iface->waking) && shared_room(iface) && iface->free_bounce_count;
@@ -110,7 +127,7 @@ int weft_rc_wake(weft_rc_iface_t *iface)
 
         if (link->state == WEFT_RC_LINGERING)
             weft_task_post(&link->task);
-        weft_rc_pay_grants(link);
+        pay_grants(link);
         if (link->blocked && link->usable) {
             link->blocked = false;
             iface->tl.worker->up->writable(&link->tl);
@@ -265,4 +282,11 @@ void weft_rc_abandon(weft_rc_link_t *link)
     link->tail = link->head;
     while (!weft_list_empty(&link->records))
         finish(link, -ECANCELED);
+}
+
+void weft_rc_drain(weft_rc_iface_t *iface)
+{
+    for (uint32_t polls = (iface->rx_count + WEFT_RC_CQ_ROOM) / WEFT_RC_POLL_BATCH; polls; polls--)
+        if (!iface->layer->progress(&iface->tl))
+            break;
 }

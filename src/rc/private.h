@@ -107,6 +107,9 @@ bool weft_rc_may_wake(const weft_rc_iface_t *iface);
 /* Fails the records of a link whose queue pair is gone, and returns its share of the room. */
 void weft_rc_abandon(weft_rc_link_t *link);
 
+/* Takes the completions that are there now. Traffic cannot keep it going. */
+void weft_rc_drain(weft_rc_iface_t *iface);
+
 /* ---- send.c ---- */
 
 int weft_rc_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
@@ -116,9 +119,6 @@ int weft_rc_send_zcopy(weft_tl_link_t *tl, uint32_t id, const void *data, size_t
 void *weft_rc_reserve_segment(weft_tl_link_t *tl, size_t length);
 void weft_rc_commit_segment(weft_tl_link_t *tl, uint32_t id, size_t length, uint32_t flags);
 int weft_rc_room(weft_tl_link_t *tl);
-
-/* Sends a grant by itself if half the window is owed. */
-void weft_rc_pay_grants(weft_rc_link_t *link);
 
 /* ---- rma.c ---- */
 
@@ -131,9 +131,6 @@ int weft_rc_fence(weft_tl_link_t *tl);
 int weft_rc_flush(weft_tl_link_t *tl, weft_tl_completion_t *completion);
 
 /* ---- link.c ---- */
-
-/* Takes the completions that are there now. Traffic cannot keep it going. */
-void weft_rc_drain(weft_rc_iface_t *iface);
 
 /* Under the dispatcher's lock. The link takes a reference to the peer. */
 weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool caller, uint32_t call);
@@ -158,6 +155,9 @@ void weft_rc_loss_check(weft_rc_iface_t *iface);
 /* As weft_rc_break(), for the peer's RESET. The card's word on the link may still replace it. */
 void weft_rc_dropped(weft_rc_link_t *link);
 
+/* As weft_rc_break(), for each link of a peer. Under the dispatcher's lock. */
+void weft_rc_peer_break(weft_rc_peer_t *peer, int status, const char *why);
+
 /* Subscribe to the device's events about an interface, or about a link's queue pair. */
 void weft_rc_watch_iface(weft_rc_iface_t *iface);
 void weft_rc_watch_link(weft_rc_link_t *link);
@@ -168,7 +168,6 @@ void weft_rc_watch_link(weft_rc_link_t *link);
 int weft_rc_peer_get(weft_rc_iface_t *iface, const weft_rc_address_t *address,
                      weft_rc_peer_t **peer);
 void weft_rc_peer_put(weft_rc_peer_t *peer);
-void weft_rc_peer_break(weft_rc_peer_t *peer, int status, const char *why);
 
 /* ---- heartbeat.c ---- */
 
@@ -177,7 +176,7 @@ void weft_rc_heartbeats_start(weft_rc_iface_t *iface);
 /* Takes segments for a sign of life from a silent peer. On the worker, under the lock. */
 void weft_rc_note_traffic(weft_rc_link_t *link);
 
-/* ---- handshake.c; all under the dispatcher's lock ---- */
+/* ---- message.c; all under the dispatcher's lock ---- */
 
 /* These numbers are on the wire. */
 typedef enum weft_rc_notice {
@@ -214,15 +213,23 @@ void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_
 /* `link` may be NULL for a ping. */
 void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link);
 void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end);
-void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t length);
+void weft_rc_message_send(weft_rc_peer_t *peer, const weft_rc_message_t *message);
 uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call);
+
+/* ---- handshake.c; under the dispatcher's lock ---- */
+
+void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t length);
 
 /* ---- datagrams.c; all under the dispatcher's lock ---- */
 
 enum { WEFT_RC_QKEY = 0x57454654 }; /* on the wire */
 
+/* Takes each datagram that arrives, on the event thread. */
+typedef void (*weft_rc_datagram_handler_t)(weft_rc_iface_t *iface, const uint8_t *bytes,
+                                           size_t length);
+
 /* Sets iface->datagrams and its address's `datagram_qp`. Close them even if this fails. */
-int weft_rc_datagrams_open(weft_rc_iface_t *iface);
+int weft_rc_datagrams_open(weft_rc_iface_t *iface, weft_rc_datagram_handler_t handler);
 
 /* After the first, the event thread leaves them alone. The second waits for that thread's
  * acknowledgements, so it alone is called without the lock. */

@@ -1,4 +1,4 @@
-/* Segments and their flow control: sends off the fast path, and grants both ways. */
+/* Segments off the fast path: the general sends, and the receives that bring a grant. */
 #include <errno.h>
 
 #include "rc/private.h"
@@ -60,22 +60,6 @@ void weft_rc_commit_segment(weft_tl_link_t *tl, uint32_t id, size_t length, uint
 int weft_rc_room(weft_tl_link_t *tl)
 {
     return weft_rc_reserve(weft_rc_link(tl), WEFT_RC_NEEDS_CREDIT | WEFT_RC_NEEDS_BOUNCE);
-}
-
-void weft_rc_pay_grants(weft_rc_link_t *link)
-{
-    weft_rc_work_t work = {.opcode = WEFT_RC_SEND, .imm = WEFT_RC_ID_GRANT};
-
-    if (link->owed > 1 && link->usable && weft_rc_has_room(link))
-        weft_rc_post(link, &work, NULL);
-}
-
-void weft_rc_owe_grant(weft_rc_link_t *link)
-{
-    link->grant_at += weft_rc_iface(link->tl.iface)->address.window / 4;
-    link->owed++;
-    link->limit = link->head; /* so that the next send carries it */
-    weft_rc_pay_grants(link);
 }
 
 void weft_rc_received_slowly(weft_rc_iface_t *iface, uint32_t qp_num, uint32_t imm,

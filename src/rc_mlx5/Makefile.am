@@ -17,4 +17,5 @@ weft_tl_rc_mlx5_la_SOURCES = \
     src/rc_mlx5/poll.c \
     src/rc_mlx5/prm.h \
     src/rc_mlx5/query.c \
-    src/rc_mlx5/send.c
+    src/rc_mlx5/send.c \
+    src/rc_mlx5/settings.c

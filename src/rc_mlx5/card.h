@@ -55,7 +55,21 @@ typedef struct weft_mlx5_card {
 int weft_mlx5_card_get(weft_ib_card_t *ib, weft_mlx5_card_t **card);
 
 /* The same for a device that rc_mlx5 has adopted. */
-weft_mlx5_card_t *weft_mlx5_card_of(const weft_tl_device_t *device);
+static inline weft_mlx5_card_t *weft_mlx5_card_of(const weft_tl_device_t *device)
+{
+    return ((const weft_ib_port_t *)device->data)->card->mlx5;
+}
+
+/* ---- settings.c ---- */
+
+extern const weft_tl_setting_t weft_mlx5_settings[];
+
+typedef struct weft_mlx5_feature_text {
+    const char *setting, *effect;
+} weft_mlx5_feature_text_t;
+
+/* In the order of their bits. */
+extern const weft_mlx5_feature_text_t weft_mlx5_features[WEFT_MLX5_FEATURES];
 
 /* The name of a feature's setting that is `on`, or NULL. */
 const char *weft_mlx5_insistent_setting(const weft_env_t *env);

@@ -12,21 +12,9 @@ enum {
     ALL_PAGING = RC_PAGING | IBV_ODP_SUPPORT_ATOMIC,
 };
 
-/* In the order of their bits. */
-static const struct {
-    const char *setting, *effect;
-} features[WEFT_MLX5_FEATURES] = {
-    {"WEFT_MLX5_DEVX", "queues are made by firmware commands"},
-    {"WEFT_MLX5_NO_DBR", "send queues have no doorbell record"},
-    {"WEFT_MLX5_ODP", "regions past the locked-memory limit are paged on demand"},
-    {"WEFT_MLX5_CONFIDENTIAL", "the card touches only memory from ibv_alloc_buf"},
-    {"WEFT_MLX5_ASYNC", "queue pairs are queried without waiting"},
-    {"WEFT_MLX5_EXPORT", "UMEMs and flow counters can be shared between processes"},
-};
-
 static uint64_t wish(const weft_mlx5_card_t *card, uint32_t feature)
 {
-    return weft_setting_number(card->ib->env, features[__builtin_ctz(feature)].setting);
+    return weft_setting_number(card->ib->env, weft_mlx5_features[__builtin_ctz(feature)].setting);
 }
 
 static int needs_devx(const weft_mlx5_card_t *card)
@@ -161,22 +149,22 @@ static void settle(weft_mlx5_card_t *card, uint32_t feature, int (*use)(weft_mlx
 {
     int index = __builtin_ctz(feature);
     uint64_t wanted = wish(card, feature);
-    int status = wanted == OFF
-                     ? weft_fail(-EOPNOTSUPP, "%s=off rules it out", features[index].setting)
-                     : use(card);
+    int status = wanted == OFF ? weft_fail(-EOPNOTSUPP, "%s=off rules it out",
+                                           weft_mlx5_features[index].setting)
+                               : use(card);
 
     card->features |= status ? 0 : feature;
     card->insisted |= wanted == ON ? feature : 0;
     snprintf(card->why[index], WEFT_TL_WHY, "%s",
              status                                     ? weft_last_error()
              : feature == WEFT_MLX5_ODP && wanted == ON ? "all memory is paged on demand"
-                                                        : features[index].effect);
+                                                        : weft_mlx5_features[index].effect);
     if (!status || card->disobeys)
         return;
     card->disobeys = wanted == ON;
     if (card->disobeys)
         snprintf(card->refusal, WEFT_TL_WHY, "%s=on cannot be met on %.20s: %.200s (try auto)",
-                 features[index].setting, card->ib->name, card->why[index]);
+                 weft_mlx5_features[index].setting, card->ib->name, card->why[index]);
     else if (feature == WEFT_MLX5_CONFIDENTIAL && card->ib->confidential)
         snprintf(card->refusal, WEFT_TL_WHY, "the card reaches only shared memory, and %.250s",
                  card->why[index]);
@@ -194,26 +182,8 @@ static void settle_all(weft_mlx5_card_t *card)
     settle(card, WEFT_MLX5_EXPORT, use_exports);
     for (int i = 0; i < WEFT_MLX5_FEATURES; i++)
         used += (size_t)snprintf(card->report + used, sizeof(card->report) - used, "%s: %s: %s\n",
-                                 features[i].setting, card->features & 1U << i ? "on" : "off",
-                                 card->why[i]);
-}
-
-const char *weft_mlx5_insistent_setting(const weft_env_t *env)
-{
-    for (int i = 0; i < WEFT_MLX5_FEATURES; i++)
-        if (weft_setting_number(env, features[i].setting) == ON)
-            return features[i].setting;
-    return NULL;
-}
-
-int weft_mlx5_require(const weft_mlx5_card_t *card, uint32_t feature)
-{
-    int index = __builtin_ctz(feature);
-
-    if (card->features & feature)
-        return 0;
-    return weft_fail(-EOPNOTSUPP, "%s: this call needs %s, which is off: %s", card->ib->name,
-                     features[index].setting, card->why[index]);
+                                 weft_mlx5_features[i].setting,
+                                 card->features & 1U << i ? "on" : "off", card->why[i]);
 }
 
 static void close_card(void *object)
@@ -250,9 +220,4 @@ int weft_mlx5_card_get(weft_ib_card_t *ib, weft_mlx5_card_t **result)
     settle_all(card);
     *result = ib->mlx5 = card;
     return 0;
-}
-
-weft_mlx5_card_t *weft_mlx5_card_of(const weft_tl_device_t *device)
-{
-    return ((const weft_ib_port_t *)device->data)->card->mlx5;
 }

@@ -188,24 +188,6 @@ static int mlx5_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     return weft_rc_open(&dv_layer, worker, device, iface);
 }
 
-/* clang-format off */
-static const weft_tl_setting_t settings[] = {
-    {"WEFT_MLX5_DEVX", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to make its queues by firmware commands (DevX)"},
-    {"WEFT_MLX5_NO_DBR", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to do without doorbell records; auto does if it has no BlueFlame"},
-    {"WEFT_MLX5_ODP", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "On-demand paging on rc_mlx5: on pins nothing; auto pins regions up to ulimit -l"},
-    {"WEFT_MLX5_CONFIDENTIAL", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 lets the card touch only shared memory; auto if the card needs that"},
-    {"WEFT_MLX5_ASYNC", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to ask the firmware about queue pairs without waiting"},
-    {"WEFT_MLX5_EXPORT", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "Whether rc_mlx5 is to share firmware objects between processes"},
-    {0},
-};
-/* clang-format on */
-
 __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_component = {
     .abi = WEFT_TL_ABI,
     .rank = 30,
@@ -216,5 +198,5 @@ __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_compone
     .release = weft_ib_release,
     .open = mlx5_open,
     .extension = &weft_mlx5_calls,
-    .settings = {weft_ib_settings, weft_rc_settings, settings},
+    .settings = {weft_ib_settings, weft_rc_settings, weft_mlx5_settings},
 };

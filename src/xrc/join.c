@@ -5,16 +5,6 @@
 
 enum { MAX_MISSES = 8 };
 
-void weft_xrc_rejoin(weft_xrc_link_t *link)
-{
-    link->trunk->joined -= link->joined;
-    link->joined = false;
-    weft_list_remove(&link->room_node);
-    weft_list_remove(&link->join_node);
-    if (link->rc.connected && !link->halted)
-        weft_list_append(&link->trunk->unasked, &link->join_node);
-}
-
 static int start_qp(weft_xrc_trunk_t *trunk, uint32_t inlet)
 {
     int status = weft_rc_qp_aim(&trunk->iface->verbs.rc, trunk->qp, &trunk->address,

@@ -28,51 +28,6 @@ bool weft_xrc_has_room(weft_rc_link_t *rc)
     return link->joined && !link->replaying && trunk_has_room(link);
 }
 
-static bool wake_next(weft_xrc_trunk_t *trunk)
-{
-    weft_list_t *node =
-        weft_list_pop(weft_list_empty(&trunk->starved) ? &trunk->served : &trunk->starved);
-    weft_xrc_link_t *link;
-
-    if (!node)
-        return false;
-    link = weft_container_of(node, weft_xrc_link_t, room_node);
-    link->served = false;
-    if (link->replaying)
-        weft_xrc_replay(link);
-    else
-        weft_rc_wake_later(&link->rc);
-    return true;
-}
-
-/* One link for each completion. That one may have no use for the room, so the last wakes all. */
-static void wake(weft_xrc_trunk_t *trunk)
-{
-    while (wake_next(trunk) && weft_list_empty(&trunk->posted))
-        continue;
-}
-
-static void release(weft_xrc_entry_t *entry)
-{
-    weft_list_remove(&entry->node);
-    /* In front, for the cache. */
-    weft_list_append(entry->link->trunk->iface->free_entries.next, &entry->node);
-}
-
-void weft_xrc_halt(weft_xrc_link_t *link)
-{
-    link->halted = true;
-    weft_xrc_rejoin(link);
-    weft_list_each (node, &link->entries)
-        if (!weft_container_of(node, weft_xrc_entry_t, node)->id)
-            release(weft_container_of(node, weft_xrc_entry_t, node));
-    if (link->evict_at && !link->posted) {
-        weft_list_remove(&link->leave_node);
-        link->rc.last_wqe = true;
-        weft_task_post(&link->rc.task);
-    }
-}
-
 /* ---- Posting ---- */
 
 static uint32_t packets(const weft_xrc_entry_t *entry)
@@ -155,48 +110,4 @@ void weft_xrc_replay(weft_xrc_link_t *link)
     }
     link->replaying = false;
     weft_rc_wake_later(&link->rc);
-}
-
-/* ---- Completing ---- */
-
-static void take_back(weft_xrc_entry_t *entry)
-{
-    entry->id = 0;
-    weft_list_remove(&entry->posted_node);
-    entry->link->trunk->room++;
-    entry->link->posted--;
-}
-
-void weft_xrc_recall(weft_xrc_trunk_t *trunk)
-{
-    while (!weft_list_empty(&trunk->posted)) {
-        weft_xrc_entry_t *entry = weft_xrc_entry_at(trunk->posted.next);
-
-        take_back(entry);
-        if (entry->link->halted && !entry->link->posted)
-            weft_xrc_halt(entry->link);
-    }
-}
-
-void weft_xrc_complete(weft_xrc_iface_t *iface, const struct ibv_wc *wc)
-{
-    weft_xrc_entry_t *entry = &iface->entries[wc->wr_id % WEFT_RC_CQ_ROOM];
-    weft_xrc_link_t *link = entry->link;
-    uint32_t end = entry->end;
-
-    if (entry->id != wc->wr_id)
-        return;
-    if (wc->status != IBV_WC_SUCCESS) {
-        weft_xrc_recover(link, end, wc->status);
-        return;
-    }
-    take_back(entry);
-    release(entry);
-    if (link->halted && !link->posted)
-        weft_xrc_halt(link);
-    if (!link->trunk->evicting)
-        wake(link->trunk);
-    else if (weft_list_empty(&link->trunk->posted))
-        weft_xrc_replace_qp(link->trunk); /* nothing was left to flush */
-    weft_rc_completed(&link->rc, end);    /* last, as its callbacks may post and close */
 }

@@ -18,6 +18,9 @@
 /* These are on the wire, and are no queue pair's number. */
 enum { WEFT_XRC_GONE = WEFT_RC_MAX_NUMBER + 1, WEFT_XRC_REFUSED };
 
+/* A trunk's queue is as deep as those of so many links. */
+enum { WEFT_XRC_LINKS_AT_FULL_DEPTH = 2 };
+
 enum { WEFT_XRC_NO_PSN = WEFT_RC_MAX_NUMBER + 1 };
 
 typedef struct weft_xrc_iface weft_xrc_iface_t;
@@ -166,11 +169,22 @@ static inline weft_env_t *weft_xrc_env(const weft_xrc_iface_t *iface)
     return weft_rc_env(&iface->verbs.rc);
 }
 
-/* ---- domain.c ---- */
+static inline void weft_xrc_entry_free(weft_xrc_entry_t *entry)
+{
+    weft_list_remove(&entry->node);
+    /* In front, for the cache. */
+    weft_list_append(entry->link->trunk->iface->free_entries.next, &entry->node);
+}
 
-/* Opens the domain and makes the shared receive queue in it. Close it even if this fails. */
-int weft_xrc_domain_open(weft_xrc_iface_t *iface);
-void weft_xrc_domain_close(weft_xrc_iface_t *iface);
+static inline void weft_xrc_entry_take_back(weft_xrc_entry_t *entry)
+{
+    entry->id = 0;
+    weft_list_remove(&entry->posted_node);
+    entry->link->trunk->room++;
+    entry->link->posted--;
+}
+
+/* Each file calls only those before it. */
 
 /* ---- handle.c; each that can fail returns 0 or an errno ---- */
 
@@ -185,6 +199,12 @@ void weft_xrc_handle_close(weft_xrc_iface_t *iface, struct ibv_qp *qp);
 /* Sets the state, the peer's number and the expected PSN, of that kind of `qp` or any other. */
 int weft_xrc_handle_query(weft_xrc_iface_t *iface, const struct ibv_qp *qp,
                           struct ibv_qp_attr *attr);
+
+/* ---- domain.c ---- */
+
+/* Opens the domain and makes the shared receive queue in it. Close it even if this fails. */
+int weft_xrc_domain_open(weft_xrc_iface_t *iface);
+void weft_xrc_domain_close(weft_xrc_iface_t *iface);
 
 /* ---- inlet.c; under the dispatcher's lock ---- */
 
@@ -201,24 +221,52 @@ int weft_xrc_receive(weft_xrc_iface_t *iface);
 int weft_xrc_start(weft_rc_iface_t *rc);
 int weft_xrc_arm(weft_rc_iface_t *rc);
 
-/* ---- trunk.c; the first four are as in weft_rc_carrier_t ---- */
-
-int weft_xrc_create(weft_rc_link_t *rc);
-int weft_xrc_connect(weft_rc_link_t *rc);
-void weft_xrc_drain(weft_rc_link_t *rc);
-void weft_xrc_destroy(weft_rc_link_t *rc);
+/* ---- schedule.c ---- */
 
 /* Adds a trunk to iface->news. From any thread. */
 void weft_xrc_review_later(weft_xrc_trunk_t *trunk);
 
-/* Looks at the trunks in iface->news. */
-void weft_xrc_take_news(weft_xrc_iface_t *iface);
+uint64_t weft_xrc_eviction_time(const weft_xrc_trunk_t *trunk);
 
 /* Sets the trunk's timer for the first of the times that it waits for. */
 void weft_xrc_schedule(weft_xrc_trunk_t *trunk);
 
+/* ---- stall.c ---- */
+
+/* Follows each post on a trunk that several links share. */
+void weft_xrc_watch(weft_xrc_trunk_t *trunk);
+
+/* Says whether a stopped process keeps the trunk from serving others, and sets trunk->watch_at. */
+bool weft_xrc_is_stalled(weft_xrc_trunk_t *trunk, uint64_t now);
+
+/* ---- halt.c ---- */
+
+/* The link is to join the trunk's present queue pair, if it is connected and has not halted. */
+void weft_xrc_rejoin(weft_xrc_link_t *link);
+
+/* Ends the link's posting, and drops the entries that the card does not have. */
+void weft_xrc_halt(weft_xrc_link_t *link);
 void weft_xrc_fail(weft_xrc_link_t *link, int status, const char *why);
+
+/* The trunk's queue pair is gone, and with it the card's hold on the entries. */
+void weft_xrc_recall(weft_xrc_trunk_t *trunk);
+
+/* ---- send.c ---- */
+
+bool weft_xrc_has_room(weft_rc_link_t *rc);
+uint32_t weft_xrc_post(weft_rc_link_t *rc, const weft_rc_work_t *work);
+
+/* Posts the entries that were recalled, now and as room comes. */
+void weft_xrc_replay(weft_xrc_link_t *link);
+
+/* ---- send_qp.c ---- */
+
+int weft_xrc_make_qp(weft_xrc_trunk_t *trunk);
+void weft_xrc_free_qp(weft_xrc_trunk_t *trunk);
 void weft_xrc_replace_qp(weft_xrc_trunk_t *trunk);
+
+/* Tells the core which queue pair the link has now. */
+void weft_xrc_show_qp(weft_xrc_link_t *link);
 
 /* ---- recover.c ---- */
 
@@ -232,18 +280,11 @@ void weft_xrc_evict_now(weft_xrc_trunk_t *trunk);
 /* Ends a link's doubt by the PSN at which that inlet stopped. False if the link cannot go on. */
 bool weft_xrc_settle(weft_xrc_link_t *link, uint32_t psn);
 
-/* ---- stall.c ---- */
+/* ---- complete.c ---- */
 
-/* Follows each post on a trunk that several links share. */
-void weft_xrc_watch(weft_xrc_trunk_t *trunk);
-
-/* Says whether a stopped process keeps the trunk from serving others, and sets trunk->watch_at. */
-bool weft_xrc_is_stalled(weft_xrc_trunk_t *trunk, uint64_t now);
+void weft_xrc_complete(weft_xrc_iface_t *iface, const struct ibv_wc *wc);
 
 /* ---- join.c ---- */
-
-/* The link is to join the trunk's present queue pair, if it is connected and has not halted. */
-void weft_xrc_rejoin(weft_xrc_link_t *link);
 
 /* Sends the JOINs that are due, and sets trunk->ask_at. */
 void weft_xrc_ask(weft_xrc_trunk_t *trunk, uint64_t now);
@@ -252,19 +293,14 @@ void weft_xrc_ask(weft_xrc_trunk_t *trunk, uint64_t now);
 void weft_xrc_joined(weft_rc_link_t *rc, const weft_rc_end_t *end);
 void weft_xrc_take_answers(weft_xrc_trunk_t *trunk);
 
-/* ---- send.c ---- */
+/* ---- link.c; the first four are as in weft_rc_carrier_t ---- */
 
-bool weft_xrc_has_room(weft_rc_link_t *rc);
-uint32_t weft_xrc_post(weft_rc_link_t *rc, const weft_rc_work_t *work);
-void weft_xrc_complete(weft_xrc_iface_t *iface, const struct ibv_wc *wc);
+int weft_xrc_create(weft_rc_link_t *rc);
+int weft_xrc_connect(weft_rc_link_t *rc);
+void weft_xrc_drain(weft_rc_link_t *rc);
+void weft_xrc_destroy(weft_rc_link_t *rc);
 
-/* The trunk's queue pair is gone, and with it the card's hold on the entries. */
-void weft_xrc_recall(weft_xrc_trunk_t *trunk);
-
-/* Posts the entries that were recalled, now and as room comes. */
-void weft_xrc_replay(weft_xrc_link_t *link);
-
-/* Ends the link's posting, and drops the entries that the card does not have. */
-void weft_xrc_halt(weft_xrc_link_t *link);
+/* Looks at the trunks in iface->news. */
+void weft_xrc_take_news(weft_xrc_iface_t *iface);
 
 #endif

@@ -1,0 +1,56 @@
+/*
+ * Packs and sends the datagrams that make and end links.
+ *
+ * Each has: version (1), notice (1), whether its sender made the call (1), call number (4; 0 for no
+ * link), the sender's QP number (4), PSN (4), tag (4), serial (4), ECE options (4) and stopped
+ * serial (4), the receiver's name (8), the sender's address.
+ */
+#include "rc/private.h"
+
+_Static_assert(WEFT_RC_DATAGRAM_HEAD + WEFT_RC_ADDRESS_LENGTH <= WEFT_RC_DATAGRAM, "it fits");
+
+uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call)
+{
+    return peer->address.name + (uint64_t)call * 2 + caller;
+}
+
+void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_t *from,
+                          uint64_t to, uint8_t bytes[WEFT_RC_DATAGRAM])
+{
+    uint8_t *cursor = memset(bytes, 0, WEFT_RC_DATAGRAM);
+
+    weft_pack(&cursor, WEFT_RC_VERSION, 1);
+    weft_pack(&cursor, message->notice, 1);
+    weft_pack(&cursor, message->from_caller, 1);
+    weft_pack(&cursor, message->call, 4);
+    weft_pack(&cursor, message->end.qp_num, 4);
+    weft_pack(&cursor, message->end.psn, 4);
+    weft_pack(&cursor, message->end.tag, 4);
+    weft_pack(&cursor, message->end.serial, 4);
+    weft_pack(&cursor, message->end.ece, 4);
+    weft_pack(&cursor, message->end.stopped, 4);
+    weft_pack(&cursor, to, 8);
+    weft_pack_bytes(&cursor, from->tl.address, WEFT_RC_ADDRESS_LENGTH);
+}
+
+void weft_rc_message_send(weft_rc_peer_t *peer, const weft_rc_message_t *message)
+{
+    uint8_t bytes[WEFT_RC_DATAGRAM];
+
+    weft_rc_message_pack(message, peer->iface, peer->address.name, bytes);
+    weft_rc_datagram_send(peer, bytes);
+}
+
+void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link)
+{
+    weft_rc_message_t message = {.notice = notice};
+
+    if (link)
+        message = (weft_rc_message_t){notice, link->caller, link->call, link->near};
+    weft_rc_message_send(peer, &message);
+}
+
+void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end)
+{
+    weft_rc_message_send(link->peer, &(weft_rc_message_t){notice, link->caller, link->call, *end});
+}
