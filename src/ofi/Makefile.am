@@ -8,6 +8,7 @@ libweft_fi_la_SOURCES = \
     src/ofi/atomic.c \
     src/ofi/av.c \
     src/ofi/calls.c \
+    src/ofi/common.c \
     src/ofi/counter.c \
     src/ofi/cq.c \
     src/ofi/directory.c \
@@ -22,10 +23,11 @@ libweft_fi_la_SOURCES = \
     src/ofi/peer.c \
     src/ofi/recv.c \
     src/ofi/region.c \
+    src/ofi/remote.h \
     src/ofi/request.c \
     src/ofi/rma.c \
-    src/ofi/rma.h \
-    src/ofi/send.c
+    src/ofi/send.c \
+    src/ofi/wait.c
 
 # It is relinked against the installed library, as the modules are.
 install_provider = install-providerLTLIBRARIES

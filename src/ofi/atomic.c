@@ -1,5 +1,5 @@
 /* The forms of fi_atomic(3), for those operations that Weft has: one 32- or 64-bit integer. */
-#include "ofi/rma.h"
+#include "ofi/remote.h"
 
 /* What an atomic call has besides its struct fi_msg_atomic. */
 typedef struct operands {

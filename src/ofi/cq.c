@@ -101,9 +101,7 @@ static void give_cause(ofi_cq_t *cq, struct fi_cq_err_entry *error)
 {
     size_t length = cq->why ? strlen(cq->why) + 1 : 0;
 
-    if (cq->domain->fabric->fid.api_version < FI_VERSION(1, 5)) {
-        error->err_data = cq->why; /* the struct ends here */
-    } else if (!error->err_data_size || !error->err_data) {
+    if (!error->err_data_size || !error->err_data) {
         error->err_data = cq->why;
         error->err_data_size = length;
     } else {

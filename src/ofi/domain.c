@@ -1,66 +1,8 @@
-/* A domain, which is a Weft context, and the way in which its callers wait. */
+/* A domain, which is a Weft context. */
 #include <sched.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "ofi/rma.h"
-
-enum {
-    SPINS = 1024,       /* empty polls before a yield: many round trips on any transport */
-    CROWDED_SPINS = 16, /* the same, while processes that take turns share the processor */
-    NAP = 100000,       /* in ns: a blocking call yields for so long, then sleeps in such steps */
-};
-
-uint64_t ofi_now(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
-/*
- * A yield returns at once unless something else wants the processor. What gives it back soon is
- * likely another rank, which this one may be waiting for. What keeps a whole time slice is not.
- */
-void ofi_yield(ofi_domain_t *domain)
-{
-    uint64_t before = ofi_now(), away;
-
-    sched_yield();
-    away = ofi_now() - before;
-    __atomic_store_n(&domain->spins, away > 3000 && away < 1000000 ? CROWDED_SPINS : SPINS,
-                     __ATOMIC_RELAXED);
-}
-
-bool ofi_wait(uint64_t start, int timeout)
-{
-    uint64_t waited = ofi_now() - start;
-
-    if (timeout >= 0 && waited >= (uint64_t)timeout * 1000000)
-        return false;
-    if (waited > 10 * NAP)
-        nanosleep(&(struct timespec){0, NAP}, NULL);
-    return true;
-}
-
-void ofi_domain_hold(ofi_domain_t *domain)
-{
-    ofi_lock(domain);
-    domain->users++;
-    ofi_unlock(domain);
-}
-
-int ofi_domain_release(ofi_domain_t *domain, const size_t *users)
-{
-    int status;
-
-    ofi_lock(domain);
-    status = users && *users ? -FI_EBUSY : 0;
-    domain->users -= !status;
-    ofi_unlock(domain);
-    return status;
-}
+#include "ofi/remote.h"
 
 static int no_scalable_ep(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
                           void *context)
@@ -112,16 +54,6 @@ static bool crowded(void)
         ranks = getenv("MPI_LOCALNRANKS");
     return ranks && sched_getaffinity(getppid(), sizeof(cpus), &cpus) == 0 &&
            strtol(ranks, NULL, 10) > 2 * CPU_COUNT(&cpus);
-}
-
-weft_setting_info_t ofi_setting(weft_context_t *context, const char *name)
-{
-    weft_setting_info_t setting = {.size = sizeof(setting)};
-
-    for (size_t i = 0; weft_setting_query(context, i, &setting) == 0; i++)
-        if (strcmp(setting.name, name) == 0)
-            break;
-    return setting;
 }
 
 static bool is_auto(weft_context_t *context, const char *name)
@@ -180,7 +112,7 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
     domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &base}, &ops, &ofi_mr_ops};
     domain->fabric = (ofi_fabric_t *)fabric;
     domain->locked = !info->domain_attr || info->domain_attr->threading != FI_THREAD_DOMAIN;
-    domain->spins = SPINS;
+    domain->spins = OFI_SPINS;
     pthread_mutex_init(&domain->lock, NULL);
     __atomic_fetch_add(&domain->fabric->users, 1, __ATOMIC_RELAXED);
     *result = &domain->fid;

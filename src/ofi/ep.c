@@ -1,5 +1,5 @@
 /* An endpoint, which is a Weft worker: its making, its bindings, its options and its end. */
-#include "ofi/rma.h"
+#include "ofi/remote.h"
 
 enum { MIN_MULTI_RECV = 64 };
 
@@ -269,8 +269,9 @@ static int ep_close(struct fid *fid)
 }
 
 /* Where other hosts may ask for the address; NULL if no transport would then reach them. */
-static const char *interfaces(weft_context_t *context)
+static const char *interfaces(const ofi_domain_t *domain)
 {
+    weft_context_t *context = domain->context;
     weft_transport_info_t transport = {.size = sizeof(transport)};
     bool reaches_hosts = false;
     char *chosen = NULL;
@@ -279,7 +280,7 @@ static const char *interfaces(weft_context_t *context)
         reaches_hosts |= transport.usable && transport.caps & WEFT_CAP_HOSTS;
     if (!reaches_hosts)
         return NULL;
-    if (fi_param_get_str(&ofi_provider, "iface", &chosen) == 0)
+    if (fi_param_get_str(domain->fabric->provider, "iface", &chosen) == 0)
         return chosen;
     return ofi_setting(context, "WEFT_NET_DEVICES").value;
 }
@@ -297,7 +298,7 @@ static int start_worker(ofi_ep_t *ep)
     weft_am_handler_set(ep->worker, OFI_AM_KEY, ofi_on_key, ep);
     weft_am_handler_set(ep->worker, OFI_AM_WRITTEN, ofi_on_written, ep);
     weft_worker_address(ep->worker, &directory->address, &directory->length);
-    status = ofi_directory_open(directory, interfaces(ep->domain->context));
+    status = ofi_directory_open(directory, interfaces(ep->domain));
     if (!status)
         return 0;
     weft_worker_destroy(ep->worker);
@@ -337,6 +338,7 @@ int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep *
                               &ofi_atomic_ops,
                               NULL};
     ep->domain = (ofi_domain_t *)domain;
+    ep->peer_added = ofi_recv_resume;
     ep->directed = info->caps & FI_DIRECTED_RECV;
     ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & OFI_TX_FLAGS : 0;
     ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & OFI_RX_FLAGS : 0;

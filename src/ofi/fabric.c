@@ -9,30 +9,6 @@ typedef struct event_queue {
     ofi_fabric_t *fabric;
 } event_queue_t;
 
-int ofi_complain(int status, const char *why)
-{
-    fprintf(stderr, "weft: %s\n", why);
-    return status;
-}
-
-int ofi_no_bind(struct fid *fid, struct fid *other, uint64_t flags)
-{
-    (void)fid, (void)other, (void)flags;
-    return -FI_ENOSYS;
-}
-
-int ofi_no_control(struct fid *fid, int command, void *arg)
-{
-    (void)fid, (void)command, (void)arg;
-    return -FI_ENOSYS;
-}
-
-int ofi_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
-{
-    (void)fid, (void)name, (void)flags, (void)ops, (void)context;
-    return -FI_ENOSYS;
-}
-
 /* ---- Event queues ---- */
 
 static ssize_t eq_read(struct fid_eq *eq, uint32_t *event, void *data, size_t length,
@@ -144,7 +120,8 @@ static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, 
 
     if (!fabric)
         return -FI_ENOMEM;
-    *fabric = (ofi_fabric_t){{{FI_CLASS_FABRIC, context, &base}, &ops, attr->api_version}, 0};
+    *fabric = (ofi_fabric_t){
+        {{FI_CLASS_FABRIC, context, &base}, &ops, attr->api_version}, &ofi_provider, 0};
     *result = &fabric->fid;
     return 0;
 }

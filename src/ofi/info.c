@@ -18,7 +18,7 @@
 
 enum {
     MANY = 1 << 16,
-    MR_BASIC = 1, /* the three bits of MR_MODE, as applications before 1.5 ask for them */
+    MR_BASIC = 1, /* the three bits of MR_MODE, by the old name that libfabric 1.17 still takes */
     /* A newer libfabric has longer structs, whose further fields must be there, and zero. */
     ROOM_TO_GROW = 256,
 };
@@ -189,7 +189,7 @@ int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_
 {
     static const struct fi_info no_hints;
     int offered = hints && hints->domain_attr ? hints->domain_attr->mr_mode : MR_MODE;
-    bool basic = offered == MR_BASIC || (version < FI_VERSION(1, 5) && !offered);
+    bool basic = offered == MR_BASIC;
     bool keys_fit = basic || (offered & MR_MODE) == MR_MODE, needs_keys;
     uint64_t caps;
 
@@ -198,7 +198,8 @@ int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_
         hints = &no_hints;
     caps = choose_caps(hints->caps, keys_fit);
     needs_keys = caps & (FI_RMA | FI_ATOMIC);
-    if (node || service || !fits(hints) || (needs_keys && !keys_fit))
+    /* MPI libraries still ask for 1.5. Before that, some structs were shorter. */
+    if (version < FI_VERSION(1, 5) || node || service || !fits(hints) || (needs_keys && !keys_fit))
         return -FI_ENODATA;
     *result = describe(hints, caps, basic ? MR_BASIC : needs_keys ? MR_MODE : 0);
     return *result ? 0 : -FI_ENOMEM;

@@ -1,5 +1,5 @@
 /* The keys of a peer's regions: asked for one at a time, and kept while they are in use. */
-#include "ofi/rma.h"
+#include "ofi/remote.h"
 
 enum { KEPT = 64 }; /* for each peer, besides those of open requests */
 

@@ -26,6 +26,7 @@
 enum {
     OFI_IOV_LIMIT = 4,
     OFI_QUEUE_SIZE = 1 << 20, /* completions that may be unread when a peer adds one */
+    OFI_SPINS = 1024,         /* empty polls before a yield: many round trips on any transport */
     /* Active messages between providers. */
     OFI_AM_NAME = 0, /* the caller's name: the first message of a connection */
     OFI_AM_KEY_ASK,  /* key (8) */
@@ -49,7 +50,8 @@ typedef struct ofi_request ofi_request_t;
 
 typedef struct ofi_fabric {
     struct fid_fabric fid;
-    size_t users; /* atomic */
+    struct fi_provider *provider; /* for its parameters */
+    size_t users;                 /* atomic */
 } ofi_fabric_t;
 
 typedef struct ofi_domain {
@@ -163,7 +165,8 @@ struct ofi_ep {
     ofi_request_t *unindexed; /* those that have been receives since the last cancel */
     weft_hash_t by_context;   /* the receives of before that, some of which have ended */
     ofi_peer_t *peers;
-    void *by_name; /* a search tree of them */
+    void *by_name;                                            /* a search tree of them */
+    void (*peer_added)(ofi_ep_t *ep, const ofi_peer_t *peer); /* receives may be waiting for it */
     ofi_directory_t directory;
 };
 
@@ -226,7 +229,7 @@ static inline void ofi_enqueue(ofi_queue_t *queue, ofi_request_t *request)
 int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
                 const struct fi_info *hints, struct fi_info **result);
 
-/* ---- fabric.c ---- */
+/* ---- common.c ---- */
 
 /* Prints why a call failed, as libfabric's error codes have no room for that. Returns `status`. */
 int ofi_complain(int status, const char *why);
@@ -236,11 +239,6 @@ int ofi_no_bind(struct fid *fid, struct fid *other, uint64_t flags);
 int ofi_no_control(struct fid *fid, int command, void *arg);
 int ofi_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
 
-/* ---- domain.c ---- */
-
-int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
-                    void *context);
-
 /* Counts an object that the domain holds. */
 void ofi_domain_hold(ofi_domain_t *domain);
 
@@ -249,6 +247,8 @@ int ofi_domain_release(ofi_domain_t *domain, const size_t *users);
 
 /* Describes one of a context's settings. The name must be known to Weft. */
 weft_setting_info_t ofi_setting(weft_context_t *context, const char *name);
+
+/* ---- wait.c ---- */
 
 uint64_t ofi_now(void); /* in nanoseconds */
 
@@ -270,6 +270,11 @@ static inline bool ofi_progress(ofi_domain_t *domain)
     domain->idle = 0;
     return !count;
 }
+
+/* ---- domain.c ---- */
+
+int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
+                    void *context);
 
 /* ---- av.c, cq.c, counter.c, ep.c ---- */
 

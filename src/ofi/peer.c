@@ -6,7 +6,7 @@
  */
 #include <search.h>
 
-#include "ofi/rma.h"
+#include "ofi/remote.h"
 
 enum { MAX_DRAIN = 1000 }; /* polls: other peers may never stop sending */
 
@@ -51,7 +51,7 @@ static int add(ofi_ep_t *ep, const ofi_name_t *name, const void *address, size_t
     }
     peer->next = ep->peers;
     *result = ep->peers = peer;
-    ofi_recv_resume(ep, peer);
+    ep->peer_added(ep, peer);
     return 0;
 }
 

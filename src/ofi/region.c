@@ -2,7 +2,7 @@
 #include <search.h>
 #include <sys/random.h>
 
-#include "ofi/rma.h"
+#include "ofi/remote.h"
 
 typedef struct region {
     struct fid_mr fid;

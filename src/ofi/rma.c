@@ -1,5 +1,5 @@
 /* Reads and writes, and the steps that atomics share with them. */
-#include "ofi/rma.h"
+#include "ofi/remote.h"
 
 static int step_atomic(ofi_request_t *request)
 {

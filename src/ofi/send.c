@@ -87,7 +87,7 @@ static bool copies_full(ofi_ep_t *ep)
 {
     size_t limit = COPY_MEMORY;
 
-    fi_param_get_size_t(&ofi_provider, "copy_memory", &limit);
+    fi_param_get_size_t(ep->domain->fabric->provider, "copy_memory", &limit);
     if (ep->copy_memory < limit)
         return false;
     if (!ep->copies_full)

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "ofi/rma.h"
+#include "ofi/remote.h"
 #include "pair.h"
 
 enum { MAX_INPUT = 4096 }; /* a socket takes so much without a reader */

@@ -4,8 +4,8 @@
  * libfabric's key is 64 bits, and Weft's packed key is longer. So the first is a number that a
  * domain never gives twice, and a peer asks its owner for the second on first use, and keeps it.
  */
-#ifndef WEFT_OFI_RMA_H
-#define WEFT_OFI_RMA_H
+#ifndef WEFT_OFI_REMOTE_H
+#define WEFT_OFI_REMOTE_H
 
 #include <endian.h>
 
