@@ -19,7 +19,7 @@ libweft_la_SOURCES += \
     src/capture/settings.h \
     src/capture/site.c \
     src/capture/socket.c \
-    src/capture/socket.h \
+    src/capture/socket_state.h \
     src/capture/socket_poll.c \
     src/capture/socket_send.c
 
@@ -43,6 +43,6 @@ weft_capture_mlx5_la_LDFLAGS = $(MODULE_LDFLAGS)
 weft_capture_mlx5_la_LIBADD = libraw.la libframe.la libib.la libweft.la $(VERBS_LIBS) $(MLX5_LIBS)
 weft_capture_mlx5_la_SOURCES = \
     src/capture/mlx5.c \
-    src/capture/mlx5.h \
+    src/capture/mlx5_state.h \
     src/capture/mlx5_poll.c
 endif

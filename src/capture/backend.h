@@ -133,6 +133,20 @@ static inline int weft_all_held(void)
                                "raise buffer_size");
 }
 
+/* ---- site.c ---- */
+
+/* Fills in all but `env`. The caller frees `endpoints`, after a failure too. */
+int weft_site_read(weft_site_t *site, const char *interface, const char *const *endpoints);
+
+/* Checks that each endpoint can arrive on the interface, and is named once. */
+int weft_site_check_receivable(const weft_site_t *site);
+
+/* ---- socket.c, socket_send.c ---- */
+
+int weft_socket_open_receiver(const weft_receiver_setup_t *setup, weft_receiver_t **result);
+int weft_socket_open_transmitter(const weft_transmitter_setup_t *setup,
+                                 weft_transmitter_t **result);
+
 /* ---- join.c ---- */
 
 /* Makes a socket a member of the endpoint's group, so that switches forward it. */

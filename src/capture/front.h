@@ -25,8 +25,6 @@ struct weft_front {
     char why[WEFT_MAX_ERROR], failure_text[WEFT_MAX_ERROR];
 };
 
-/* ---- front.c ---- */
-
 /* Takes a zeroed front. It leaves nothing to destroy if it fails. */
 int weft_front_init(weft_front_t *front, const char *interface, const char *const *endpoints,
                     const char *const *settings);
@@ -45,19 +43,5 @@ static inline int weft_front_check(weft_front_t *front)
 {
     return front->failure || weft_queue_pending(&front->queue) ? weft_front_report(front) : 0;
 }
-
-/* ---- site.c ---- */
-
-/* Fills in all but `env`. The caller frees `endpoints`, after a failure too. */
-int weft_site_read(weft_site_t *site, const char *interface, const char *const *endpoints);
-
-/* Checks that each endpoint can arrive on the interface, and is named once. */
-int weft_site_check_receivable(const weft_site_t *site);
-
-/* ---- socket.c, socket_send.c ---- */
-
-int weft_socket_open_receiver(const weft_receiver_setup_t *setup, weft_receiver_t **result);
-int weft_socket_open_transmitter(const weft_transmitter_setup_t *setup,
-                                 weft_transmitter_t **result);
 
 #endif

@@ -1,5 +1,5 @@
 /* Sets up a multi-packet receive queue: a CQ, a work queue, a table of one, and a hash QP. */
-#include "capture/mlx5.h"
+#include "capture/mlx5_state.h"
 
 #include "ib/barrier.h"
 

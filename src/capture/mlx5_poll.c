@@ -1,5 +1,5 @@
 /* Reads a multi-packet queue's completions from their ring, and posts entries that are free. */
-#include "capture/mlx5.h"
+#include "capture/mlx5_state.h"
 
 #include "ib/barrier.h"
 

@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "capture/front.h"
+#include "capture/backend.h"
 
 static in_addr_t ipv4_of(const struct sockaddr *address)
 {

@@ -1,5 +1,5 @@
 /* Sets up a capture on kernel sockets: one for each endpoint, and the slots that they fill. */
-#include "capture/socket.h"
+#include "capture/socket_state.h"
 
 #include <limits.h>
 #include <stdio.h>

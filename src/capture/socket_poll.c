@@ -1,7 +1,7 @@
 /* Reads a capture's sockets, many messages a call, and describes their datagrams. */
 #include <linux/sock_diag.h>
 
-#include "capture/socket.h"
+#include "capture/socket_state.h"
 
 static inline void load(socket_receiver_t *self, int index, uint32_t slot)
 {

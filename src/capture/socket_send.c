@@ -2,7 +2,7 @@
 #include <netinet/udp.h>
 #include <stdio.h>
 
-#include "capture/front.h"
+#include "capture/backend.h"
 
 enum { BATCH = 64, MAX_TRAIN = 64 /* the oldest kernels' limit */ };
 

@@ -1,6 +1,7 @@
 # weft-dump.
 bin_PROGRAMS += weft-dump
 weft_dump_SOURCES = \
+    src/tools/dump/common.c \
     src/tools/dump/dump.h \
     src/tools/dump/file.c \
     src/tools/dump/main.c \

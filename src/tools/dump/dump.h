@@ -18,7 +18,7 @@ typedef struct dump_options {
     bool has_rate, quiet;
 } dump_options_t;
 
-/* ---- main.c ---- */
+/* ---- common.c ---- */
 
 /* Set by SIGINT, SIGTERM and SIGHUP, which also interrupt a sleep. */
 extern volatile sig_atomic_t dump_stopping;

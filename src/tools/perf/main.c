@@ -22,6 +22,8 @@ int main(int argc, char **argv)
         perf_drive(&side);
     else
         perf_respond(&side);
+    perf_disconnect(&side);
+    perf_release_key();
     perf_close(&side);
     return 0;
 }

@@ -118,6 +118,7 @@ _Noreturn void perf_fail(perf_side_t *side, const char *format, ...)
 _Noreturn void perf_call_failed(perf_side_t *side);
 void perf_open(perf_side_t *side);
 void perf_meet(perf_side_t *side);
+void perf_disconnect(perf_side_t *side);
 void perf_close(perf_side_t *side);
 void perf_allocate(perf_side_t *side);
 void perf_rest(perf_side_t *side);

@@ -96,7 +96,7 @@ void perf_meet(perf_side_t *side)
     side->last_move = timing_now();
 }
 
-void perf_close(perf_side_t *side)
+void perf_disconnect(perf_side_t *side)
 {
     weft_ep_t *ep = side->ep;
 
@@ -104,7 +104,10 @@ void perf_close(perf_side_t *side)
     side->ep = NULL;
     if (ep)
         perf_check(side, weft_ep_close(ep, WEFT_CLOSE_FORCE, NULL));
-    perf_release_key();
+}
+
+void perf_close(perf_side_t *side)
+{
     if (side->context)
         weft_close(side->context);
     side->worker = NULL;

@@ -1,11 +1,11 @@
 /* The state of a capture on kernel sockets, one for each endpoint. */
-#ifndef WEFT_CAPTURE_SOCKET_H
-#define WEFT_CAPTURE_SOCKET_H
+#ifndef WEFT_CAPTURE_SOCKET_STATE_H
+#define WEFT_CAPTURE_SOCKET_STATE_H
 
 #include <netinet/udp.h>
 #include <sys/epoll.h>
 
-#include "capture/front.h"
+#include "capture/backend.h"
 
 enum {
     BATCH = 64,

@@ -1,6 +1,6 @@
 /* The state of a capture on a ConnectX card's multi-packet receive queue. */
-#ifndef WEFT_CAPTURE_MLX5_H
-#define WEFT_CAPTURE_MLX5_H
+#ifndef WEFT_CAPTURE_MLX5_STATE_H
+#define WEFT_CAPTURE_MLX5_STATE_H
 
 #include <infiniband/mlx5dv.h>
 
