@@ -21,23 +21,23 @@ static size_t set_queue_size(int fd, size_t wanted)
     return getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &bytes, &size) ? 0 : (size_t)bytes / 2;
 }
 
-static int open_inlet(socket_receiver_t *self, const struct sockaddr_in *endpoint, size_t wanted)
+static int open_socket(socket_receiver_t *self, const struct sockaddr_in *endpoint, size_t wanted)
 {
     const weft_site_t *site = self->setup->site;
-    inlet_t *inlet = &self->inlets[self->inlet_count];
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = inlet};
+    udp_socket_t *sock = &self->sockets[self->socket_count];
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = sock};
     bool group = weft_is_group(endpoint->sin_addr);
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
     if (fd < 0)
         return weft_endpoint_fail("make a socket for", endpoint);
-    self->inlet_count++;
-    *inlet = (inlet_t){
+    self->socket_count++;
+    *sock = (udp_socket_t){
         .fd = fd, .route = {.ttl = UNKNOWN_TTL, .destination = *endpoint}, .length = UINT32_MAX};
     if (group)
-        weft_group_mac(endpoint->sin_addr, inlet->route.destination_mac);
+        weft_group_mac(endpoint->sin_addr, sock->route.destination_mac);
     else
-        memcpy(inlet->route.destination_mac, site->mac, WEFT_MAC_SIZE);
+        memcpy(sock->route.destination_mac, site->mac, WEFT_MAC_SIZE);
     self->base.buffer_size = set_queue_size(fd, wanted);
     /* A kernel that makes no trains hands over datagrams one by one, which is as good. */
     if (self->coalesces)
@@ -65,8 +65,8 @@ static int make_slots(socket_receiver_t *self, size_t wanted)
     self->buffer = weft_map_buffer(self->slots * self->slot_size);
     self->free = calloc(self->slots, sizeof(*self->free));
     self->holds = calloc(self->slots, sizeof(*self->holds));
-    self->inlets = calloc(self->setup->site->count, sizeof(*self->inlets));
-    if (!self->buffer || !self->free || !self->holds || !self->inlets)
+    self->sockets = calloc(self->setup->site->count, sizeof(*self->sockets));
+    if (!self->buffer || !self->free || !self->holds || !self->sockets)
         return weft_fail(-ENOMEM, "out of memory for a capture's buffer of %zu bytes", wanted);
     for (uint32_t slot = self->slots; slot--;)
         self->free[self->free_count++] = slot;
@@ -87,11 +87,11 @@ static void close_receiver(weft_receiver_t *receiver)
 {
     socket_receiver_t *self = from(receiver);
 
-    for (size_t i = 0; i < self->inlet_count; i++)
-        close(self->inlets[i].fd);
+    for (size_t i = 0; i < self->socket_count; i++)
+        close(self->sockets[i].fd);
     if (self->buffer)
         munmap(self->buffer, self->slots * self->slot_size);
-    free(self->inlets);
+    free(self->sockets);
     free(self->holds);
     free(self->free);
     free(self);
@@ -116,7 +116,7 @@ int weft_socket_open_receiver(const weft_receiver_setup_t *setup, weft_receiver_
     *result = &self->base;
     status = make_slots(self, wanted);
     for (size_t i = 0; i < setup->site->count && !status; i++)
-        status = open_inlet(self, &setup->site->endpoints[i], wanted);
+        status = open_socket(self, &setup->site->endpoints[i], wanted);
     if (!status && self->base.buffer_size < wanted)
         weft_log(setup->buffer_size ? WEFT_LOG_WARN : WEFT_LOG_INFO,
                  "a socket may queue only %zu bytes, not %zu (raise net.core.rmem_max)",

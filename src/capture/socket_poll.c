@@ -33,15 +33,15 @@ static void reload(socket_receiver_t *self)
 }
 
 /* Returns the number of messages. */
-static int read_inlet(socket_receiver_t *self, inlet_t *inlet)
+static int read_socket(socket_receiver_t *self, udp_socket_t *sock)
 {
-    int filled = recvmmsg(inlet->fd, self->messages, (unsigned)self->loaded, MSG_DONTWAIT, NULL);
+    int filled = recvmmsg(sock->fd, self->messages, (unsigned)self->loaded, MSG_DONTWAIT, NULL);
 
     if (filled < 0)
         return errno == EAGAIN || errno == EINTR
                    ? 0
-                   : weft_endpoint_fail("receive on", &inlet->route.destination);
-    self->inlet = inlet;
+                   : weft_endpoint_fail("receive on", &sock->route.destination);
+    self->sock = sock;
     self->filled = filled;
     return filled;
 }
@@ -54,38 +54,38 @@ static int read_more(socket_receiver_t *self)
     reload(self);
     if (!self->loaded)
         return 0;
-    if (self->inlet_count == 1)
-        return read_inlet(self, self->inlets);
+    if (self->socket_count == 1)
+        return read_socket(self, self->sockets);
     if (self->next_ready >= self->ready_count) {
         self->ready_count = epoll_wait(self->setup->epoll_fd, self->ready, BATCH, 0);
         self->next_ready = 0;
     }
     while (!filled && self->next_ready < self->ready_count) {
-        inlet_t *inlet = self->ready[self->next_ready++].data.ptr;
+        udp_socket_t *sock = self->ready[self->next_ready++].data.ptr;
 
-        filled = inlet ? read_inlet(self, inlet) : 0;
+        filled = sock ? read_socket(self, sock) : 0;
     }
     return filled;
 }
 
-static void build_headers(inlet_t *inlet, const struct sockaddr_in *source, uint32_t length)
+static void build_headers(udp_socket_t *sock, const struct sockaddr_in *source, uint32_t length)
 {
-    inlet->route.source = *source;
-    inlet->length = length;
-    weft_frame_build(inlet->headers, &inlet->route, length);
+    sock->route.source = *source;
+    sock->length = length;
+    weft_frame_build(sock->headers, &sock->route, length);
 }
 
 /* Describes a datagram that came alone. Its one control message is its time. */
-static inline void describe(inlet_t *inlet, const envelope_t *envelope, uint32_t length,
+static inline void describe(udp_socket_t *sock, const envelope_t *envelope, uint32_t length,
                             weft_packet_t *packet)
 {
     uint8_t *frame = (uint8_t *)envelope->buffer.iov_base - WEFT_HEADERS_SIZE;
     struct timespec time;
 
-    if (length != inlet->length || envelope->source.sin_port != inlet->route.source.sin_port ||
-        envelope->source.sin_addr.s_addr != inlet->route.source.sin_addr.s_addr)
-        build_headers(inlet, &envelope->source, length);
-    memcpy(frame, inlet->headers, WEFT_HEADERS_SIZE);
+    if (length != sock->length || envelope->source.sin_port != sock->route.source.sin_port ||
+        envelope->source.sin_addr.s_addr != sock->route.source.sin_addr.s_addr)
+        build_headers(sock, &envelope->source, length);
+    memcpy(frame, sock->headers, WEFT_HEADERS_SIZE);
     memcpy(&time, envelope->control + CMSG_LEN(0), sizeof(time));
     packet->payload = frame + WEFT_HEADERS_SIZE;
     packet->frame = frame;
@@ -93,8 +93,8 @@ static inline void describe(inlet_t *inlet, const envelope_t *envelope, uint32_t
     packet->length = length;
     packet->frame_length = WEFT_HEADERS_SIZE + length;
     packet->internal = envelope->slot;
-    weft_take_addresses(inlet->headers + WEFT_ETHERNET_SIZE,
-                        inlet->headers + WEFT_ETHERNET_SIZE + WEFT_IP_SIZE, packet);
+    weft_take_addresses(sock->headers + WEFT_ETHERNET_SIZE,
+                        sock->headers + WEFT_ETHERNET_SIZE + WEFT_IP_SIZE, packet);
 }
 
 /* Hands out up to `max` messages that are one datagram each, and returns how many. */
@@ -102,7 +102,7 @@ static size_t take_datagrams(socket_receiver_t *self, weft_packet_t *packets, si
 {
     const uint32_t max_payload = self->setup->max_payload;
     const size_t first = (size_t)self->next, end = weft_least((size_t)self->filled, first + max);
-    inlet_t *inlet = self->inlet;
+    udp_socket_t *sock = self->sock;
     weft_packet_t *packet = packets;
 
     for (size_t i = first; i < end; i++) {
@@ -116,7 +116,7 @@ static size_t take_datagrams(socket_receiver_t *self, weft_packet_t *packets, si
         }
         self->holds[envelope->slot] = 1;
         self->base.bytes += length;
-        describe(inlet, envelope, length, packet++);
+        describe(sock, envelope, length, packet++);
     }
     self->next = (int)end;
     return (size_t)(packet - packets);
@@ -130,9 +130,9 @@ static weft_packet_t open_message(socket_receiver_t *self)
     weft_packet_t packet = {.payload = envelope->buffer.iov_base,
                             .length = self->messages[self->next].msg_len,
                             .source = envelope->source.sin_addr,
-                            .destination = self->inlet->route.destination.sin_addr,
+                            .destination = self->sock->route.destination.sin_addr,
                             .source_port = envelope->source.sin_port,
-                            .destination_port = self->inlet->route.destination.sin_port,
+                            .destination_port = self->sock->route.destination.sin_port,
                             .internal = envelope->slot};
     struct timespec time = {0};
 
@@ -226,16 +226,16 @@ int weft_socket_count_drops(weft_receiver_t *receiver)
 {
     socket_receiver_t *self = from(receiver);
 
-    for (inlet_t *inlet = self->inlets; inlet < self->inlets + self->inlet_count; inlet++) {
+    for (udp_socket_t *sock = self->sockets; sock < self->sockets + self->socket_count; sock++) {
         uint32_t memory[SK_MEMINFO_VARS] = {0};
         socklen_t size = sizeof(memory);
 
-        if (getsockopt(inlet->fd, SOL_SOCKET, SO_MEMINFO, memory, &size)) {
+        if (getsockopt(sock->fd, SOL_SOCKET, SO_MEMINFO, memory, &size)) {
             receiver->dropped = WEFT_DROPS_UNKNOWN;
-            return weft_endpoint_fail("count the drops of", &inlet->route.destination);
+            return weft_endpoint_fail("count the drops of", &sock->route.destination);
         }
-        receiver->dropped += memory[SK_MEMINFO_DROPS] - inlet->drops;
-        inlet->drops = memory[SK_MEMINFO_DROPS];
+        receiver->dropped += memory[SK_MEMINFO_DROPS] - sock->drops;
+        sock->drops = memory[SK_MEMINFO_DROPS];
     }
     return 0;
 }

@@ -17,14 +17,14 @@ enum {
     UNKNOWN_TTL = 64,
 };
 
-typedef struct inlet {
+typedef struct udp_socket {
     int fd;
     uint32_t drops; /* the kernel's count as last read, which wraps */
     /* The last datagram's route and length, and the headers that were built from them. */
     weft_route_t route;
     uint32_t length;
     uint8_t headers[WEFT_HEADERS_SIZE];
-} inlet_t;
+} udp_socket_t;
 
 /* What the kernel fills in beside a message. */
 typedef struct envelope {
@@ -39,8 +39,8 @@ typedef struct socket_receiver {
     weft_receiver_t base;
     const weft_receiver_setup_t *setup;
     bool coalesces;
-    inlet_t *inlets;
-    size_t inlet_count;
+    udp_socket_t *sockets;
+    size_t socket_count;
 
     /* A slot holds one message: a datagram, or a train of them. */
     uint8_t *buffer;
@@ -54,7 +54,7 @@ typedef struct socket_receiver {
     int ready_count, next_ready;
 
     /* The messages of the last read. Those before `next` are used up, and `offset` bytes more. */
-    inlet_t *inlet;
+    udp_socket_t *sock;
     int filled, next;
     uint32_t offset;
     int loaded; /* the envelopes from `filled` up to this one have an empty slot */

@@ -35,16 +35,16 @@ static bool wanted(search_t *search, const char *name, weft_ib_port_t *port)
 static void describe(weft_tl_device_t *device, const weft_ib_port_t *port)
 {
     weft_ib_card_t *card = port->card;
-    char gid[INET6_ADDRSTRLEN] = "", lane[32] = "";
+    char gid[INET6_ADDRSTRLEN] = "", extra[32] = "";
 
     inet_ntop(AF_INET6, port->place.gid.raw, gid, sizeof(gid));
     if (port->place.pkey != UINT16_MAX)
-        snprintf(lane, sizeof(lane), ", partition 0x%04x", port->place.pkey);
+        snprintf(extra, sizeof(extra), ", partition 0x%04x", port->place.pkey);
     else if (port->traffic_class)
-        snprintf(lane, sizeof(lane), ", traffic class %u", port->traffic_class);
+        snprintf(extra, sizeof(extra), ", traffic class %u", port->traffic_class);
     snprintf(device->detail, sizeof(device->detail), "%s, %u Gb/s, MTU %u, GID %u (%s)%s",
              weft_ib_kind_name(port->place.kind), (unsigned)(port->mbits / 1000),
-             128U << port->place.mtu, port->gid_index, gid, lane);
+             128U << port->place.mtu, port->gid_index, gid, extra);
     /* RoCE is routed, so nothing tells two such networks apart. */
     device->network = port->place.kind == WEFT_IB_INFINIBAND
                           ? be64toh(port->place.gid.global.subnet_prefix)

@@ -17,7 +17,7 @@ enum {
     LOCAL,
     REMOTE,
     FIXED_FDS,
-    CALLERS = 64, /* that have not yet asked; one more drops the oldest */
+    CLIENTS = 64, /* that have not yet asked; one more drops the oldest */
 };
 
 /* ---- Interfaces ---- */
@@ -72,20 +72,20 @@ void ofi_directory_answer(const ofi_directory_t *directory, int fd)
     close(fd);
 }
 
-/* Adds a caller to the `count` that wait, oldest first, and returns their new number. */
-static size_t admit(const ofi_directory_t *directory, int listener, struct pollfd *callers,
+/* Adds a client to the `count` that wait, oldest first, and returns their new number. */
+static size_t admit(const ofi_directory_t *directory, int listener, struct pollfd *clients,
                     size_t count)
 {
     int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
     if (fd < 0)
         poll(NULL, 0, 10); /* without descriptors, the listener stays readable */
-    if (count == CALLERS || (fd < 0 && count)) {
-        ofi_directory_answer(directory, callers->fd);
-        memmove(callers, callers + 1, --count * sizeof(*callers));
+    if (count == CLIENTS || (fd < 0 && count)) {
+        ofi_directory_answer(directory, clients->fd);
+        memmove(clients, clients + 1, --count * sizeof(*clients));
     }
     if (fd >= 0)
-        callers[count++] = (struct pollfd){fd, POLLIN, 0};
+        clients[count++] = (struct pollfd){fd, POLLIN, 0};
     return count;
 }
 
@@ -93,7 +93,7 @@ static size_t admit(const ofi_directory_t *directory, int listener, struct pollf
 static void *serve(void *arg)
 {
     const ofi_directory_t *directory = arg;
-    struct pollfd fds[FIXED_FDS + CALLERS], *callers = fds + FIXED_FDS;
+    struct pollfd fds[FIXED_FDS + CLIENTS], *clients = fds + FIXED_FDS;
     size_t count = 0;
 
     for (size_t i = 0; i < FIXED_FDS; i++)
@@ -104,18 +104,18 @@ static void *serve(void *arg)
         if (poll(fds, FIXED_FDS + count, -1) <= 0)
             continue;
         for (size_t i = 0; i < count; i++) {
-            if (callers[i].revents)
-                ofi_directory_answer(directory, callers[i].fd);
+            if (clients[i].revents)
+                ofi_directory_answer(directory, clients[i].fd);
             else
-                callers[silent++] = callers[i];
+                clients[silent++] = clients[i];
         }
         count = silent;
         for (size_t i = LOCAL; i <= REMOTE; i++)
             if (fds[i].revents)
-                count = admit(directory, fds[i].fd, callers, count);
+                count = admit(directory, fds[i].fd, clients, count);
     }
     while (count)
-        close(callers[--count].fd);
+        close(clients[--count].fd);
     return NULL;
 }
 
@@ -127,7 +127,7 @@ static int listen_at(ofi_place_t *place, socklen_t length)
         return -errno;
     if (place->any.sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    /* The kernel keeps a caller until it asks, so that a crowd of real ones drops none. */
+    /* The kernel keeps a client until it asks, so that a crowd of real ones drops none. */
     if (place->any.sa_family != AF_UNIX)
         setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){OFI_PATIENCE / 1000}, sizeof(int));
     if (!bind(fd, &place->any, length) && !listen(fd, SOMAXCONN) &&

@@ -130,7 +130,7 @@ static void note(race_t *race, size_t index, int status)
     race->blamed = &race->paths[index].ip;
 }
 
-static void call(race_t *race, size_t index)
+static void start_attempt(race_t *race, size_t index)
 {
     int fd = weft_ip_connect(&race->paths[index].ip, race->port, race->paths[index].source);
 
@@ -142,7 +142,7 @@ static void call(race_t *race, size_t index)
         race->open++;
 }
 
-static int ask_caller(race_t *race, size_t index, const ofi_name_t *name, uint8_t *address)
+static int ask_client(race_t *race, size_t index, const ofi_name_t *name, uint8_t *address)
 {
     int status = ofi_name_ask(race->fds[index].fd, name, address);
 
@@ -150,7 +150,7 @@ static int ask_caller(race_t *race, size_t index, const ofi_name_t *name, uint8_
     race->fds[index].fd = -1;
     race->open--;
     if (worth_repeating(status) && race->paths[index].attempts < ATTEMPTS)
-        call(race, index);
+        start_attempt(race, index);
     else if (status < 0)
         note(race, index, status);
     return status;
@@ -162,14 +162,14 @@ static int run(race_t *race, const ofi_name_t *name, uint8_t *address)
         int ready;
 
         if (race->started < race->count)
-            call(race, race->started++);
+            start_attempt(race, race->started++);
         if (!race->open)
             continue;
         ready =
             poll(race->fds, race->started, race->started < race->count ? HEAD_START : OFI_PATIENCE);
         for (size_t i = 0; i < race->started; i++) {
             int length =
-                ready > 0 && race->fds[i].revents ? ask_caller(race, i, name, address) : -1;
+                ready > 0 && race->fds[i].revents ? ask_client(race, i, name, address) : -1;
 
             if (length >= 0)
                 return length;

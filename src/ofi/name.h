@@ -54,7 +54,7 @@ typedef struct ofi_directory {
 int ofi_directory_open(ofi_directory_t *directory, const char *interfaces);
 void ofi_directory_close(ofi_directory_t *directory);
 
-/* Answers a caller if the right question is there to be read, and closes its socket. */
+/* Answers a client if the right question is there to be read, and closes its socket. */
 void ofi_directory_answer(const ofi_directory_t *directory, int fd);
 
 /* Asks on a connected socket. Returns the address's length, or an error. */

@@ -28,7 +28,7 @@ enum {
     OFI_QUEUE_SIZE = 1 << 20, /* completions that may be unread when a peer adds one */
     OFI_SPINS = 1024,         /* empty polls before a yield: many round trips on any transport */
     /* Active messages between providers. */
-    OFI_AM_NAME = 0, /* the caller's name: the first message of a connection */
+    OFI_AM_NAME = 0, /* the active side's name: the first message of a connection */
     OFI_AM_KEY_ASK,  /* key (8) */
     OFI_AM_KEY,      /* key (8), then its packed Weft key, or nothing if there is none */
     OFI_AM_WRITTEN,  /* remote CQ data (8), length (8) */

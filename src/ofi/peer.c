@@ -55,7 +55,7 @@ static int add(ofi_ep_t *ep, const ofi_name_t *name, const void *address, size_t
     return 0;
 }
 
-static int call(ofi_ep_t *ep, const ofi_name_t *name, bool may_be_gone, ofi_peer_t **peer)
+static int connect_to(ofi_ep_t *ep, const ofi_name_t *name, bool may_be_gone, ofi_peer_t **peer)
 {
     struct iovec own = {&ep->directory.name, sizeof(ofi_name_t)};
     uint8_t address[WEFT_MAX_ADDRESS];
@@ -94,7 +94,7 @@ int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, bool may_be_gone, ofi_peer_t 
     }
     *peer = drain_and_find(ep, &av->names[address]);
     if (!*peer)
-        status = call(ep, &av->names[address], may_be_gone, peer);
+        status = connect_to(ep, &av->names[address], may_be_gone, peer);
     ep->by_address[address] = *peer;
     return status;
 }

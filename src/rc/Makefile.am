@@ -3,6 +3,7 @@ noinst_LTLIBRARIES += librc.la
 librc_la_CFLAGS = $(MODULE_CFLAGS)
 librc_la_SOURCES = \
     src/rc/address.c \
+    src/rc/conn_ids.c \
     src/rc/datagrams.c \
     src/rc/failure.c \
     src/rc/handshake.c \
@@ -20,6 +21,5 @@ librc_la_SOURCES = \
     src/rc/send.c \
     src/rc/settings.c \
     src/rc/soft_roce.c \
-    src/rc/tags.c \
     src/rc/verbs.c \
     src/rc/verbs.h

@@ -1,4 +1,4 @@
-/* An interface's unreliable queue pair, through which a peer calls it from its address alone. */
+/* An interface's UD queue pair, through which a peer connects from its address alone. */
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>

@@ -104,7 +104,7 @@ void weft_rc_completed_badly(weft_rc_link_t *link, bool send, uint32_t end,
                              enum ibv_wc_status status)
 {
     /* Where queue pairs are shared, one outlives the peer and refuses whatever is meant for it. */
-    bool shared = weft_rc_iface(link->tl.iface)->layer->carrier->join;
+    bool shared = weft_rc_iface(link->tl.iface)->layer->qp_ops->join;
     const weft_rc_record_t *record = send ? weft_rc_record_at(link, end) : NULL;
     int result;
 

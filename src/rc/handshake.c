@@ -1,46 +1,47 @@
 /*
  * Takes the datagrams that make and end links, on the event thread. message.c has their format.
  *
- * A call is repeated until it is answered. A lost RESET is made up for by the next pings.
+ * A REQUEST is repeated until it is answered. A lost RESET is made up for by the next pings.
  */
 #include "rc/private.h"
 
-/* That a worker has not looked at. Later ones are dropped, and so wait with their callers. */
-enum { MAX_WAITING_CALLS = 1024 };
+/* That a worker has not looked at. Later ones are dropped, and so wait with their senders. */
+enum { MAX_WAITING_REQUESTS = 1024 };
 
 static void reset(weft_rc_peer_t *peer, const weft_rc_message_t *message)
 {
     weft_rc_message_send(
-        peer, &(weft_rc_message_t){WEFT_RC_RESET, !message->from_caller, message->call, {0}});
+        peer, &(weft_rc_message_t){WEFT_RC_RESET, !message->from_active, message->request, {0}});
 }
 
 static weft_rc_link_t *find_link(weft_rc_peer_t *peer, const weft_rc_message_t *message)
 {
-    uint64_t key = weft_rc_call_key(peer, !message->from_caller, message->call);
+    uint64_t key = weft_rc_request_key(peer, !message->from_active, message->request);
     weft_hash_node_t *node = NULL;
 
-    while ((node = weft_hash_find(&peer->iface->by_call, key, node)))
-        if (weft_container_of(node, weft_rc_link_t, by_call)->peer == peer)
-            return weft_container_of(node, weft_rc_link_t, by_call);
+    while ((node = weft_hash_find(&peer->iface->by_request, key, node)))
+        if (weft_container_of(node, weft_rc_link_t, by_request)->peer == peer)
+            return weft_container_of(node, weft_rc_link_t, by_request);
     return NULL;
 }
 
-static void take_call(weft_rc_peer_t *peer, weft_rc_link_t *link, const weft_rc_message_t *message)
+static void take_request(weft_rc_peer_t *peer, weft_rc_link_t *link,
+                         const weft_rc_message_t *message)
 {
     if (link) {
         if (link->answered)
             weft_rc_notify(peer, WEFT_RC_REPLY, link);
         return;
     }
-    if (peer->iface->waiting_calls == MAX_WAITING_CALLS)
+    if (peer->iface->waiting_requests == MAX_WAITING_REQUESTS)
         return;
-    link = peer->iface->status ? NULL : weft_rc_link_new(peer, false, message->call);
+    link = peer->iface->status ? NULL : weft_rc_link_new(peer, false, message->request);
     if (!link) {
         reset(peer, message);
         return;
     }
-    link->far = message->end;
-    peer->iface->waiting_calls++;
+    link->remote = message->end;
+    peer->iface->waiting_requests++;
     weft_task_post(&link->task);
 }
 
@@ -48,7 +49,7 @@ static void take_reply(weft_rc_link_t *link, const weft_rc_message_t *message)
 {
     if (!link->retry_time)
         return; /* a repeat, or the link is ending */
-    link->far = message->end;
+    link->remote = message->end;
     link->answered = true;
     link->retry_time = 0;
     weft_timer_stop(weft_rc_env(link->peer->iface), &link->timer);
@@ -64,27 +65,27 @@ static bool needs_answer(const weft_rc_message_t *message)
 static void take_message(weft_rc_peer_t *peer, const weft_rc_message_t *message)
 {
     weft_rc_link_t *link = find_link(peer, message);
-    const weft_rc_carrier_t *carrier = peer->iface->layer->carrier;
+    const weft_rc_qp_ops_t *qp_ops = peer->iface->layer->qp_ops;
 
     peer->silent_ticks = 0;
     peer->heard_at = weft_now();
-    if (message->notice == WEFT_RC_CALL && message->from_caller)
-        take_call(peer, link, message);
+    if (message->notice == WEFT_RC_REQUEST && message->from_active)
+        take_request(peer, link, message);
     else if (message->notice == WEFT_RC_REPLY && link)
         take_reply(link, message);
-    else if (message->notice == WEFT_RC_PING && (link || !message->call))
+    else if (message->notice == WEFT_RC_PING && (link || !message->request))
         weft_rc_notify(peer, WEFT_RC_PONG, NULL);
-    else if (message->notice == WEFT_RC_JOIN && link && carrier->join)
-        carrier->join(link, &message->end);
-    else if (message->notice == WEFT_RC_JOINED && link && carrier->joined)
-        carrier->joined(link, &message->end);
+    else if (message->notice == WEFT_RC_JOIN && link && qp_ops->join)
+        qp_ops->join(link, &message->end);
+    else if (message->notice == WEFT_RC_JOINED && link && qp_ops->joined)
+        qp_ops->joined(link, &message->end);
     else if (needs_answer(message))
         reset(peer, message);
     else if (message->notice == WEFT_RC_RESET && link)
         weft_rc_dropped(link);
 }
 
-/* The numbers go to the card, which would cut them short. JOINED has its carrier's own codes. */
+/* The numbers go to the card, which would cut them short. JOINED has xrc's own codes. */
 static bool is_sound(const weft_rc_message_t *message)
 {
     const weft_rc_end_t *end = &message->end;
@@ -92,8 +93,9 @@ static bool is_sound(const weft_rc_message_t *message)
     if (message->notice == WEFT_RC_JOINED)
         return true;
     return end->qp_num <= WEFT_RC_MAX_NUMBER && end->psn <= WEFT_RC_MAX_NUMBER &&
-           end->tag <= (message->notice == WEFT_RC_JOIN ? WEFT_RC_MAX_NUMBER : WEFT_RC_TAGS - 1) &&
-           (message->call || message->notice != WEFT_RC_CALL);
+           end->conn_id <=
+               (message->notice == WEFT_RC_JOIN ? WEFT_RC_MAX_NUMBER : WEFT_RC_CONN_IDS - 1) &&
+           (message->request || message->notice != WEFT_RC_REQUEST);
 }
 
 void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t length)
@@ -106,11 +108,11 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
         weft_unpack(&bytes, 1) != WEFT_RC_VERSION)
         return;
     message.notice = (weft_rc_notice_t)weft_unpack(&bytes, 1);
-    message.from_caller = weft_unpack(&bytes, 1);
-    message.call = (uint32_t)weft_unpack(&bytes, 4);
+    message.from_active = weft_unpack(&bytes, 1);
+    message.request = (uint32_t)weft_unpack(&bytes, 4);
     message.end.qp_num = (uint32_t)weft_unpack(&bytes, 4);
     message.end.psn = (uint32_t)weft_unpack(&bytes, 4);
-    message.end.tag = (uint32_t)weft_unpack(&bytes, 4);
+    message.end.conn_id = (uint32_t)weft_unpack(&bytes, 4);
     message.end.serial = (uint32_t)weft_unpack(&bytes, 4);
     message.end.ece = (uint32_t)weft_unpack(&bytes, 4);
     message.end.stopped = (uint32_t)weft_unpack(&bytes, 4);
@@ -119,7 +121,7 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
         weft_rc_address_unpack(bytes, WEFT_RC_ADDRESS_LENGTH, &address) ||
         weft_ib_reach(&iface->port, &address.place))
         return;
-    if (message.notice != WEFT_RC_CALL && !needs_answer(&message) &&
+    if (message.notice != WEFT_RC_REQUEST && !needs_answer(&message) &&
         !weft_hash_find(&iface->peers_by_name, address.name, NULL))
         return; /* it needs no answer, and is about nothing that is still here */
     if (weft_rc_peer_get(iface, &address, &peer)) {

@@ -25,7 +25,7 @@ static void ping(weft_rc_peer_t *peer)
     weft_rc_link_t *link = weft_container_of(node, weft_rc_link_t, peer_node);
 
     weft_list_append(&peer->links, node);
-    weft_rc_notify(peer, WEFT_RC_PING, link->answered || !link->caller ? link : NULL);
+    weft_rc_notify(peer, WEFT_RC_PING, link->answered || !link->active ? link : NULL);
 }
 
 static void time_out(weft_rc_peer_t *peer)

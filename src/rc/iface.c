@@ -65,7 +65,7 @@ static void destroy(weft_tl_iface_t *tl)
     weft_async_lock(env);
     weft_rc_datagrams_stop(iface);
     weft_timer_stop(env, &iface->tick);
-    /* These are calls that the worker has not looked at. */
+    /* These are requests to connect that the worker has not looked at. */
     weft_list_each (peer_node, &iface->peers) {
         weft_rc_peer_t *peer = weft_container_of(peer_node, weft_rc_peer_t, node);
 
@@ -78,7 +78,7 @@ static void destroy(weft_tl_iface_t *tl)
     weft_rc_datagrams_close(iface);
     weft_rc_resources_free(iface);
     weft_hash_free(&iface->by_qp);
-    weft_hash_free(&iface->by_call);
+    weft_hash_free(&iface->by_request);
     weft_hash_free(&iface->peers_by_name);
     free(iface);
 }
@@ -156,7 +156,7 @@ int weft_rc_open(const weft_rc_layer_t *layer, weft_tl_worker_t *worker,
     weft_list_init(&iface->free_records);
     weft_list_init(&iface->peers);
     weft_hash_init(&iface->by_qp);
-    weft_hash_init(&iface->by_call);
+    weft_hash_init(&iface->by_request);
     weft_hash_init(&iface->peers_by_name);
     weft_timer_init(&iface->tick, NULL);
     weft_rc_loss_init(iface);

@@ -1,5 +1,5 @@
 /*
- * A link's life, as its worker sees it: from the call to the teardown.
+ * A link's life, as its worker sees it: from the request to the teardown.
  *
  * Teardown lingers for what was sent, moves the queue pair to the error state, and waits for
  * LAST_WQE_REACHED, after which the card holds none of the shared receive buffers for it. Then the
@@ -29,7 +29,7 @@ void weft_rc_link_free(weft_rc_link_t *link)
     if (link->state != WEFT_RC_DRAINING)
         weft_rc_notify(link->peer, WEFT_RC_RESET, link);
     weft_timer_stop(weft_rc_env(iface), &link->timer);
-    weft_hash_remove(&iface->by_call, &link->by_call);
+    weft_hash_remove(&iface->by_request, &link->by_request);
     weft_list_remove(&link->peer_node);
     weft_rc_peer_put(link->peer);
     weft_async_unlock(weft_rc_env(iface));
@@ -46,7 +46,7 @@ void weft_rc_link_free(weft_rc_link_t *link)
 static int make_ready(weft_rc_link_t *link)
 {
     const weft_rc_address_t *peer = &link->peer->address;
-    int status = iface_of(link)->layer->carrier->connect(link);
+    int status = iface_of(link)->layer->qp_ops->connect(link);
 
     if (status)
         return status;
@@ -54,10 +54,10 @@ static int make_ready(weft_rc_link_t *link)
         peer->max_segment < WEFT_RC_SEGMENT ? peer->max_segment : WEFT_RC_SEGMENT;
     link->tl.max_copy = WEFT_RC_SEGMENT;
     link->tl.peer_memory = peer->memory;
-    link->imm = link->far.tag << WEFT_RC_TAG_SHIFT;
+    link->imm = link->remote.conn_id << WEFT_RC_CONN_ID_SHIFT;
     link->credit_end = peer->window;
     link->grant_at = iface_of(link)->address.window / 4;
-    link->rx_key = weft_rc_rx_key(link->near.qp_num, link->near.tag << WEFT_RC_TAG_SHIFT);
+    link->rx_key = weft_rc_rx_key(link->local.qp_num, link->local.conn_id << WEFT_RC_CONN_ID_SHIFT);
     link->state = WEFT_RC_READY;
     link->usable = true;
     return 0;
@@ -81,13 +81,13 @@ static void answer(weft_rc_link_t *link, bool broken)
     weft_async_unlock(env_of(link));
 }
 
-/* The timer repeats the call, or ends a wait of the task's. */
+/* The timer repeats the request, or ends a wait of the task's. */
 static void expired(weft_timer_t *timer)
 {
     weft_rc_link_t *link = weft_container_of(timer, weft_rc_link_t, timer);
 
     if (link->retry_time) {
-        weft_rc_notify(link->peer, WEFT_RC_CALL, link);
+        weft_rc_notify(link->peer, WEFT_RC_REQUEST, link);
         weft_timer_start(env_of(link), timer, link->retry_time);
         link->retry_time = weft_rc_next_retry(link->retry_time);
         return;
@@ -112,8 +112,8 @@ int weft_rc_connect(weft_tl_iface_t *tl, const void *bytes, size_t length, weft_
     if (!status)
         status = weft_rc_peer_get(iface, &address, &peer);
     if (!status) {
-        iface->calls = iface->calls % UINT32_MAX + 1; /* 0 stands for no link */
-        link = weft_rc_link_new(peer, true, iface->calls);
+        iface->last_request = iface->last_request % UINT32_MAX + 1; /* 0 stands for no link */
+        link = weft_rc_link_new(peer, true, iface->last_request);
         weft_rc_peer_put(peer);
     }
     weft_async_unlock(weft_rc_env(iface));
@@ -170,7 +170,7 @@ static void enter(weft_rc_link_t *link, weft_rc_state_t state)
                          : weft_setting_number(env_of(link), "WEFT_CLOSE_TIMEOUT"));
     if (state == WEFT_RC_DRAINING) {
         weft_rc_notify(link->peer, WEFT_RC_RESET, link);
-        weft_hash_remove(&iface_of(link)->by_call, &link->by_call);
+        weft_hash_remove(&iface_of(link)->by_request, &link->by_request);
     }
     weft_async_unlock(env_of(link));
     weft_task_post(&link->task);
@@ -178,7 +178,7 @@ static void enter(weft_rc_link_t *link, weft_rc_state_t state)
 
 static void start_draining(weft_rc_link_t *link)
 {
-    iface_of(link)->layer->carrier->drain(link);
+    iface_of(link)->layer->qp_ops->drain(link);
     enter(link, WEFT_RC_DRAINING);
 }
 
@@ -232,14 +232,14 @@ static void run(weft_task_t *task)
     weft_async_lock(env_of(link));
     weft_rc_note_traffic(link);
     /* This run takes the link out of that state, or frees it. */
-    iface_of(link)->waiting_calls -= link->state == WEFT_RC_ASKED;
+    iface_of(link)->waiting_requests -= link->state == WEFT_RC_REQUESTED;
     broken = link->status != 0;
     doubtful = link->doubtful;
     answered = link->answered;
     timed_out = link->expired;
     weft_async_unlock(env_of(link));
 
-    if (link->state == WEFT_RC_ASKED) {
+    if (link->state == WEFT_RC_REQUESTED) {
         answer(link, broken);
     } else if (link->state == WEFT_RC_LINGERING) {
         linger(link, broken || timed_out);
@@ -249,7 +249,7 @@ static void run(weft_task_t *task)
     } else if (broken) {
         if (!doubtful && !link->failed)
             report_failure(link);
-    } else if (link->state == WEFT_RC_CALLING && answered) {
+    } else if (link->state == WEFT_RC_CONNECTING && answered) {
         int status = make_ready(link);
 
         if (status)
@@ -259,7 +259,7 @@ static void run(weft_task_t *task)
     }
 }
 
-weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool caller, uint32_t call)
+weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool active, uint32_t request)
 {
     weft_rc_iface_t *iface = peer->iface;
     weft_rc_link_t *link = calloc(1, iface->layer->link_size);
@@ -267,16 +267,17 @@ weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool caller, uint32_t cal
     if (!link)
         return NULL;
     link->tl = (weft_tl_link_t){.iface = &iface->tl, .max_segment = WEFT_TL_MIN_SEGMENT};
-    link->state = caller ? WEFT_RC_CALLING : WEFT_RC_ASKED;
+    link->state = active ? WEFT_RC_CONNECTING : WEFT_RC_REQUESTED;
     link->rx_key = WEFT_RC_NO_KEY;
     link->peer = peer;
-    link->caller = caller;
-    link->call = call;
+    link->active = active;
+    link->request = request;
     weft_list_init(&link->records);
     weft_list_init(&link->wake_node);
     weft_timer_init(&link->timer, expired);
     weft_task_init(&link->task, iface->tl.worker->queue, run);
-    weft_hash_add(&iface->by_call, &link->by_call, weft_rc_call_key(peer, caller, call));
+    weft_hash_add(&iface->by_request, &link->by_request,
+                  weft_rc_request_key(peer, active, request));
     weft_list_append(&peer->links, &link->peer_node);
     peer->references++;
     return link;

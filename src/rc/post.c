@@ -56,13 +56,13 @@ void weft_rc_wake_later(weft_rc_link_t *link)
 bool weft_rc_has_room(weft_rc_link_t *link)
 {
     const weft_rc_iface_t *iface = iface_of(link);
-    const weft_rc_carrier_t *carrier = iface->layer->carrier;
+    const weft_rc_qp_ops_t *qp_ops = iface->layer->qp_ops;
 
     if (queue_room(link) < iface->layer->max_units ||
         must_leave(link, (uint32_t)(iface->spare_room + WEFT_RC_CQ_ROOM / 2), WEFT_RC_CQ_ROOM) ||
         must_leave(link, iface->free_record_count, WEFT_RC_PLAIN_RECORDS))
         return false; /* its own next completion wakes it */
-    if (__builtin_expect(carrier->has_room != NULL, 0) && !carrier->has_room(link))
+    if (__builtin_expect(qp_ops->has_room != NULL, 0) && !qp_ops->has_room(link))
         return false;
     if (shared_room(iface))
         return true;

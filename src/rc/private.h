@@ -1,4 +1,4 @@
-/* What the files of src/rc ask of each other, and what a carrier asks of them. */
+/* What the files of src/rc ask of each other, and what the layers ask of them. */
 #ifndef WEFT_RC_PRIVATE_H
 #define WEFT_RC_PRIVATE_H
 
@@ -37,9 +37,9 @@ void weft_rc_resources_free(weft_rc_iface_t *iface);
 /* Makes a completion channel that never blocks. */
 int weft_rc_channel_make(weft_ib_card_t *card, struct ibv_comp_channel **channel);
 
-/* ---- tags.c ---- */
+/* ---- conn_ids.c ---- */
 
-/* Gives a link its tag and its place on the carrier, and takes them back. */
+/* Gives a link its connection id and its queue pair, and takes them back. */
 int weft_rc_link_create(weft_rc_link_t *link);
 void weft_rc_link_destroy(weft_rc_link_t *link);
 
@@ -58,14 +58,14 @@ void weft_rc_qp_withdraw(weft_rc_link_t *link);
 /* The attributes with which a queue pair enters INIT, RTR and RTS. */
 struct ibv_qp_attr weft_rc_qp_place(const weft_rc_iface_t *iface);
 struct ibv_qp_attr weft_rc_qp_target(const weft_rc_iface_t *iface, const weft_rc_address_t *peer,
-                                     const weft_rc_end_t *far);
+                                     const weft_rc_end_t *remote);
 struct ibv_qp_attr weft_rc_qp_pace(const weft_rc_iface_t *iface, const weft_rc_address_t *peer,
                                    uint32_t psn);
 
 /* These take a queue pair to INIT, RTR and RTS. */
 int weft_rc_qp_init(weft_rc_iface_t *iface, struct ibv_qp *qp);
 int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
-                   const weft_rc_end_t *far);
+                   const weft_rc_end_t *remote);
 int weft_rc_qp_start(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
                      uint32_t psn);
 
@@ -133,7 +133,7 @@ int weft_rc_flush(weft_tl_link_t *tl, weft_tl_completion_t *completion);
 /* ---- link.c ---- */
 
 /* Under the dispatcher's lock. The link takes a reference to the peer. */
-weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool caller, uint32_t call);
+weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool active, uint32_t request);
 void weft_rc_link_free(weft_rc_link_t *link);
 int weft_rc_connect(weft_tl_iface_t *tl, const void *address, size_t length,
                     weft_tl_link_t **result);
@@ -180,12 +180,12 @@ void weft_rc_note_traffic(weft_rc_link_t *link);
 
 /* These numbers are on the wire. */
 typedef enum weft_rc_notice {
-    WEFT_RC_CALL,
+    WEFT_RC_REQUEST,
     WEFT_RC_REPLY,
     WEFT_RC_RESET, /* the sender has no such link, or has it no more */
     WEFT_RC_PING,  /* it may name a link, to ask whether the peer still has it */
     WEFT_RC_PONG,
-    WEFT_RC_JOIN, /* these two belong to the carrier */
+    WEFT_RC_JOIN, /* these two belong to xrc */
     WEFT_RC_JOINED,
 } weft_rc_notice_t;
 
@@ -193,8 +193,8 @@ enum { WEFT_RC_DATAGRAM = 128, WEFT_RC_DATAGRAM_HEAD = 39 };
 
 typedef struct weft_rc_message {
     weft_rc_notice_t notice;
-    bool from_caller;
-    uint32_t call;
+    bool from_active;
+    uint32_t request;
     weft_rc_end_t end;
 } weft_rc_message_t;
 
@@ -214,7 +214,7 @@ void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_
 void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc_link_t *link);
 void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end);
 void weft_rc_message_send(weft_rc_peer_t *peer, const weft_rc_message_t *message);
-uint64_t weft_rc_call_key(const weft_rc_peer_t *peer, bool caller, uint32_t call);
+uint64_t weft_rc_request_key(const weft_rc_peer_t *peer, bool active, uint32_t request);
 
 /* ---- handshake.c; under the dispatcher's lock ---- */
 

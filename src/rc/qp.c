@@ -1,4 +1,4 @@
-/* A queue pair's making, its way to ready and its end; and the carrier that gives a link one. */
+/* A queue pair's making, its way to ready and its end; and the `qp_ops` that give a link one. */
 #include <errno.h>
 
 #include "rc/private.h"
@@ -140,15 +140,15 @@ static uint8_t ack_timeout(const weft_rc_iface_t *iface)
 }
 
 struct ibv_qp_attr weft_rc_qp_target(const weft_rc_iface_t *iface, const weft_rc_address_t *peer,
-                                     const weft_rc_end_t *far)
+                                     const weft_rc_end_t *remote)
 {
     const weft_rc_address_t *own = &iface->address;
 
     return (struct ibv_qp_attr){
         .qp_state = IBV_QPS_RTR,
         .path_mtu = own->place.mtu < peer->place.mtu ? own->place.mtu : peer->place.mtu,
-        .rq_psn = far->psn,
-        .dest_qp_num = far->qp_num,
+        .rq_psn = remote->psn,
+        .dest_qp_num = remote->qp_num,
         .ah_attr = weft_ib_path(&iface->port, &peer->place),
         .max_dest_rd_atomic = own->max_reads,
         .min_rnr_timer = RNR_DELAY,
@@ -156,9 +156,9 @@ struct ibv_qp_attr weft_rc_qp_target(const weft_rc_iface_t *iface, const weft_rc
 }
 
 int weft_rc_qp_aim(weft_rc_iface_t *iface, struct ibv_qp *qp, const weft_rc_address_t *peer,
-                   const weft_rc_end_t *far)
+                   const weft_rc_end_t *remote)
 {
-    struct ibv_qp_attr attr = weft_rc_qp_target(iface, peer, far);
+    struct ibv_qp_attr attr = weft_rc_qp_target(iface, peer, remote);
 
     errno = ibv_modify_qp(qp, &attr,
                           IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
@@ -210,7 +210,7 @@ void weft_rc_qp_enrol(weft_rc_link_t *link, uint32_t qp_num, uint32_t psn)
     weft_rc_iface_t *iface = weft_rc_iface(link->tl.iface);
 
     weft_async_lock(weft_rc_env(iface));
-    link->near = (weft_rc_end_t){.qp_num = qp_num, .psn = psn};
+    link->local = (weft_rc_end_t){.qp_num = qp_num, .psn = psn};
     weft_async_unlock(weft_rc_env(iface));
     link->tl.qp_num = qp_num;
     weft_hash_add(&iface->by_qp, &link->by_qp, qp_num);
@@ -249,11 +249,11 @@ static int create(weft_rc_link_t *link)
 static int connect_qp(weft_rc_link_t *link)
 {
     weft_rc_iface_t *iface = weft_rc_iface(link->tl.iface);
-    int status = weft_rc_qp_aim(iface, link->qp, &link->peer->address, &link->far);
+    int status = weft_rc_qp_aim(iface, link->qp, &link->peer->address, &link->remote);
 
     link->connected = !status;
     return status ? status
-                  : weft_rc_qp_start(iface, link->qp, &link->peer->address, link->near.psn);
+                  : weft_rc_qp_start(iface, link->qp, &link->peer->address, link->local.psn);
 }
 
 static void drain(weft_rc_link_t *link)
@@ -272,7 +272,7 @@ static void destroy(weft_rc_link_t *link)
     link->qp = NULL;
 }
 
-const weft_rc_carrier_t weft_rc_own_qps = {
+const weft_rc_qp_ops_t weft_rc_own_qps = {
     .open = open_srq,
     .create = create,
     .connect = connect_qp,

@@ -1,10 +1,11 @@
 /*
  * What the reliable-connected transports share. A thin layer on top posts and polls.
  *
- * A link is one RC queue pair, unless the layer brings a carrier of its own. A segment is one send
+ * A link is one RC queue pair, unless the layer brings `qp_ops` of its own. A segment is one send
  * with immediate data, into the worker's shared receive queue. The immediate is little-endian: the
- * id (8 bits), a grant (2), and the tag by which the receiver knows the link (22). A sender may be
- * one window of segments ahead of its receiver, who grants quarters of it as it delivers them.
+ * id (8 bits), a grant (2), and the connection id by which the receiver knows the link (22). A
+ * sender may be one window of segments ahead of its receiver, who grants quarters of it as it
+ * delivers them.
  */
 #ifndef WEFT_RC_RC_H
 #define WEFT_RC_RC_H
@@ -15,11 +16,11 @@ enum {
     WEFT_RC_SEGMENT = 8192 + 64, /* an odd number of cache lines, so buffers share no cache set */
     WEFT_RC_MAX_INLINE = 220,    /* what fills a 256-byte queue entry, the size of a BlueFlame */
     WEFT_RC_GRANT_SHIFT = 8,
-    WEFT_RC_TAG_SHIFT = 10,
+    WEFT_RC_CONN_ID_SHIFT = 10,
     WEFT_RC_ID_GRANT = WEFT_TL_IDS - 1, /* a send that is only a grant, and needs none itself */
     WEFT_RC_POLL_BATCH = 16,            /* receives in one poll, so that sends do not starve */
     WEFT_RC_MAX_NUMBER = 0xffffff,      /* a queue's number and a PSN have 24 bits */
-    WEFT_RC_TAGS = 1 << (32 - WEFT_RC_TAG_SHIFT),
+    WEFT_RC_CONN_IDS = 1 << (32 - WEFT_RC_CONN_ID_SHIFT),
 };
 
 typedef struct weft_rc_iface weft_rc_iface_t;
@@ -46,8 +47,12 @@ enum { WEFT_RC_ADDRESS_LENGTH = 88 };
 
 /* What one side of a link tells the other. */
 typedef struct weft_rc_end {
-    uint32_t qp_num, psn, tag;
-    uint32_t ece;     /* congestion-control options: the caller's offer, or what the reply takes */
+    uint32_t qp_num, psn;
+    union {
+        uint32_t conn_id;
+        uint32_t recv_qp_num; /* in JOIN and JOINED */
+    };
+    uint32_t ece; /* congestion-control options: the active side's offer, or what the reply takes */
     uint32_t serial;  /* counts the queue pairs of a link that may have one after another */
     uint32_t stopped; /* the serial of an earlier one that it asks about, or 0 */
 } weft_rc_end_t;
@@ -86,8 +91,8 @@ typedef struct weft_rc_record {
     bool atomic, misaligned, unentitled; /* to explain a refusal */
 } weft_rc_record_t;
 
-/* What carries the entries of links. Unless noted, each call runs on the worker, unlocked. */
-typedef struct weft_rc_carrier {
+/* How links get their queue pairs. Unless noted, each call runs on the worker, unlocked. */
+typedef struct weft_rc_qp_ops {
     /* Sets iface->srq; or makes all the queues, if the layer has no `create_cq`. */
     int (*open)(weft_rc_iface_t *iface);
     /* Precedes the end of the queues, even if `open` failed or was not reached. May be NULL. */
@@ -102,20 +107,20 @@ typedef struct weft_rc_carrier {
     void (*drain)(weft_rc_link_t *link);
     void (*destroy)(weft_rc_link_t *link);
 
-    /* The rest is for a carrier whose links share queue pairs, and is NULL for others. */
+    /* The rest is for a layer whose links share queue pairs, and is NULL for others. */
 
     /* Says whether an entry may be posted. If not, it wakes the link when one may. */
     bool (*has_room)(weft_rc_link_t *link);
     /* Take the notices of these names, on the event thread and under the dispatcher's lock. */
     void (*join)(weft_rc_link_t *link, const weft_rc_end_t *end);
     void (*joined)(weft_rc_link_t *link, const weft_rc_end_t *end);
-} weft_rc_carrier_t;
+} weft_rc_qp_ops_t;
 
 /* An RC queue pair for each link. */
-extern const weft_rc_carrier_t weft_rc_own_qps;
+extern const weft_rc_qp_ops_t weft_rc_own_qps;
 
 typedef struct weft_rc_layer {
-    const weft_rc_carrier_t *carrier;
+    const weft_rc_qp_ops_t *qp_ops;
     size_t iface_size, link_size; /* of its structs, which start with the shared ones */
     uint32_t max_units;           /* the most of a send queue's depth that one entry takes */
     bool wants_qp_ex;             /* it would like ibv_qp_to_qp_ex() to work */
@@ -135,8 +140,8 @@ typedef struct weft_rc_layer {
 } weft_rc_layer_t;
 
 typedef enum weft_rc_state {
-    WEFT_RC_ASKED,   /* a peer has called, and the worker has not looked yet */
-    WEFT_RC_CALLING, /* it waits for the peer's reply */
+    WEFT_RC_REQUESTED,  /* a peer has asked to connect, and the worker has not looked yet */
+    WEFT_RC_CONNECTING, /* it waits for the peer's reply */
     WEFT_RC_READY,
     WEFT_RC_LINGERING, /* closed; what was sent may still arrive */
     WEFT_RC_DRAINING,  /* its queue pair is in the error state, until LAST_WQE_REACHED */
@@ -147,7 +152,7 @@ struct weft_rc_link {
     /* Positions in the send queue, in the layer's units. Until `head` reaches `limit`, a one-unit
      * send has a credit and room, and owes no grant, fence or signal. */
     uint32_t head, limit;
-    uint32_t imm;      /* the peer's tag, in place */
+    uint32_t imm;      /* the peer's connection id, in place */
     uint64_t rx_key;   /* see weft_rc_received(); WEFT_RC_NO_KEY while it delivers nothing */
     uint64_t grant_at; /* tl.received at which the next quarter is owed */
 
@@ -173,9 +178,9 @@ struct weft_rc_link {
 
     /* Shared with the event thread, under the dispatcher's lock. */
     weft_rc_peer_t *peer;
-    bool caller;
-    uint32_t call; /* the caller's number for the link */
-    weft_rc_end_t near, far;
+    bool active;      /* this side has sent the REQUEST */
+    uint32_t request; /* the active side's number for the link */
+    weft_rc_end_t local, remote;
     bool answered;     /* the reply has been received, or sent */
     bool expired;      /* `timer` has, for the step that it bounds */
     int status;        /* why it broke, or 0 */
@@ -186,7 +191,7 @@ struct weft_rc_link {
     uint64_t retry_time;
     uint64_t traffic; /* the segments and grants that had arrived when the worker last looked */
     weft_list_t peer_node;
-    weft_hash_node_t by_call;
+    weft_hash_node_t by_request;
 };
 
 /* The unreliable queue pair over which links are made. It belongs to the dispatcher's lock. */
@@ -213,8 +218,8 @@ struct weft_rc_iface {
      * This is the room above half. At or below 0 every entry asks for a completion, so room that
      * idle links hold can never starve the others. */
     int32_t spare_room;
-    uint32_t tag_mask;
-    weft_rc_link_t **by_tag;
+    uint32_t conn_id_mask;
+    weft_rc_link_t **by_conn_id;
     uint8_t *rx_buffers;
     weft_list_t waking; /* links that may have room again, in turn */
 
@@ -229,7 +234,7 @@ struct weft_rc_iface {
     uint32_t free_bounce_count, free_record_count;
     weft_rc_record_t *records;
     weft_hash_t by_qp;
-    uint32_t next_tag, tag_count;
+    uint32_t next_conn_id, conn_id_count;
     weft_rc_loss_t loss;
     bool last_qp_extended; /* many drivers' other queue pairs are unsafe for ibv_qp_to_qp_ex() */
 
@@ -247,9 +252,9 @@ struct weft_rc_iface {
     /* Guarded by the dispatcher's lock. */
     weft_rc_datagrams_t *datagrams;
     weft_list_t peers;
-    weft_hash_t peers_by_name, by_call;
-    uint32_t calls;
-    uint32_t waiting_calls; /* links in WEFT_RC_ASKED */
+    weft_hash_t peers_by_name, by_request;
+    uint32_t last_request;
+    uint32_t waiting_requests; /* links in WEFT_RC_REQUESTED */
     weft_timer_t tick;
     uint32_t round; /* of pings */
     size_t batches_left;
@@ -329,11 +334,12 @@ static inline void weft_rc_deliver(weft_rc_link_t *link, uint32_t imm, const voi
         weft_rc_owe_grant(link);
 }
 
-/* Takes a receive. One comparison rules out a grant, a stale or false tag, and a closed link. */
+/* Takes a receive. One comparison rules out a grant, a stale or false connection id, and a closed
+ * link. */
 static inline void weft_rc_received(weft_rc_iface_t *iface, uint32_t qp_num, uint32_t imm,
                                     const void *data, uint32_t length)
 {
-    weft_rc_link_t *link = iface->by_tag[imm >> WEFT_RC_TAG_SHIFT & iface->tag_mask];
+    weft_rc_link_t *link = iface->by_conn_id[imm >> WEFT_RC_CONN_ID_SHIFT & iface->conn_id_mask];
 
     if (__builtin_expect(link && link->rx_key == weft_rc_rx_key(qp_num, imm), 1))
         weft_rc_deliver(link, imm, data, length);

@@ -82,8 +82,8 @@ static int make_buffers(weft_rc_iface_t *iface)
 static int make_records(weft_rc_iface_t *iface)
 {
     iface->records = calloc(iface->tx_count + WEFT_RC_PLAIN_RECORDS, sizeof(*iface->records));
-    iface->by_tag = calloc(1, sizeof(weft_rc_link_t *));
-    if (!iface->records || !iface->by_tag)
+    iface->by_conn_id = calloc(1, sizeof(weft_rc_link_t *));
+    if (!iface->records || !iface->by_conn_id)
         return weft_fail(-ENOMEM, "out of memory for an interface");
     for (size_t i = 0; i < iface->tx_count + WEFT_RC_PLAIN_RECORDS; i++) {
         weft_rc_record_t *record = &iface->records[i];
@@ -136,7 +136,7 @@ static int make_verbs_queues(weft_rc_iface_t *iface)
     iface->tx_cq = iface->rx_cq ? iface->layer->create_cq(iface, WEFT_RC_CQ_ROOM - 1) : NULL;
     if (!iface->tx_cq)
         return weft_ib_fail(card, "make a completion queue");
-    status = iface->layer->carrier->open(iface);
+    status = iface->layer->qp_ops->open(iface);
     if (status)
         return status;
     iface->rx_cq_name = (uintptr_t)iface->rx_cq;
@@ -154,7 +154,7 @@ int weft_rc_resources_make(weft_rc_iface_t *iface)
         status = make_records(iface);
     if (status)
         return status;
-    return iface->layer->create_cq ? make_verbs_queues(iface) : iface->layer->carrier->open(iface);
+    return iface->layer->create_cq ? make_verbs_queues(iface) : iface->layer->qp_ops->open(iface);
 }
 
 static void forget(weft_rc_iface_t *iface, weft_event_type_t type, uintptr_t queue)
@@ -166,8 +166,8 @@ void weft_rc_resources_free(weft_rc_iface_t *iface)
 {
     struct ibv_cq *cqs[] = {iface->tx_cq, iface->rx_cq};
 
-    if (iface->layer->carrier->stop)
-        iface->layer->carrier->stop(iface);
+    if (iface->layer->qp_ops->stop)
+        iface->layer->qp_ops->stop(iface);
     if (iface->td) {
         ibv_dealloc_pd(iface->qp_pd);
         ibv_dealloc_td(iface->td);
@@ -180,8 +180,8 @@ void weft_rc_resources_free(weft_rc_iface_t *iface)
             ibv_destroy_cq(cqs[i]);
         forget(iface, WEFT_EVENT_CQ_ERROR, (uintptr_t)cqs[i]);
     }
-    if (iface->layer->carrier->close)
-        iface->layer->carrier->close(iface);
+    if (iface->layer->qp_ops->close)
+        iface->layer->qp_ops->close(iface);
     if (iface->channel)
         ibv_destroy_comp_channel(iface->channel);
     if (iface->flush_mr)
@@ -189,6 +189,6 @@ void weft_rc_resources_free(weft_rc_iface_t *iface)
     if (iface->mr)
         ibv_dereg_mr(iface->mr);
     weft_ib_buffer_free(iface->port.card, &iface->memory);
-    free(iface->by_tag);
+    free(iface->by_conn_id);
     free(iface->records);
 }

@@ -65,7 +65,7 @@ int weft_rc_room(weft_tl_link_t *tl)
 void weft_rc_received_slowly(weft_rc_iface_t *iface, uint32_t qp_num, uint32_t imm,
                              const void *data, uint32_t length)
 {
-    weft_rc_link_t *link = iface->by_tag[imm >> WEFT_RC_TAG_SHIFT & iface->tag_mask];
+    weft_rc_link_t *link = iface->by_conn_id[imm >> WEFT_RC_CONN_ID_SHIFT & iface->conn_id_mask];
     uint32_t grant = imm >> WEFT_RC_GRANT_SHIFT & 3;
 
     if (!link || link->rx_key != weft_rc_rx_key(qp_num, imm - (grant << WEFT_RC_GRANT_SHIFT)))

@@ -16,16 +16,16 @@ typedef struct weft_mlx5_slab {
 } weft_mlx5_slab_t;
 
 /* The place of one send queue in a slab. */
-typedef struct weft_mlx5_berth {
+typedef struct weft_mlx5_chunk {
     weft_mlx5_slab_t *slab;
     uint32_t index;
     size_t ring, record; /* offsets in the UMEM */
-} weft_mlx5_berth_t;
+} weft_mlx5_chunk_t;
 
 typedef struct weft_mlx5_devx_link {
     weft_mlx5_link_t mlx5;
     struct mlx5dv_devx_obj *qp;
-    weft_mlx5_berth_t berth;
+    weft_mlx5_chunk_t chunk;
     uint32_t ece; /* the options that the card offers, and later those in force */
     /* Guarded by the dispatcher's lock. */
     const char *state;           /* as the firmware last told it, or NULL */
@@ -45,7 +45,7 @@ typedef struct weft_mlx5_devx_iface {
     uint8_t counter_set;
     uint8_t affinity;  /* the bond's port of the latest queue pair, from 1; 0 without a bond */
     weft_list_t slabs; /* those with room first */
-    uint32_t berths;   /* that are taken */
+    uint32_t chunks;   /* that are taken */
 } weft_mlx5_devx_iface_t;
 
 static inline weft_mlx5_devx_link_t *weft_mlx5_devx_link(weft_rc_link_t *link)
@@ -71,12 +71,12 @@ void weft_mlx5_devx_close(weft_rc_iface_t *rc);
 int weft_mlx5_devx_arm(weft_rc_iface_t *rc);
 
 /* The ring is zeroed, and so is the record. */
-int weft_mlx5_berth_take(weft_mlx5_devx_iface_t *iface, weft_mlx5_berth_t *berth);
-void weft_mlx5_berth_leave(weft_mlx5_devx_iface_t *iface, const weft_mlx5_berth_t *berth);
+int weft_mlx5_chunk_take(weft_mlx5_devx_iface_t *iface, weft_mlx5_chunk_t *chunk);
+void weft_mlx5_chunk_release(weft_mlx5_devx_iface_t *iface, const weft_mlx5_chunk_t *chunk);
 
 /* ---- devx_qp.c ---- */
 
-extern const weft_rc_carrier_t weft_mlx5_devx_qps;
+extern const weft_rc_qp_ops_t weft_mlx5_devx_qps;
 
 /* Readies a new interface for queue pairs, or says what the firmware or the kernel refuses. */
 int weft_mlx5_devx_prepare(weft_mlx5_devx_iface_t *iface);

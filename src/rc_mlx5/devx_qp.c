@@ -1,4 +1,4 @@
-/* The carrier that makes each link's queue pair, and moves it, by firmware commands. */
+/* Makes each link's queue pair, and moves it, by firmware commands. */
 #include <errno.h>
 
 #include "rc/private.h"
@@ -43,13 +43,13 @@ static int make_qp(weft_mlx5_devx_link_t *link, bool recorded)
     uint8_t command[PRM_QUEUE_BYTES] = {0}, answer[PRM_HEAD_BYTES] = {0};
     const weft_mlx5_devx_iface_t *iface = iface_of(link);
     const weft_ib_card_t *ib = iface->card->ib;
-    uint32_t umem = link->berth.slab->umem.devx->umem_id;
+    uint32_t umem = link->chunk.slab->umem.devx->umem_id;
     uint8_t *context = command + PRM_QPC_AT;
 
     prm_set(command, PRM_OPCODE, PRM_CREATE_QP);
     prm_set(command, PRM_QP_ECE, iface->card->ece ? PRM_ECE_VERSION_1 : 0);
     prm_set(command, PRM_QP_UMEM, umem);
-    prm_set(command, PRM_QP_UMEM_OFFSET, link->berth.ring);
+    prm_set(command, PRM_QP_UMEM_OFFSET, link->chunk.ring);
     prm_set(context, PRM_QPC_SERVICE, PRM_SERVICE_RC);
     prm_set(context, PRM_QPC_MIGRATION, PRM_MIGRATED);
     prm_set(context, PRM_QPC_PD, iface->card->pd_number);
@@ -58,7 +58,7 @@ static int make_qp(weft_mlx5_devx_link_t *link, bool recorded)
     prm_set(context, PRM_QPC_LOG_SQ_SIZE, floor_log(weft_mlx5_send_blocks(iface)));
     prm_set(context, PRM_QPC_NO_RECORD, !recorded);
     prm_set(context, PRM_QPC_RECORD_UMEM, umem);
-    prm_set(context, PRM_QPC_RECORD_OFFSET, link->berth.record);
+    prm_set(context, PRM_QPC_RECORD_OFFSET, link->chunk.record);
     prm_set(context, PRM_QPC_SEND_CQ, iface->mlx5.tx.number);
     prm_set(context, PRM_QPC_RECEIVE_CQ, iface->mlx5.rx.number);
     prm_set(context, PRM_QPC_RQ_TYPE, PRM_RQ_SHARED);
@@ -124,21 +124,21 @@ static void release(weft_mlx5_devx_link_t *link)
 
     weft_mlx5_queries_forget_link(link);
     weft_mlx5_destroy(iface->card, link->qp, link->mlx5.rc.tl.qp_num, WEFT_EVENT_QP_ERROR);
-    weft_mlx5_berth_leave(iface, &link->berth);
+    weft_mlx5_chunk_release(iface, &link->chunk);
     link->qp = NULL;
 }
 
 static void take_ring(weft_mlx5_devx_link_t *link)
 {
     const weft_mlx5_devx_iface_t *iface = iface_of(link);
-    uint8_t *memory = link->berth.slab->umem.buffer.address;
+    uint8_t *memory = link->chunk.slab->umem.buffer.address;
     weft_mlx5_link_t *mlx5 = &link->mlx5;
 
     mlx5->rc.depth = weft_mlx5_send_blocks(iface);
-    mlx5->blocks = memory + link->berth.ring;
+    mlx5->blocks = memory + link->chunk.ring;
     mlx5->mask = mlx5->rc.depth - 1;
     mlx5->qp_field = htobe32(mlx5->rc.tl.qp_num << 8);
-    mlx5->record = (__be32 *)(void *)(memory + link->berth.record) + MLX5_SND_DBR;
+    mlx5->record = (__be32 *)(void *)(memory + link->chunk.record) + MLX5_SND_DBR;
     mlx5->doorbell =
         mlx5->recorded ? iface->uar->reg_addr : iface->doorbells + PRM_NO_RECORD_REGISTER;
     mlx5->blueflame = iface->blueflame;
@@ -148,7 +148,7 @@ static int build(weft_mlx5_devx_link_t *link)
 {
     weft_mlx5_devx_iface_t *iface = iface_of(link);
     const weft_tl_link_t *tl = &link->mlx5.rc.tl;
-    int status = weft_mlx5_berth_take(iface, &link->berth);
+    int status = weft_mlx5_chunk_take(iface, &link->chunk);
 
     if (status)
         return status;
@@ -170,7 +170,7 @@ static void show_options(weft_mlx5_devx_link_t *link)
     weft_env_t *env = iface_of(link)->card->ib->env;
 
     weft_async_lock(env);
-    link->mlx5.rc.near.ece = link->ece;
+    link->mlx5.rc.local.ece = link->ece;
     weft_async_unlock(env);
 }
 
@@ -238,7 +238,8 @@ static int set_ethernet_path(uint8_t *path, const struct ibv_ah_attr *attr,
     prm_set(path, PRM_PATH_PRIORITY, attr->sl);
     if (rc->peer->address.place.kind != WEFT_IB_ROCE_V1) {
         /* A source port for each pair of queues spreads them over routes. */
-        prm_set(path, PRM_PATH_UDP_PORT, 0xc000 | ((rc->near.qp_num * rc->far.qp_num) & 0x3fff));
+        prm_set(path, PRM_PATH_UDP_PORT,
+                0xc000 | ((rc->local.qp_num * rc->remote.qp_num) & 0x3fff));
         prm_set(path, PRM_PATH_DSCP, attr->grh.traffic_class >> 2);
     }
     return 0;
@@ -265,12 +266,12 @@ static int aim_qp(weft_mlx5_devx_link_t *link)
 {
     const weft_rc_link_t *rc = &link->mlx5.rc;
     const weft_rc_iface_t *iface = &iface_of(link)->mlx5.rc;
-    struct ibv_qp_attr attr = weft_rc_qp_target(iface, &rc->peer->address, &rc->far);
+    struct ibv_qp_attr attr = weft_rc_qp_target(iface, &rc->peer->address, &rc->remote);
     uint8_t command[PRM_QUEUE_BYTES] = {0}, *context = command + PRM_QPC_AT;
     int status = set_path(command + PRM_PATH_AT, &attr.ah_attr, rc);
 
     /* The card keeps those of the peer's options that it has, and the reply names them. */
-    prm_set(command, PRM_QP_ECE, link->ece ? rc->far.ece : 0);
+    prm_set(command, PRM_QP_ECE, link->ece ? rc->remote.ece : 0);
     prm_set(command, PRM_QP_OPTIONS, PRM_SETS_READ | PRM_SETS_WRITE | PRM_SETS_ATOMIC);
     set_rights(command, weft_rc_qp_place(iface).qp_access_flags);
     prm_set(context, PRM_QPC_MTU, attr.path_mtu);
@@ -286,7 +287,7 @@ static int start_qp(weft_mlx5_devx_link_t *link)
 {
     const weft_rc_link_t *rc = &link->mlx5.rc;
     struct ibv_qp_attr attr =
-        weft_rc_qp_pace(&iface_of(link)->mlx5.rc, &rc->peer->address, rc->near.psn);
+        weft_rc_qp_pace(&iface_of(link)->mlx5.rc, &rc->peer->address, rc->local.psn);
     uint8_t command[PRM_QUEUE_BYTES] = {0}, *context = command + PRM_QPC_AT;
 
     prm_set(context, PRM_QPC_SEND_PSN, attr.sq_psn);
@@ -330,7 +331,7 @@ static void destroy(weft_rc_link_t *rc)
     release(weft_mlx5_devx_link(rc));
 }
 
-const weft_rc_carrier_t weft_mlx5_devx_qps = {
+const weft_rc_qp_ops_t weft_mlx5_devx_qps = {
     .open = weft_mlx5_devx_open,
     .close = weft_mlx5_devx_close,
     .create = create,

@@ -7,7 +7,7 @@
 
 enum {
     SRQ_STRIDE = 32, /* the link, and one buffer */
-    MAX_BERTHS = 16,
+    MAX_CHUNKS = 16,
     FROM_RX = 0, /* the cookies of completion events */
     FROM_TX = 1,
 };
@@ -201,7 +201,7 @@ static int add_slab(weft_mlx5_devx_iface_t *iface)
 
     if (!slab)
         return weft_fail(-ENOMEM, "out of memory for a connection");
-    slab->count = iface->berths / 2 < MAX_BERTHS ? iface->berths / 2 + 1 : MAX_BERTHS;
+    slab->count = iface->chunks / 2 < MAX_CHUNKS ? iface->chunks / 2 + 1 : MAX_CHUNKS;
     while ((status = make_umem(iface, slab->count * (ring_size(iface) + WEFT_MLX5_RECORD),
                                &slab->umem)) == -ENOMEM &&
            slab->count > 1)
@@ -220,7 +220,7 @@ static weft_mlx5_slab_t *first_slab(const weft_mlx5_devx_iface_t *iface)
     return weft_container_of(iface->slabs.next, weft_mlx5_slab_t, node);
 }
 
-int weft_mlx5_berth_take(weft_mlx5_devx_iface_t *iface, weft_mlx5_berth_t *berth)
+int weft_mlx5_chunk_take(weft_mlx5_devx_iface_t *iface, weft_mlx5_chunk_t *chunk)
 {
     int status = weft_list_empty(&iface->slabs) || !first_slab(iface)->vacant ? add_slab(iface) : 0;
     weft_mlx5_slab_t *slab;
@@ -230,12 +230,12 @@ int weft_mlx5_berth_take(weft_mlx5_devx_iface_t *iface, weft_mlx5_berth_t *berth
         return status;
     slab = first_slab(iface);
     index = (uint32_t)__builtin_ctz(slab->vacant);
-    *berth = (weft_mlx5_berth_t){slab, index, index * ring_size(iface),
+    *chunk = (weft_mlx5_chunk_t){slab, index, index * ring_size(iface),
                                  slab->count * ring_size(iface) + index * WEFT_MLX5_RECORD};
-    memset(slab->umem.buffer.address + berth->ring, 0, ring_size(iface));
-    memset(slab->umem.buffer.address + berth->record, 0, WEFT_MLX5_RECORD);
+    memset(slab->umem.buffer.address + chunk->ring, 0, ring_size(iface));
+    memset(slab->umem.buffer.address + chunk->record, 0, WEFT_MLX5_RECORD);
     slab->vacant &= ~(1U << index);
-    iface->berths++;
+    iface->chunks++;
     if (!slab->vacant) {
         weft_list_remove(&slab->node);
         weft_list_append(&iface->slabs, &slab->node);
@@ -243,12 +243,12 @@ int weft_mlx5_berth_take(weft_mlx5_devx_iface_t *iface, weft_mlx5_berth_t *berth
     return 0;
 }
 
-void weft_mlx5_berth_leave(weft_mlx5_devx_iface_t *iface, const weft_mlx5_berth_t *berth)
+void weft_mlx5_chunk_release(weft_mlx5_devx_iface_t *iface, const weft_mlx5_chunk_t *chunk)
 {
-    weft_mlx5_slab_t *slab = berth->slab;
+    weft_mlx5_slab_t *slab = chunk->slab;
 
-    iface->berths--;
-    slab->vacant |= 1U << berth->index;
+    iface->chunks--;
+    slab->vacant |= 1U << chunk->index;
     weft_list_remove(&slab->node);
     if (slab->vacant != (1U << slab->count) - 1) {
         weft_list_append(iface->slabs.next, &slab->node);

@@ -80,7 +80,7 @@ static int adopt(weft_rc_link_t *rc)
 }
 
 static const weft_rc_layer_t dv_layer = {
-    .carrier = &weft_rc_own_qps,
+    .qp_ops = &weft_rc_own_qps,
     .iface_size = sizeof(weft_mlx5_iface_t),
     .link_size = sizeof(weft_mlx5_link_t),
     .max_units = WEFT_MLX5_MAX_BLOCKS,
@@ -94,7 +94,7 @@ static const weft_rc_layer_t dv_layer = {
 };
 
 static const weft_rc_layer_t devx_layer = {
-    .carrier = &weft_mlx5_devx_qps,
+    .qp_ops = &weft_mlx5_devx_qps,
     .iface_size = sizeof(weft_mlx5_devx_iface_t),
     .link_size = sizeof(weft_mlx5_devx_link_t),
     .max_units = WEFT_MLX5_MAX_BLOCKS,

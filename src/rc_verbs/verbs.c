@@ -129,7 +129,7 @@ static int verbs_progress(weft_tl_iface_t *tl)
 }
 
 static const weft_rc_layer_t layer = {
-    .carrier = &weft_rc_own_qps,
+    .qp_ops = &weft_rc_own_qps,
     .iface_size = sizeof(weft_verbs_iface_t),
     .link_size = sizeof(verbs_link_t),
     .max_units = 1,

@@ -4,7 +4,7 @@ libweft_la_SOURCES += \
     src/shm/copy.c \
     src/shm/direct.c \
     src/shm/failure.c \
-    src/shm/greeting.c \
+    src/shm/handshake.c \
     src/shm/iface.c \
     src/shm/keys.c \
     src/shm/keys.h \

@@ -25,19 +25,19 @@ const char *weft_shm_why_no_copies(void)
                                                             : NULL;
 }
 
-weft_shm_permit_t *weft_shm_hold(const weft_shm_link_t *link, weft_shm_slot_t *slot,
+weft_shm_permit_t *weft_shm_hold(const weft_shm_link_t *link, weft_shm_key_entry_t *entry,
                                  uint64_t address, size_t length)
 {
     uint32_t thread = weft_shm_thread(weft_host(weft_shm_env(link))->pid);
 
     for (uint32_t i = 0; i < HOLD_TRIES; i++) {
-        weft_shm_permit_t *permit = &slot->permits[i % WEFT_SHM_PERMITS];
+        weft_shm_permit_t *permit = &entry->permits[i % WEFT_SHM_PERMITS];
 
         if (__atomic_compare_exchange_n(&permit->thread, &(uint32_t){0}, thread, false,
                                         __ATOMIC_SEQ_CST, __ATOMIC_RELAXED)) {
             permit->range.iov_base = (void *)(uintptr_t)address;
-            /* Pairs with drop(): a caller that then finds the slot alive has stored this before the
-             * revocation clears it. */
+            /* Pairs with drop(): a caller that then finds the entry alive has stored this before
+             * the revocation clears it. */
             __atomic_store_n(&permit->range.iov_len, length, __ATOMIC_SEQ_CST);
             return permit;
         }
@@ -72,10 +72,10 @@ int weft_shm_copy(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool out
     if (__atomic_load_n(&link->gone, __ATOMIC_RELAXED))
         return -EAGAIN;
     permit = link->copies_denied ? NULL
-                                 : weft_shm_hold(link, piece->slot, piece->address, piece->length);
+                                 : weft_shm_hold(link, piece->entry, piece->address, piece->length);
     if (!permit)
         return -EOPNOTSUPP;
-    if (__atomic_load_n(&piece->slot->life, __ATOMIC_SEQ_CST) == piece->life)
+    if (__atomic_load_n(&piece->entry->life, __ATOMIC_SEQ_CST) == piece->life)
         copied = out ? process_vm_writev(pid, &local, 1, &permit->range, 1, 0)
                      : process_vm_readv(pid, &local, 1, &permit->range, 1, 0);
     weft_shm_permit_return(permit);

@@ -54,21 +54,21 @@ int weft_shm_attach(weft_tl_link_t *tl, weft_tl_remote_t *remote)
     weft_shm_link_t *link = weft_shm_link(tl);
     const uint8_t *cursor = remote->key;
     uint64_t life = weft_unpack(&cursor, 8), index = weft_unpack(&cursor, 4);
-    const weft_shm_slot_t *slot;
+    const weft_shm_key_entry_t *entry;
     size_t size = remote->length;
     uint32_t memfd;
 
     if (!find_table(link, (uint32_t)weft_unpack(&cursor, 4)))
         return -EOPNOTSUPP;
-    if (index >= WEFT_SHM_SLOTS || life == 0)
+    if (index >= WEFT_SHM_KEY_ENTRIES || life == 0)
         return weft_shm_released();
     /* The bounds and rights that count are the owner's, not those that came with the key. */
-    slot = &link->table->slots[index];
-    if (__atomic_load_n(&slot->life, __ATOMIC_ACQUIRE) != life ||
-        slot->address != remote->address || slot->length < remote->length ||
-        remote->access & ~slot->access)
+    entry = &link->table->entries[index];
+    if (__atomic_load_n(&entry->life, __ATOMIC_ACQUIRE) != life ||
+        entry->address != remote->address || entry->length < remote->length ||
+        remote->access & ~entry->access)
         return weft_shm_released();
-    remote->live = &slot->life;
+    remote->live = &entry->life;
     remote->life = life;
     memfd = (uint32_t)weft_unpack(&cursor, 4);
     remote->mapped = memfd == UINT32_MAX ? NULL : map_peers(link, memfd, &size);
@@ -85,7 +85,7 @@ void weft_shm_detach(weft_tl_remote_t *remote)
 static weft_shm_piece_t piece_of(const weft_tl_rma_t *rma)
 {
     return (weft_shm_piece_t){rma->local, rma->address, rma->length,
-                              weft_container_of(rma->remote->live, weft_shm_slot_t, life),
+                              weft_container_of(rma->remote->live, weft_shm_key_entry_t, life),
                               rma->remote->life};
 }
 
@@ -111,7 +111,7 @@ int weft_shm_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completio
     /* Waking the owner would take longer than most copies. */
     if (piece.length < WEFT_SHM_MIN_SHARED || link->unhelped || link->copies_denied ||
         !link->reading ||
-        __atomic_load_n(&link->peer_bell->word, __ATOMIC_RELAXED) & WEFT_SHM_ASLEEP)
+        __atomic_load_n(&link->peer_wakeup->word, __ATOMIC_RELAXED) & WEFT_SHM_ASLEEP)
         return weft_shm_copy(link, &piece, false);
     return weft_shm_get_shared(link, piece, completion);
 }

@@ -3,9 +3,9 @@
 
 #include "shm/shm.h"
 
-void weft_shm_greeting_withdraw(weft_shm_link_t *link)
+void weft_shm_handshake_withdraw(weft_shm_link_t *link)
 {
-    weft_list_remove(&link->greeting_node);
+    weft_list_remove(&link->handshake_node);
     if (link->segment_fd >= 0)
         close(link->segment_fd);
     link->segment_fd = -1;
@@ -20,9 +20,9 @@ void weft_shm_break(weft_shm_link_t *link, int status, const char *why)
         link->status = status;
         link->why = strdup(why);
         /* The descriptor stays open, as the worker may be using it. */
-        weft_timer_stop(weft_shm_env(link), &link->redial);
+        weft_timer_stop(weft_shm_env(link), &link->reconnect);
         weft_watch_remove(weft_shm_env(link), &link->watch);
-        weft_shm_greeting_withdraw(link);
+        weft_shm_handshake_withdraw(link);
         shutdown(link->fd, SHUT_RDWR);
         weft_task_post(&link->task);
     }

@@ -42,7 +42,7 @@ static int shm_connect(weft_tl_iface_t *tl, const void *address, size_t length,
     const uint8_t *cursor = (const uint8_t *)address + NAME_AT;
 
     (void)length;
-    return weft_shm_dial(weft_shm_iface(tl), weft_unpack(&cursor, 8), link);
+    return weft_shm_connect(weft_shm_iface(tl), weft_unpack(&cursor, 8), link);
 }
 
 /* A record or a put is in the peer's memory once it has left this processor. */
@@ -68,12 +68,12 @@ static void shm_destroy(weft_tl_iface_t *tl)
 {
     weft_shm_iface_t *iface = weft_shm_iface(tl);
     weft_env_t *env = tl->worker->env;
-    const int fds[] = {iface->listen_fd, iface->bell_fd, tl->fd};
+    const int fds[] = {iface->listen_fd, iface->wakeup_fd, tl->fd};
 
     weft_async_lock(env);
     weft_timer_stop(env, &iface->tick);
     weft_timer_stop(env, &iface->relisten);
-    weft_timer_stop(env, &iface->regreet);
+    weft_timer_stop(env, &iface->handshake_retry);
     weft_watch_remove(env, &iface->listener);
     weft_list_each (node, &iface->links)
         weft_shm_link_free(weft_container_of(node, weft_shm_link_t, node));
@@ -81,8 +81,8 @@ static void shm_destroy(weft_tl_iface_t *tl)
         if (fds[i] >= 0)
             close(fds[i]);
     weft_async_unlock(env);
-    if (iface->bell)
-        munmap(iface->bell, sizeof(*iface->bell));
+    if (iface->wakeup)
+        munmap(iface->wakeup, sizeof(*iface->wakeup));
     weft_hash_free(&iface->by_bit);
     free(iface);
 }
@@ -120,11 +120,11 @@ static int set_up(weft_shm_iface_t *iface)
     weft_pack(&cursor, host->network, 8);
     weft_pack(&cursor, host->uid, 4);
     weft_pack(&cursor, iface->name, 8);
-    iface->bell_fd = weft_segment_create("weft-bell", sizeof(*iface->bell), 0);
-    if (iface->bell_fd < 0)
-        return iface->bell_fd;
-    iface->bell = weft_segment_map(iface->bell_fd, sizeof(*iface->bell));
-    return iface->bell ? weft_shm_listen(iface) : -ENOMEM;
+    iface->wakeup_fd = weft_segment_create("weft-wakeup", sizeof(*iface->wakeup), 0);
+    if (iface->wakeup_fd < 0)
+        return iface->wakeup_fd;
+    iface->wakeup = weft_segment_map(iface->wakeup_fd, sizeof(*iface->wakeup));
+    return iface->wakeup ? weft_shm_listen(iface) : -ENOMEM;
 }
 
 static int shm_open_iface(weft_tl_worker_t *worker, const weft_tl_device_t *device,
@@ -137,12 +137,12 @@ static int shm_open_iface(weft_tl_worker_t *worker, const weft_tl_device_t *devi
         return weft_fail(-ENOMEM, "out of memory for an interface");
     iface->tl = (weft_tl_iface_t){.ops = &ops, .worker = worker, .device = device, .fd = -1};
     iface->tl.address_length = ADDRESS_LENGTH;
-    iface->bell_fd = iface->listen_fd = -1;
+    iface->wakeup_fd = iface->listen_fd = -1;
     weft_list_init(&iface->links);
-    weft_list_init(&iface->greetings);
+    weft_list_init(&iface->handshakes);
     weft_timer_init(&iface->tick, NULL);
     weft_timer_init(&iface->relisten, NULL);
-    weft_timer_init(&iface->regreet, weft_shm_greet_again);
+    weft_timer_init(&iface->handshake_retry, weft_shm_handshake_retry);
     weft_hash_init(&iface->by_bit);
     status = set_up(iface);
     if (status)

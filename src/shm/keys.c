@@ -28,18 +28,18 @@ static int make_table(weft_shm_keys_t *keys)
     return 0;
 }
 
-static weft_shm_slot_t *take_slot(weft_shm_keys_t *keys, uint64_t *life)
+static weft_shm_key_entry_t *take_entry(weft_shm_keys_t *keys, uint64_t *life)
 {
-    weft_shm_slot_t *slot = NULL;
+    weft_shm_key_entry_t *entry = NULL;
 
     pthread_mutex_lock(&keys->lock);
     if (keys->free_count)
-        slot = &keys->table->slots[keys->free[--keys->free_count]];
-    else if (keys->used < WEFT_SHM_SLOTS && make_table(keys) == 0)
-        slot = &keys->table->slots[keys->used++];
+        entry = &keys->table->entries[keys->free[--keys->free_count]];
+    else if (keys->used < WEFT_SHM_KEY_ENTRIES && make_table(keys) == 0)
+        entry = &keys->table->entries[keys->used++];
     *life = ++keys->lives;
     pthread_mutex_unlock(&keys->lock);
-    return slot;
+    return entry;
 }
 
 static int add(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_region_t *region)
@@ -48,19 +48,19 @@ static int add(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_r
     uint32_t rights = range->access & (WEFT_ACCESS_READ | WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC);
     uint8_t *cursor = region->key;
     uint64_t life;
-    weft_shm_slot_t *slot =
-        rights && !(range->access & WEFT_TL_DMABUF) ? take_slot(keys, &life) : NULL;
+    weft_shm_key_entry_t *entry =
+        rights && !(range->access & WEFT_TL_DMABUF) ? take_entry(keys, &life) : NULL;
 
-    if (!slot)
+    if (!entry)
         return -EOPNOTSUPP;
-    slot->address = (uintptr_t)range->address;
-    slot->length = range->length;
-    slot->access = rights;
+    entry->address = (uintptr_t)range->address;
+    entry->length = range->length;
+    entry->access = rights;
     /* Pairs with the acquire in weft_shm_attach(). */
-    __atomic_store_n(&slot->life, life, __ATOMIC_RELEASE);
-    *region = (weft_tl_region_t){.handle = slot};
+    __atomic_store_n(&entry->life, life, __ATOMIC_RELEASE);
+    *region = (weft_tl_region_t){.handle = entry};
     weft_pack(&cursor, life, 8);
-    weft_pack(&cursor, (uint64_t)(slot - keys->table->slots), 4);
+    weft_pack(&cursor, (uint64_t)(entry - keys->table->entries), 4);
     weft_pack(&cursor, (uint32_t)keys->fd, 4);
     weft_pack(&cursor, range->access & WEFT_TL_SHAREABLE ? (uint32_t)range->fd : UINT32_MAX, 4);
     return 0;
@@ -69,14 +69,14 @@ static int add(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_r
 static void drop(weft_tl_memory_t *memory, weft_tl_region_t *region)
 {
     weft_shm_keys_t *keys = keys_of(memory);
-    weft_shm_slot_t *slot = region->handle;
+    weft_shm_key_entry_t *entry = region->handle;
 
-    /* Pairs with weft_shm_hold(): its caller sees the slot dead, or this sees the permit held. */
-    __atomic_store_n(&slot->life, 0, __ATOMIC_SEQ_CST);
+    /* Pairs with weft_shm_hold(): its caller sees the entry dead, or this sees the permit held. */
+    __atomic_store_n(&entry->life, 0, __ATOMIC_SEQ_CST);
     for (size_t i = 0; i < WEFT_SHM_PERMITS; i++)
-        weft_shm_permit_revoke(&slot->permits[i]);
+        weft_shm_permit_revoke(&entry->permits[i]);
     pthread_mutex_lock(&keys->lock);
-    keys->free[keys->free_count++] = (uint16_t)(slot - keys->table->slots);
+    keys->free[keys->free_count++] = (uint16_t)(entry - keys->table->entries);
     pthread_mutex_unlock(&keys->lock);
 }
 

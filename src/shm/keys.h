@@ -1,6 +1,7 @@
 /*
- * Regions, as peers on this host reach them. A key is: life (8), slot (4), and two of the owner's
- * descriptors: that of the table (4), and that of the memory (4), or all ones if it has none.
+ * Regions, as peers on this host reach them. A key is: life (8), entry of the key table (4), and
+ * two of the owner's descriptors: that of the table (4), and that of the memory (4), or all ones if
+ * it has none.
  */
 #ifndef WEFT_SHM_KEYS_H
 #define WEFT_SHM_KEYS_H
@@ -10,22 +11,22 @@
 #include "shm/shm.h"
 
 enum {
-    WEFT_SHM_SLOTS = 8192,          /* regions past this number are reached by messages */
+    WEFT_SHM_KEY_ENTRIES = 8192,    /* regions past this number are reached by messages */
     WEFT_SHM_PERMITS = 8,           /* so many threads may copy to or from one region at once */
     WEFT_SHM_MAX_COPY = 4 << 20,    /* in one system call, which a release may have to wait for */
     WEFT_SHM_MIN_SHARED = 32 << 10, /* a shorter get is over before its owner could help */
 };
 
-typedef struct weft_shm_slot {
+typedef struct weft_shm_key_entry {
     _Alignas(64) uint64_t life; /* never the same twice; 0 once the region is released */
     uint64_t address, length;
     uint32_t access;
     weft_shm_permit_t permits[WEFT_SHM_PERMITS];
-} weft_shm_slot_t;
+} weft_shm_key_entry_t;
 
 struct weft_shm_table {
     uint64_t memory;
-    weft_shm_slot_t slots[WEFT_SHM_SLOTS];
+    weft_shm_key_entry_t entries[WEFT_SHM_KEY_ENTRIES];
 };
 
 typedef struct weft_shm_keys {
@@ -35,7 +36,7 @@ typedef struct weft_shm_keys {
     int fd;
     uint64_t lives;
     uint32_t used, free_count;
-    uint16_t free[WEFT_SHM_SLOTS];
+    uint16_t free[WEFT_SHM_KEY_ENTRIES];
 } weft_shm_keys_t;
 
 static inline int weft_shm_released(void)
@@ -53,10 +54,10 @@ void weft_shm_keys_destroy(weft_shm_keys_t *keys);
 int weft_shm_copy(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool out);
 
 /*
- * Takes a permit for a range of the slot's region, which its release revokes. The caller then
- * checks the slot's life. NULL if none comes free.
+ * Takes a permit for a range of the entry's region, which its release revokes. The caller then
+ * checks the entry's life. NULL if none comes free.
  */
-weft_shm_permit_t *weft_shm_hold(const weft_shm_link_t *link, weft_shm_slot_t *slot,
+weft_shm_permit_t *weft_shm_hold(const weft_shm_link_t *link, weft_shm_key_entry_t *entry,
                                  uint64_t address, size_t length);
 
 /* NULL if this process may copy to and from its peers, else why not. */

@@ -11,9 +11,9 @@ static void hang_up(weft_shm_link_t *link)
     weft_env_t *env = weft_shm_env(link);
 
     weft_async_lock(env);
-    weft_timer_stop(env, &link->redial);
+    weft_timer_stop(env, &link->reconnect);
     weft_watch_remove(env, &link->watch);
-    weft_shm_greeting_withdraw(link);
+    weft_shm_handshake_withdraw(link);
     if (link->fd >= 0)
         close(link->fd);
     link->fd = -1;
@@ -31,8 +31,8 @@ void weft_shm_link_free(weft_shm_link_t *link)
     weft_hash_remove(&weft_shm_iface(link->tl.iface)->by_bit, &link->by_bit);
     if (link->segment)
         munmap(link->segment, WEFT_SHM_HEAD + 2 * link->ring_size);
-    if (link->peer_bell)
-        munmap(link->peer_bell, sizeof(*link->peer_bell));
+    if (link->peer_wakeup)
+        munmap(link->peer_wakeup, sizeof(*link->peer_wakeup));
     if (link->table)
         munmap(link->table, link->table_size);
     free(link->why);
@@ -42,9 +42,9 @@ void weft_shm_link_free(weft_shm_link_t *link)
 void weft_shm_refuse(weft_shm_link_t *link, int status)
 {
     /* A link that the worker has never been told of is the event thread's to free. */
-    bool known = link->caller || link->state == WEFT_SHM_MAPPED;
+    bool known = link->active || link->state == WEFT_SHM_MAPPED;
 
-    if (!weft_list_empty(&link->greeting_node))
+    if (!weft_list_empty(&link->handshake_node))
         weft_set_error(
             "%s, while this user had too many descriptors on their way (raise ulimit -n)",
             weft_last_error());
@@ -70,12 +70,13 @@ void weft_shm_close(weft_tl_link_t *tl, bool linger)
     weft_task_post(&link->task);
 }
 
-/* The segment holds the caller's control and the callee's, then their rings in that order. */
+/* The segment holds the active side's control and the passive side's, then their rings in that
+ * order. */
 static void attach(weft_shm_link_t *link)
 {
     weft_shm_control_t *controls = (weft_shm_control_t *)(void *)link->segment;
     uint8_t *rings = link->segment + WEFT_SHM_HEAD;
-    size_t out = !link->caller, in = link->caller, size = link->ring_size;
+    size_t out = !link->active, in = link->active, size = link->ring_size;
     weft_tl_worker_t *worker = link->tl.iface->worker;
 
     link->out = &controls[out];
@@ -102,7 +103,7 @@ static void run(weft_task_t *task)
         return;
     }
     weft_async_lock(weft_shm_env(link));
-    mapped = link->segment && link->peer_bell;
+    mapped = link->segment && link->peer_wakeup;
     broken = link->state == WEFT_SHM_BROKEN;
     weft_async_unlock(weft_shm_env(link));
 
@@ -124,7 +125,7 @@ static void run(weft_task_t *task)
         up->failed(&link->tl, link->status, link->why ? link->why : "the link is broken");
 }
 
-weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool caller)
+weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool active)
 {
     weft_shm_link_t *link = calloc(1, sizeof(*link));
 
@@ -134,10 +135,10 @@ weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool caller)
     link->tl.max_copy = WEFT_SHM_MAX_COPY;
     link->fd = fd;
     link->segment_fd = -1;
-    link->caller = link->held = caller;
-    link->state = caller ? WEFT_SHM_DIALING : WEFT_SHM_GREETING;
-    weft_list_init(&link->greeting_node);
-    weft_timer_init(&link->redial, NULL);
+    link->active = link->held = active;
+    link->state = active ? WEFT_SHM_CONNECTING : WEFT_SHM_HANDSHAKING;
+    weft_list_init(&link->handshake_node);
+    weft_timer_init(&link->reconnect, NULL);
     weft_task_init(&link->task, iface->tl.worker->queue, run);
 
     weft_async_lock(iface->tl.worker->env);

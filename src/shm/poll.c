@@ -1,4 +1,4 @@
-/* The reading side: polls the hot links and the bell, and moves links between the two. */
+/* The reading side: polls the hot links and the wake-up word, and moves links between the two. */
 #include <errno.h>
 
 #include "shm/shm.h"
@@ -21,9 +21,9 @@ static void set_mode(weft_shm_link_t *link, weft_shm_mode_t mode)
     __atomic_store_n(&link->in->mode, mode, __ATOMIC_RELAXED);
 }
 
-static void ring_own_bell(weft_shm_link_t *link)
+static void signal_self(weft_shm_link_t *link)
 {
-    weft_shm_bell_ring(weft_shm_iface(link->tl.iface)->bell, link->bit);
+    weft_shm_wakeup_set(weft_shm_iface(link->tl.iface)->wakeup, link->bit);
 }
 
 /* Runs once for each quarter of the ring. */
@@ -33,7 +33,7 @@ static __attribute__((noinline)) void publish(weft_shm_link_t *link)
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     if (__atomic_load_n(&link->in->wants_room, __ATOMIC_RELAXED) &&
         __atomic_exchange_n(&link->in->wants_room, 0, __ATOMIC_SEQ_CST))
-        weft_shm_ring_bell(link);
+        weft_shm_signal_peer(link);
 }
 
 static void consider_unfencing(weft_shm_link_t *link)
@@ -122,7 +122,7 @@ static void heat(weft_shm_iface_t *iface, weft_shm_link_t *link)
     set_mode(link, WEFT_SHM_FENCED);
 }
 
-/* Makes the hot links from `keep` on cold. A record that its writer did not ring for is seen. */
+/* Makes the hot links from `keep` on cold. A record that its writer did not signal is seen. */
 static void cool(weft_shm_iface_t *iface, uint32_t keep)
 {
     bool unfenced = false;
@@ -140,7 +140,7 @@ static void cool(weft_shm_iface_t *iface, uint32_t keep)
         weft_shm_link_t *link = iface->hot[--iface->hot_count];
 
         if (weft_ring_peek(&link->reader))
-            ring_own_bell(link);
+            signal_self(link);
     }
 }
 
@@ -181,7 +181,7 @@ static int serve(weft_shm_iface_t *iface, weft_shm_link_t *link)
             heat(iface, link);
         count += receive(link, header);
         if (peek_cold(link))
-            ring_own_bell(link);
+            signal_self(link);
     }
     if (link->reading && link->blocked &&
         !__atomic_load_n(&link->out->wants_room, __ATOMIC_RELAXED)) {
@@ -208,7 +208,7 @@ static int serve_bits(weft_shm_iface_t *iface, uint64_t bits, uint32_t first)
 
 static int serve_group(weft_shm_iface_t *iface, uint32_t group)
 {
-    uint64_t *words = iface->bell->groups[group];
+    uint64_t *words = iface->wakeup->groups[group];
     int count = 0;
 
     for (uint32_t i = 0; i < WEFT_SHM_GROUP_WORDS; i++)
@@ -218,10 +218,11 @@ static int serve_group(weft_shm_iface_t *iface, uint32_t group)
     return count;
 }
 
-static __attribute__((noinline)) int answer_bell(weft_shm_iface_t *iface)
+static __attribute__((noinline)) int serve_wakeups(weft_shm_iface_t *iface)
 {
-    /* Pairs with weft_shm_bell_ring(). */
-    uint64_t bits = __atomic_exchange_n(&iface->bell->word, 0, __ATOMIC_SEQ_CST) & ~WEFT_SHM_ASLEEP;
+    /* Pairs with weft_shm_wakeup_set(). */
+    uint64_t bits =
+        __atomic_exchange_n(&iface->wakeup->word, 0, __ATOMIC_SEQ_CST) & ~WEFT_SHM_ASLEEP;
     int count = serve_bits(iface, bits & ((UINT64_C(1) << WEFT_SHM_DIRECT_BITS) - 1), 0);
 
     for (bits >>= WEFT_SHM_DIRECT_BITS; bits; bits &= bits - 1)
@@ -236,8 +237,8 @@ int weft_shm_progress(weft_tl_iface_t *tl)
 
     for (uint32_t i = 0; i < iface->hot_count; i++)
         count += poll_link(iface->hot[i]);
-    if (__builtin_expect(__atomic_load_n(&iface->bell->word, __ATOMIC_RELAXED) != 0, 0))
-        count += answer_bell(iface);
+    if (__builtin_expect(__atomic_load_n(&iface->wakeup->word, __ATOMIC_RELAXED) != 0, 0))
+        count += serve_wakeups(iface);
     if (__builtin_expect(iface->polls_to_sweep-- == 0, 0))
         sweep(iface);
     return count;
@@ -252,9 +253,9 @@ int weft_shm_arm(weft_tl_iface_t *tl)
     recvmmsg(tl->fd, wakes, sizeof(wakes) / sizeof(wakes[0]), MSG_DONTWAIT, NULL);
     if (iface->hot_count)
         cool(iface, 0);
-    /* Pairs with weft_shm_bell_ring(): this sees its bit, or it sees the worker asleep. */
-    __atomic_compare_exchange_n(&iface->bell->word, &word, WEFT_SHM_ASLEEP, false, __ATOMIC_SEQ_CST,
-                                __ATOMIC_SEQ_CST);
+    /* Pairs with weft_shm_wakeup_set(): this sees its bit, or it sees the worker asleep. */
+    __atomic_compare_exchange_n(&iface->wakeup->word, &word, WEFT_SHM_ASLEEP, false,
+                                __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
     return word & ~WEFT_SHM_ASLEEP ? -EBUSY : 0;
 }
 
@@ -262,7 +263,7 @@ void weft_shm_start_reading(weft_shm_link_t *link)
 {
     link->reading = true;
     weft_hash_add(&weft_shm_iface(link->tl.iface)->by_bit, &link->by_bit, link->bit);
-    ring_own_bell(link); /* for what came before, and for a sender that waits */
+    signal_self(link); /* for what came before, and for a sender that waits */
 }
 
 void weft_shm_stop_reading(weft_shm_link_t *link)

@@ -3,9 +3,9 @@
 
 #include "shm/shm.h"
 
-void weft_shm_ring_bell(weft_shm_link_t *link)
+void weft_shm_signal_peer(weft_shm_link_t *link)
 {
-    if (weft_shm_bell_ring(link->peer_bell, link->peer_bit))
+    if (weft_shm_wakeup_set(link->peer_wakeup, link->peer_bit))
         weft_shm_wake(link);
 }
 
@@ -20,7 +20,7 @@ static __attribute__((noinline)) int notify(weft_shm_link_t *link, uint32_t mode
         mode = __atomic_load_n(&link->out->mode, __ATOMIC_RELAXED);
     }
     if (mode == WEFT_SHM_COLD)
-        weft_shm_ring_bell(link);
+        weft_shm_signal_peer(link);
     return 0;
 }
 

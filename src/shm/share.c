@@ -33,30 +33,30 @@ static weft_shm_keys_t *own_keys(const weft_shm_link_t *link)
 
 /* ---- The owner ---- */
 
-static weft_shm_slot_t *own_slot(const weft_shm_link_t *link, uint32_t index)
+static weft_shm_key_entry_t *own_entry(const weft_shm_link_t *link, uint32_t index)
 {
     weft_shm_keys_t *keys = own_keys(link);
-    weft_shm_slot_t *slot;
+    weft_shm_key_entry_t *entry;
 
     pthread_mutex_lock(&keys->lock);
-    slot = index < keys->used ? &keys->table->slots[index] : NULL;
+    entry = index < keys->used ? &keys->table->entries[index] : NULL;
     pthread_mutex_unlock(&keys->lock);
-    return slot;
+    return entry;
 }
 
-/* It holds the slot like any peer, as another of this process's threads may release the region. */
+/* It holds the entry like any peer, as another of this process's threads may release the region. */
 static bool copy_for_peer(const weft_shm_link_t *link, weft_shm_share_t *share)
 {
     uint64_t life = share->life, from = share->from, length = share->length;
-    weft_shm_slot_t *slot = own_slot(link, share->slot);
-    weft_shm_permit_t *own = slot ? weft_shm_hold(link, slot, from, length) : NULL;
+    weft_shm_key_entry_t *entry = own_entry(link, share->entry);
+    weft_shm_permit_t *own = entry ? weft_shm_hold(link, entry, from, length) : NULL;
     bool copied;
 
     if (!own)
         return false;
-    copied = life && __atomic_load_n(&slot->life, __ATOMIC_SEQ_CST) == life &&
-             slot->access & WEFT_ACCESS_READ && length <= WEFT_SHM_MAX_COPY &&
-             length <= slot->length && from - slot->address <= slot->length - length &&
+    copied = life && __atomic_load_n(&entry->life, __ATOMIC_SEQ_CST) == life &&
+             entry->access & WEFT_ACCESS_READ && length <= WEFT_SHM_MAX_COPY &&
+             length <= entry->length && from - entry->address <= entry->length - length &&
              process_vm_writev((pid_t)link->peer_pid, &own->range, 1, &share->permit.range, 1, 0) ==
                  (ssize_t)length;
     weft_shm_permit_return(own);
@@ -82,7 +82,7 @@ int weft_shm_help(weft_shm_link_t *link)
     if (!taken)
         return 0;
     if (__atomic_exchange_n(&share->state, outcome, __ATOMIC_ACQ_REL) == WEFT_SHM_AWAITED)
-        weft_shm_ring_bell(link);
+        weft_shm_signal_peer(link);
     return 1;
 }
 
@@ -92,13 +92,13 @@ static void ask(weft_shm_link_t *link, const weft_shm_piece_t *piece)
 {
     weft_shm_share_t *share = &link->in->share;
 
-    share->slot = (uint32_t)(piece->slot - link->table->slots);
+    share->entry = (uint32_t)(piece->entry - link->table->entries);
     share->life = piece->life;
     share->from = piece->address;
     share->permit.range = (struct iovec){piece->local, piece->length};
     share->length = piece->length;
     __atomic_store_n(&share->state, WEFT_SHM_ASKED, __ATOMIC_RELEASE);
-    weft_shm_ring_bell(link);
+    weft_shm_signal_peer(link);
 }
 
 /* The status of the second half, once the owner has nothing more to do with it. */
@@ -110,7 +110,7 @@ static int finish(weft_shm_link_t *link, const weft_shm_piece_t *piece)
     return state == WEFT_SHM_COPIED ? 0 : weft_shm_copy(link, piece, false);
 }
 
-/* Says whether the owner is still copying after `patience`, and will ring when it has done. */
+/* Says whether the owner is still copying after `patience`, and will signal when it has done. */
 static bool outlasts(weft_shm_link_t *link, uint64_t patience)
 {
     uint32_t *state = &link->in->share.state;

@@ -2,9 +2,9 @@
  * The shared-memory transport.
  *
  * A link is two rings in one memfd, and a Unix socket that carries the memfd, heartbeats and the
- * news of the peer's death. A worker polls only its few hot links and its bell, one word that the
- * writers of all other links ring. So an idle poll costs the same for any number of peers, and a
- * busy link costs no atomic operation and no fence.
+ * news of the peer's death. A worker polls only its few hot links and its wake-up word, in which
+ * the writers of all other links set a bit. So an idle poll costs the same for any number of peers,
+ * and a busy link costs no atomic operation and no fence.
  */
 #ifndef WEFT_SHM_SHM_H
 #define WEFT_SHM_SHM_H
@@ -19,8 +19,8 @@
 enum {
     WEFT_SHM_VERSION = 2,
     WEFT_SHM_HOT = 8,
-    /* A link rings one of these bits of the bell's word. Past WEFT_SHM_FEW_LINKS it has a bit in a
-     * group instead, and rings the group's, so that few links ever share one. */
+    /* A link sets one of these bits of the wake-up word. Past WEFT_SHM_FEW_LINKS it has a bit in a
+     * group instead, and sets the group's, so that few links ever share one. */
     WEFT_SHM_DIRECT_BITS = 47,
     WEFT_SHM_FEW_LINKS = 4 * WEFT_SHM_DIRECT_BITS,
     WEFT_SHM_GROUPS = 16,
@@ -39,33 +39,33 @@ enum {
 #define WEFT_SHM_ASLEEP (UINT64_C(1) << (WEFT_SHM_DIRECT_BITS + WEFT_SHM_GROUPS))
 
 /* A worker's page, which all its peers map. */
-typedef struct weft_shm_bell {
-    _Alignas(WEFT_SHM_APART) uint64_t word;  /* a bit for each link with news; WEFT_SHM_ASLEEP */
-    _Alignas(WEFT_SHM_APART) uint64_t pulse; /* its event thread adds 1 at each tick and ping */
+typedef struct weft_shm_wakeup {
+    _Alignas(WEFT_SHM_APART) uint64_t word; /* a bit for each link with news; WEFT_SHM_ASLEEP */
+    _Alignas(WEFT_SHM_APART) uint64_t heartbeat; /* its event thread adds 1 at each tick and ping */
     _Alignas(WEFT_SHM_APART) uint64_t groups[WEFT_SHM_GROUPS][WEFT_SHM_GROUP_WORDS];
-} weft_shm_bell_t;
+} weft_shm_wakeup_t;
 
-/* Rings a link's bit. Says whether the bell's worker was asleep, and has yet to be woken for it. */
-static inline bool weft_shm_bell_ring(weft_shm_bell_t *bell, uint32_t number)
+/* Sets a link's bit. Says whether the word's worker was asleep, and has yet to be woken for it. */
+static inline bool weft_shm_wakeup_set(weft_shm_wakeup_t *wakeup, uint32_t number)
 {
     uint64_t bit;
 
-    /* Each pairs with an exchange in answer_bell(), and the last also with weft_shm_arm(). */
+    /* Each pairs with an exchange in serve_wakeups(), and the last also with weft_shm_arm(). */
     if (number >= WEFT_SHM_DIRECT_BITS) {
         uint32_t place = number - WEFT_SHM_DIRECT_BITS, word = place / 64;
 
-        __atomic_fetch_or(&bell->groups[word / WEFT_SHM_GROUP_WORDS][word % WEFT_SHM_GROUP_WORDS],
+        __atomic_fetch_or(&wakeup->groups[word / WEFT_SHM_GROUP_WORDS][word % WEFT_SHM_GROUP_WORDS],
                           UINT64_C(1) << place % 64, __ATOMIC_SEQ_CST);
         number = WEFT_SHM_DIRECT_BITS + word / WEFT_SHM_GROUP_WORDS;
     }
     bit = UINT64_C(1) << number;
-    return (__atomic_fetch_or(&bell->word, bit, __ATOMIC_SEQ_CST) & (WEFT_SHM_ASLEEP | bit)) ==
+    return (__atomic_fetch_or(&wakeup->word, bit, __ATOMIC_SEQ_CST) & (WEFT_SHM_ASLEEP | bit)) ==
            WEFT_SHM_ASLEEP;
 }
 
 /* What the reader of a ring asks of its writer after each record. */
 typedef enum weft_shm_mode {
-    WEFT_SHM_COLD,     /* ring the bell */
+    WEFT_SHM_COLD,     /* set its wake-up bit */
     WEFT_SHM_FENCED,   /* fence, then look again: the reader polls, but may stop at any time */
     WEFT_SHM_UNFENCED, /* nothing: the reader calls membarrier() when it stops polling */
 } weft_shm_mode_t;
@@ -74,7 +74,7 @@ typedef enum weft_shm_share_state {
     WEFT_SHM_UNASKED,
     WEFT_SHM_ASKED,
     WEFT_SHM_TAKEN,   /* the owner is copying */
-    WEFT_SHM_AWAITED, /* and must ring when it has done */
+    WEFT_SHM_AWAITED, /* and must signal when it has done */
     WEFT_SHM_COPIED,
     WEFT_SHM_REFUSED,
 } weft_shm_share_state_t;
@@ -82,7 +82,7 @@ typedef enum weft_shm_share_state {
 /* The half of a get that a ring's reader asks its writer to copy. */
 typedef struct weft_shm_share {
     uint32_t state;
-    uint32_t slot;
+    uint32_t entry;
     uint64_t life, from, length;
     weft_shm_permit_t permit; /* for the getter's buffer */
 } weft_shm_share_t;
@@ -90,7 +90,7 @@ typedef struct weft_shm_share {
 /* The shared state of one direction. */
 typedef struct weft_shm_control {
     _Alignas(WEFT_SHM_APART) uint64_t consumed;
-    uint32_t wants_room; /* set by a blocked writer, cleared by the reader as it rings */
+    uint32_t wants_room; /* set by a blocked writer, cleared by the reader as it signals */
     _Alignas(WEFT_SHM_APART) uint32_t mode;
     uint32_t closed;         /* the reader will take nothing more */
     uint32_t takes_barriers; /* membarrier() reaches the writer's process */
@@ -98,8 +98,8 @@ typedef struct weft_shm_control {
 } weft_shm_control_t;
 
 typedef enum weft_shm_state {
-    WEFT_SHM_DIALING,  /* the listener's backlog was full */
-    WEFT_SHM_GREETING, /* it waits for the peer's greeting, or to send its own */
+    WEFT_SHM_CONNECTING,  /* the listener's backlog was full */
+    WEFT_SHM_HANDSHAKING, /* it waits for the peer's handshake message, or to send its own */
     WEFT_SHM_MAPPED,
     WEFT_SHM_BROKEN,
 } weft_shm_state_t;
@@ -112,7 +112,7 @@ typedef struct weft_shm_piece {
     uint8_t *local;
     uint64_t address;
     size_t length;
-    struct weft_shm_slot *slot;
+    struct weft_shm_key_entry *entry;
     uint64_t life;
 } weft_shm_piece_t;
 
@@ -144,30 +144,30 @@ typedef struct weft_shm_link {
 
     /* The event thread sets these, under the dispatcher's lock, before it posts the task. */
     weft_shm_state_t state;
-    bool caller;
+    bool active; /* this side has connected, and the other has accepted */
     uint16_t bit, peer_bit;
     bool gone;         /* it is broken; this one is read without the lock */
     uint32_t peer_pid; /* 0 if the two do not share their process numbers */
     uint64_t peer_name;
-    weft_shm_bell_t *peer_bell;
+    weft_shm_wakeup_t *peer_wakeup;
     uint8_t *segment;
     size_t ring_size;
     int status;
     char *why;
 
     int fd;
-    int segment_fd; /* a callee's, until its greeting has gone; else negative */
-    weft_list_t greeting_node;
+    int segment_fd; /* a passive side's, until its handshake message has gone; else negative */
+    weft_list_t handshake_node;
     weft_watch_t watch;
-    weft_timer_t redial;
-    uint64_t peer_pulse;
+    weft_timer_t reconnect;
+    uint64_t peer_heartbeat;
     uint32_t silent_ticks;
     weft_list_t node;
 } weft_shm_link_t;
 
 struct weft_shm_iface {
     weft_tl_iface_t tl; /* tl.fd takes the datagrams that wake the worker */
-    weft_shm_bell_t *bell;
+    weft_shm_wakeup_t *wakeup;
     uint32_t hot_count;
     uint32_t polls_to_sweep;
     weft_shm_link_t *hot[WEFT_SHM_HOT];
@@ -175,13 +175,13 @@ struct weft_shm_iface {
 
     /* Guarded by the dispatcher's lock. */
     uint64_t name; /* of its sockets */
-    int bell_fd;
+    int wakeup_fd;
     int listen_fd;
     weft_watch_t listener;
-    weft_timer_t tick, relisten, regreet;
+    weft_timer_t tick, relisten, handshake_retry;
     uint64_t tick_time; /* 0 if peers never time out */
     weft_list_t links;
-    weft_list_t greetings; /* links that wait to send theirs */
+    weft_list_t handshakes; /* links that wait to send theirs */
     uint32_t link_count, serial;
 };
 
@@ -202,9 +202,9 @@ static inline weft_env_t *weft_shm_env(const weft_shm_link_t *link)
 
 /* ---- wake.c ---- */
 
-/* The packets that follow the greetings. */
+/* The packets that follow the handshake messages. */
 enum {
-    WEFT_SHM_PING = 'p', /* show your pulse */
+    WEFT_SHM_PING = 'p', /* show your heartbeat */
     WEFT_SHM_WAKE = 'w', /* the datagram could not be sent */
 };
 
@@ -219,8 +219,8 @@ void weft_shm_wake(weft_shm_link_t *link);
 /* Marks the link as broken, for its task to report. From any thread. */
 void weft_shm_break(weft_shm_link_t *link, int status, const char *why);
 
-/* Takes the link out of the line of those that wait to send a greeting. Under the lock. */
-void weft_shm_greeting_withdraw(weft_shm_link_t *link);
+/* Takes the link out of the line of those that wait to send a handshake message. Under the lock. */
+void weft_shm_handshake_withdraw(weft_shm_link_t *link);
 
 /* ---- send.c ---- */
 
@@ -230,7 +230,7 @@ int weft_shm_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, siz
 void *weft_shm_reserve(weft_tl_link_t *tl, size_t length);
 void weft_shm_commit(weft_tl_link_t *tl, uint32_t id, size_t length, uint32_t flags);
 int weft_shm_room(weft_tl_link_t *tl);
-void weft_shm_ring_bell(weft_shm_link_t *link);
+void weft_shm_signal_peer(weft_shm_link_t *link);
 
 /* ---- poll.c ---- */
 
@@ -262,7 +262,7 @@ void weft_shm_share_abandon(weft_shm_link_t *link);
 void weft_shm_refuse(weft_shm_link_t *link, int status);
 
 /* Takes the dispatcher's lock itself. On failure the descriptor stays the caller's. */
-weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool caller);
+weft_shm_link_t *weft_shm_link_new(weft_shm_iface_t *iface, int fd, bool active);
 void weft_shm_link_free(weft_shm_link_t *link);
 
 void weft_shm_close(weft_tl_link_t *tl, bool linger);
@@ -270,22 +270,22 @@ void weft_shm_close(weft_tl_link_t *tl, bool linger);
 /* ---- socket.c ---- */
 
 int weft_shm_listen(weft_shm_iface_t *iface);
-int weft_shm_dial(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **result);
+int weft_shm_connect(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **result);
 
-/* ---- greeting.c; all under the dispatcher's lock ---- */
+/* ---- handshake.c; all under the dispatcher's lock ---- */
 
 typedef union weft_shm_descriptors {
     struct cmsghdr header;
     char room[CMSG_SPACE(2 * sizeof(int))];
 } weft_shm_descriptors_t;
 
-/* Sends the link's greeting, now or in its turn. */
-int weft_shm_greet(weft_shm_link_t *link);
-void weft_shm_greet_again(weft_timer_t *timer);
+/* Sends the link's handshake message, now or in its turn. */
+int weft_shm_handshake_send(weft_shm_link_t *link);
+void weft_shm_handshake_retry(weft_timer_t *timer);
 
-/* Takes the peer's, and answers it if this is the callee. `fds` stay the caller's to close. */
-int weft_shm_take_greeting(weft_shm_link_t *link, const uint8_t *cursor, size_t length,
-                           const int fds[2]);
+/* Takes the peer's, and answers it on the passive side. `fds` stay the caller's to close. */
+int weft_shm_take_handshake(weft_shm_link_t *link, const uint8_t *cursor, size_t length,
+                            const int fds[2]);
 
 /* ---- barrier.c ---- */
 

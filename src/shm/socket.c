@@ -1,7 +1,7 @@
 /*
  * The Unix sockets of the transport, which the event thread serves. Their names are abstract, so
  * nothing is left in the file system, and a peer must have this process's user id.
- * After the greetings, each packet is one byte.
+ * After the handshake messages, each packet is one byte.
  */
 #include <errno.h>
 #include <sys/epoll.h>
@@ -27,10 +27,10 @@ static int check_user(weft_shm_link_t *link)
 static int take_packet(weft_shm_link_t *link, const uint8_t *packet, size_t length, int fds[2])
 {
     link->silent_ticks = 0;
-    if (!link->peer_bell)
-        return weft_shm_take_greeting(link, packet, length, fds);
+    if (!link->peer_wakeup)
+        return weft_shm_take_handshake(link, packet, length, fds);
     if (packet[0] == WEFT_SHM_PING)
-        __atomic_add_fetch(&weft_shm_iface(link->tl.iface)->bell->pulse, 1, __ATOMIC_RELAXED);
+        __atomic_add_fetch(&weft_shm_iface(link->tl.iface)->wakeup->heartbeat, 1, __ATOMIC_RELAXED);
     else if (link->state == WEFT_SHM_MAPPED)
         weft_task_post(&link->task);
     return 0;
@@ -63,9 +63,9 @@ static void readable(weft_watch_t *watch, uint32_t events)
         weft_shm_refuse(link, status);
 }
 
-/* ---- Calling ---- */
+/* ---- Connecting ---- */
 
-static int dial(weft_shm_link_t *link)
+static int try_connect(weft_shm_link_t *link)
 {
     struct sockaddr_un address;
     socklen_t length = weft_shm_socket_name(&address, link->peer_name, "link");
@@ -76,27 +76,27 @@ static int dial(weft_shm_link_t *link)
             return weft_fail(-ECONNRESET, "the peer has exited, or destroyed its worker");
         if (errno != EAGAIN && errno != EINTR)
             return weft_fail_errno("connect to the peer's socket");
-        weft_timer_start(weft_shm_env(link), &link->redial, WEFT_SHM_RETRY_TIME);
+        weft_timer_start(weft_shm_env(link), &link->reconnect, WEFT_SHM_RETRY_TIME);
         return 0;
     }
-    link->state = WEFT_SHM_GREETING;
+    link->state = WEFT_SHM_HANDSHAKING;
     status = check_user(link);
     if (!status)
-        status = weft_shm_greet(link);
+        status = weft_shm_handshake_send(link);
     return status ? status
                   : weft_watch_add(weft_shm_env(link), &link->watch, link->fd, EPOLLIN, readable);
 }
 
-static void redial(weft_timer_t *timer)
+static void reconnect(weft_timer_t *timer)
 {
-    weft_shm_link_t *link = weft_container_of(timer, weft_shm_link_t, redial);
-    int status = dial(link);
+    weft_shm_link_t *link = weft_container_of(timer, weft_shm_link_t, reconnect);
+    int status = try_connect(link);
 
     if (status)
         weft_shm_break(link, status, weft_last_error());
 }
 
-int weft_shm_dial(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **result)
+int weft_shm_connect(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **result)
 {
     weft_env_t *env = iface->tl.worker->env;
     weft_shm_link_t *link;
@@ -108,9 +108,9 @@ int weft_shm_dial(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **resul
     link = fd < 0 ? NULL : weft_shm_link_new(iface, fd, true);
     if (link) {
         link->peer_name = name;
-        weft_timer_init(&link->redial, redial);
+        weft_timer_init(&link->reconnect, reconnect);
         *result = &link->tl;
-        status = dial(link);
+        status = try_connect(link);
         if (status)
             weft_shm_link_free(link);
     } else {
@@ -122,7 +122,7 @@ int weft_shm_dial(weft_shm_iface_t *iface, uint64_t name, weft_tl_link_t **resul
     return status;
 }
 
-/* ---- Being called ---- */
+/* ---- Accepting ---- */
 
 static void relisten(weft_timer_t *timer)
 {
@@ -131,7 +131,7 @@ static void relisten(weft_timer_t *timer)
     weft_watch_modify(iface->tl.worker->env, &iface->listener, EPOLLIN);
 }
 
-static void called(weft_watch_t *watch, uint32_t events)
+static void accept_peer(weft_watch_t *watch, uint32_t events)
 {
     weft_shm_iface_t *iface = weft_container_of(watch, weft_shm_iface_t, listener);
     weft_env_t *env = iface->tl.worker->env;
@@ -158,17 +158,18 @@ static void called(weft_watch_t *watch, uint32_t events)
 
 /* ---- Heartbeats ---- */
 
-/* A peer's pulse is read from its page. Only one that seems still is pinged: it may tick slower. */
-static void take_pulse(weft_shm_link_t *link)
+/* A peer's heartbeat is read from its page. Only one that seems still is pinged: it may tick
+ * slower. */
+static void check_heartbeat(weft_shm_link_t *link)
 {
-    uint64_t pulse = link->peer_pulse;
+    uint64_t heartbeat = link->peer_heartbeat;
 
     if (link->state == WEFT_SHM_BROKEN || link->fd < 0)
         return;
     if (link->state == WEFT_SHM_MAPPED)
-        pulse = __atomic_load_n(&link->peer_bell->pulse, __ATOMIC_RELAXED);
-    link->silent_ticks = pulse == link->peer_pulse ? link->silent_ticks + 1 : 0;
-    link->peer_pulse = pulse;
+        heartbeat = __atomic_load_n(&link->peer_wakeup->heartbeat, __ATOMIC_RELAXED);
+    link->silent_ticks = heartbeat == link->peer_heartbeat ? link->silent_ticks + 1 : 0;
+    link->peer_heartbeat = heartbeat;
     if (link->silent_ticks > WEFT_TL_SILENT_TICKS) {
         weft_set_error("the peer has been silent for %s (WEFT_PEER_TIMEOUT)",
                        weft_setting_text(weft_shm_env(link), "WEFT_PEER_TIMEOUT"));
@@ -182,9 +183,9 @@ static void tick(weft_timer_t *timer)
 {
     weft_shm_iface_t *iface = weft_container_of(timer, weft_shm_iface_t, tick);
 
-    __atomic_add_fetch(&iface->bell->pulse, 1, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&iface->wakeup->heartbeat, 1, __ATOMIC_RELAXED);
     weft_list_each (node, &iface->links)
-        take_pulse(weft_container_of(node, weft_shm_link_t, node));
+        check_heartbeat(weft_container_of(node, weft_shm_link_t, node));
     weft_timer_start(iface->tl.worker->env, timer, iface->tick_time);
 }
 
@@ -210,7 +211,7 @@ int weft_shm_listen(weft_shm_iface_t *iface)
     if (!status && listen(iface->listen_fd, SOMAXCONN))
         status = weft_fail_errno("listen on a Unix socket");
     if (!status)
-        status = weft_watch_add(env, &iface->listener, iface->listen_fd, EPOLLIN, called);
+        status = weft_watch_add(env, &iface->listener, iface->listen_fd, EPOLLIN, accept_peer);
     if (!status && iface->tick_time)
         weft_timer_start(env, &iface->tick, iface->tick_time);
     return status;

@@ -1,4 +1,5 @@
-/* The packed address of an interface, the route to one, and the greeting that proves knowing it. */
+/* The packed address of an interface, the route to one, and the handshake message that proves
+ * knowing it. */
 #include <errno.h>
 #include <stdio.h>
 
@@ -134,21 +135,21 @@ int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t le
 }
 
 /* A socket that has sent nothing yet takes so few bytes whole. */
-bool weft_tcp_greeting_send(int fd, const uint8_t *secret, weft_tcp_terms_t terms)
+bool weft_tcp_handshake_send(int fd, const uint8_t *secret, weft_tcp_terms_t terms)
 {
-    uint8_t greeting[WEFT_TCP_GREETING], *at = greeting;
+    uint8_t handshake[WEFT_TCP_HANDSHAKE], *at = handshake;
 
     weft_pack_bytes(&at, magic, sizeof(magic));
     weft_pack(&at, terms.tick, 8);
     weft_pack(&at, terms.link, 8);
     weft_pack_bytes(&at, secret, WEFT_TCP_SECRET);
-    return send(fd, greeting, sizeof(greeting), MSG_NOSIGNAL) == sizeof(greeting);
+    return send(fd, handshake, sizeof(handshake), MSG_NOSIGNAL) == sizeof(handshake);
 }
 
-bool weft_tcp_greeting_valid(const uint8_t *greeting, const uint8_t *secret,
-                             weft_tcp_terms_t *terms)
+bool weft_tcp_handshake_valid(const uint8_t *handshake, const uint8_t *secret,
+                              weft_tcp_terms_t *terms)
 {
-    const uint8_t *at = greeting + sizeof(magic);
+    const uint8_t *at = handshake + sizeof(magic);
     uint8_t differs = 0;
 
     terms->tick = weft_unpack(&at, 8);
@@ -156,5 +157,5 @@ bool weft_tcp_greeting_valid(const uint8_t *greeting, const uint8_t *secret,
     /* The time taken does not tell how much of the secret was right. */
     for (size_t i = 0; i < WEFT_TCP_SECRET; i++)
         differs |= at[i] ^ secret[i];
-    return !differs && memcmp(greeting, magic, sizeof(magic)) == 0;
+    return !differs && memcmp(handshake, magic, sizeof(magic)) == 0;
 }

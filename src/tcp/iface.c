@@ -81,12 +81,12 @@ static void tcp_destroy(weft_tl_iface_t *tl)
 
     weft_async_lock(iface->env);
     weft_tcp_listen_stop(iface);
-    weft_watch_remove(iface->env, &iface->backstop);
+    weft_watch_remove(iface->env, &iface->flusher);
     weft_list_each (node, &iface->links) /* accepted, but not yet shown to the core */
         weft_tcp_link_free(weft_container_of(node, weft_tcp_link_t, node));
     weft_async_unlock(iface->env);
-    if (iface->backstop_fd >= 0)
-        close(iface->backstop_fd);
+    if (iface->flusher_fd >= 0)
+        close(iface->flusher_fd);
     if (tl->fd >= 0)
         close(tl->fd);
     while (iface->spare_count)
@@ -124,12 +124,12 @@ static int start(weft_tcp_iface_t *iface)
     iface->tl.fd = epoll_create1(EPOLL_CLOEXEC);
     if (iface->tl.fd < 0)
         return weft_fail_errno("make an epoll set");
-    iface->backstop_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    if (iface->backstop_fd < 0)
+    iface->flusher_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    if (iface->flusher_fd < 0)
         return weft_fail_errno("make a timer");
     weft_async_lock(iface->env);
-    status = weft_watch_add(iface->env, &iface->backstop, iface->backstop_fd, EPOLLIN,
-                            weft_tcp_backstop_expired);
+    status = weft_watch_add(iface->env, &iface->flusher, iface->flusher_fd, EPOLLIN,
+                            weft_tcp_flusher_expired);
     if (status == 0)
         status = weft_tcp_listen(iface);
     weft_async_unlock(iface->env);
@@ -149,11 +149,11 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     iface->device = device->data;
     iface->tick = weft_setting_number(worker->env, "WEFT_PEER_TIMEOUT") / WEFT_TL_SILENT_TICKS;
     iface->close_timeout = weft_setting_number(worker->env, "WEFT_CLOSE_TIMEOUT");
-    iface->backstop_fd = iface->listen_fd = -1;
+    iface->flusher_fd = iface->listen_fd = -1;
     weft_list_init(&iface->open);
     weft_list_init(&iface->dirty);
     weft_list_init(&iface->links);
-    weft_list_init(&iface->callers);
+    weft_list_init(&iface->incoming);
     weft_timer_init(&iface->listener_pause, NULL);
     weft_list_init(&iface->due);
     weft_hash_init(&iface->by_number);

@@ -24,10 +24,10 @@ static void drop_socket(weft_tcp_link_t *link)
     weft_timer_stop(env, &link->timer);
     weft_timer_stop(env, &link->beat);
     weft_timer_stop(env, &link->recheck);
-    weft_tcp_backstop_remove(link);
-    weft_tcp_dial_stop(link);
-    weft_tcp_lane_drop(link);
-    if (!link->caller)
+    weft_tcp_flusher_remove(link);
+    weft_tcp_connector_stop(link);
+    weft_tcp_second_drop(link);
+    if (!link->active)
         weft_hash_remove(&link->iface->by_number, &link->by_number);
     weft_watch_remove(env, &link->watch);
     if (link->fd >= 0)
@@ -56,8 +56,8 @@ static void linger_step(weft_timer_t *timer)
     bool drained = weft_tcp_drain(link), listening = discard_input(link->rx_fd);
     int unacknowledged = 0;
 
-    if (!link->caller && link->lane_fd >= 0 && link->lane_fd != link->rx_fd)
-        discard_input(link->lane_fd);
+    if (!link->active && link->second_fd >= 0 && link->second_fd != link->rx_fd)
+        discard_input(link->second_fd);
     ioctl(link->tx.fd, SIOCOUTQ, &unacknowledged);
     if (listening && (!drained || unacknowledged) && weft_now() < link->linger_until) {
         weft_timer_start(link->iface->env, timer, link->linger_step);
@@ -122,7 +122,7 @@ void weft_tcp_close(weft_tl_link_t *tl, bool linger)
     if (open) {
         uint64_t now = weft_now(), patience = linger ? iface->close_timeout : 0;
 
-        weft_tcp_dial_stop(link);
+        weft_tcp_connector_stop(link);
         weft_timer_stop(iface->env, &link->beat);
         weft_timer_stop(iface->env, &link->timer);
         weft_timer_init(&link->timer, linger_step);
@@ -189,7 +189,7 @@ static void run_task(weft_task_t *task)
         if (has_socket)
             open_link(link);
     } else {
-        weft_tcp_lane_advance(link);
+        weft_tcp_second_advance(link);
         weft_tcp_push(link);
     }
 }
@@ -203,7 +203,7 @@ weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface)
     link->tl.iface = &iface->tl;
     link->tl.max_segment = link->tx.room.longest = link->tx.room.cap = WEFT_TCP_SEGMENT;
     link->iface = iface;
-    link->fd = link->lane_fd = link->rx_fd = link->tx.fd = -1;
+    link->fd = link->second_fd = link->rx_fd = link->tx.fd = -1;
     link->tx.watch = &link->watch;
     pthread_mutex_init(&link->tx.lock, NULL);
     weft_task_init(&link->task, iface->tl.worker->queue, run_task);
@@ -230,11 +230,11 @@ int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
     weft_async_lock(iface->env);
     link = weft_tcp_link_new(iface);
     if (link) {
-        link->caller = true;
+        link->active = true;
         link->port = route.port;
         link->secrets = route.secrets;
     }
-    if (link && weft_tcp_dial_start(link, route.paths, route.count)) {
+    if (link && weft_tcp_connector_start(link, route.paths, route.count)) {
         *result = &link->tl;
     } else {
         if (link)

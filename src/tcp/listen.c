@@ -1,4 +1,5 @@
-/* The listening socket, and callers until they have presented the token, on the event thread. */
+/* The listening socket, and incoming connections until they have presented the token, on the event
+ * thread. */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -8,113 +9,113 @@
 #include "tcp/tcp.h"
 
 enum {
-    MAX_CALLERS = 64,  /* the oldest makes way; a real peer that loses its place calls again */
+    MAX_INCOMING = 64, /* the oldest makes way; a real peer that loses its place connects again */
     ACCEPT_BATCH = 16, /* leaves the event thread time for heartbeats */
     PAUSE = 100000000, /* nanoseconds without accepting, when descriptors have run out */
 };
 
-/* How long a caller may take, unless the peer timeout is shorter. */
-static const uint64_t greeting_time = 5000000000;
+/* How long a handshake may take, unless the peer timeout is shorter. */
+static const uint64_t handshake_time = 5000000000;
 
-typedef struct caller {
+typedef struct incoming {
     weft_tcp_iface_t *iface;
     weft_list_t node;
     weft_watch_t watch;
     weft_timer_t timer;
     int fd;
     uint32_t have;
-    uint8_t greeting[WEFT_TCP_GREETING];
+    uint8_t handshake[WEFT_TCP_HANDSHAKE];
     char place[WEFT_TCP_PLACE];
-} caller_t;
+} incoming_t;
 
-static void forget(caller_t *caller)
+static void forget(incoming_t *incoming)
 {
-    weft_watch_remove(caller->iface->env, &caller->watch);
-    weft_timer_stop(caller->iface->env, &caller->timer);
-    weft_list_remove(&caller->node);
-    caller->iface->caller_count--;
-    if (caller->fd >= 0)
-        close(caller->fd);
-    free(caller);
+    weft_watch_remove(incoming->iface->env, &incoming->watch);
+    weft_timer_stop(incoming->iface->env, &incoming->timer);
+    weft_list_remove(&incoming->node);
+    incoming->iface->incoming_count--;
+    if (incoming->fd >= 0)
+        close(incoming->fd);
+    free(incoming);
 }
 
-static void drop(caller_t *caller, const char *why)
+static void drop(incoming_t *incoming, const char *why)
 {
-    weft_log(WEFT_LOG_DEBUG, "tcp: dropped a connection from %s: %s", caller->place, why);
-    forget(caller);
+    weft_log(WEFT_LOG_DEBUG, "tcp: dropped a connection from %s: %s", incoming->place, why);
+    forget(incoming);
 }
 
-static bool answer(const caller_t *caller, const weft_tcp_link_t *link)
+static bool answer(const incoming_t *incoming, const weft_tcp_link_t *link)
 {
-    return weft_tcp_greeting_send(caller->fd, caller->iface->secrets.proof,
-                                  (weft_tcp_terms_t){caller->iface->tick, link->by_number.key});
+    return weft_tcp_handshake_send(incoming->fd, incoming->iface->secrets.proof,
+                                   (weft_tcp_terms_t){incoming->iface->tick, link->by_number.key});
 }
 
-/* A socket has one watch at a time. False if the caller is to be dropped. */
-static bool admit_lane(caller_t *caller, uint64_t number)
+/* A socket has one watch at a time. False if the connection is to be dropped. */
+static bool admit_second(incoming_t *incoming, uint64_t number)
 {
-    weft_hash_node_t *node = weft_hash_find(&caller->iface->by_number, number, NULL);
+    weft_hash_node_t *node = weft_hash_find(&incoming->iface->by_number, number, NULL);
     weft_tcp_link_t *link = node ? weft_container_of(node, weft_tcp_link_t, by_number) : NULL;
 
-    weft_watch_remove(caller->iface->env, &caller->watch);
-    if (!link || link->rx_fd == link->lane_fd || weft_tcp_lane_attach(link, caller->fd) < 0)
+    weft_watch_remove(incoming->iface->env, &incoming->watch);
+    if (!link || link->rx_fd == link->second_fd || weft_tcp_second_attach(link, incoming->fd) < 0)
         return false;
-    answer(caller, link); /* if that fails, the peer never moves to it */
+    answer(incoming, link); /* if that fails, the peer never moves to it */
     return true;
 }
 
-static bool admit_link(caller_t *caller, uint64_t peer_tick)
+static bool admit_link(incoming_t *incoming, uint64_t peer_tick)
 {
     weft_tcp_link_t *link;
     uint64_t number;
 
-    if (weft_random(&number, sizeof(number)) < 0 || !(link = weft_tcp_link_new(caller->iface)))
+    if (weft_random(&number, sizeof(number)) < 0 || !(link = weft_tcp_link_new(incoming->iface)))
         return false;
-    weft_hash_add(&caller->iface->by_number, &link->by_number, number | 1);
-    memcpy(link->place, caller->place, sizeof(link->place));
-    weft_watch_remove(caller->iface->env, &caller->watch);
-    if (answer(caller, link) && weft_tcp_link_connected(link, caller->fd, peer_tick) == 0)
+    weft_hash_add(&incoming->iface->by_number, &link->by_number, number | 1);
+    memcpy(link->place, incoming->place, sizeof(link->place));
+    weft_watch_remove(incoming->iface->env, &incoming->watch);
+    if (answer(incoming, link) && weft_tcp_link_connected(link, incoming->fd, peer_tick) == 0)
         return true;
     weft_tcp_link_free(link); /* safe here, since the worker has never seen it */
     return false;
 }
 
-static void admit(caller_t *caller, weft_tcp_terms_t terms)
+static void admit(incoming_t *incoming, weft_tcp_terms_t terms)
 {
-    if (terms.link ? admit_lane(caller, terms.link) : admit_link(caller, terms.tick)) {
-        caller->fd = -1;
-        forget(caller);
+    if (terms.link ? admit_second(incoming, terms.link) : admit_link(incoming, terms.tick)) {
+        incoming->fd = -1;
+        forget(incoming);
     } else {
-        drop(caller, "it could not be answered");
+        drop(incoming, "it could not be answered");
     }
 }
 
-static void caller_spoke(weft_watch_t *watch, uint32_t events)
+static void incoming_readable(weft_watch_t *watch, uint32_t events)
 {
-    caller_t *caller = weft_container_of(watch, caller_t, watch);
-    ssize_t got =
-        recv(caller->fd, caller->greeting + caller->have, WEFT_TCP_GREETING - caller->have, 0);
+    incoming_t *incoming = weft_container_of(watch, incoming_t, watch);
+    ssize_t got = recv(incoming->fd, incoming->handshake + incoming->have,
+                       WEFT_TCP_HANDSHAKE - incoming->have, 0);
     weft_tcp_terms_t terms;
 
     (void)events;
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     if (got <= 0) {
-        drop(caller, "it hung up");
+        drop(incoming, "it hung up");
         return;
     }
-    caller->have += got;
-    if (caller->have < WEFT_TCP_GREETING)
+    incoming->have += got;
+    if (incoming->have < WEFT_TCP_HANDSHAKE)
         return;
-    if (weft_tcp_greeting_valid(caller->greeting, caller->iface->secrets.token, &terms))
-        admit(caller, terms);
+    if (weft_tcp_handshake_valid(incoming->handshake, incoming->iface->secrets.token, &terms))
+        admit(incoming, terms);
     else
-        drop(caller, "it did not present this worker's token");
+        drop(incoming, "it did not present this worker's token");
 }
 
-static void caller_late(weft_timer_t *timer)
+static void incoming_late(weft_timer_t *timer)
 {
-    drop(weft_container_of(timer, caller_t, timer), "it presented no token in time");
+    drop(weft_container_of(timer, incoming_t, timer), "it presented no token in time");
 }
 
 /* The socket listens on every address, so that one port serves all the chosen ones. */
@@ -133,30 +134,30 @@ static bool came_to_chosen_address(const weft_tcp_iface_t *iface, int fd)
     return weft_ip_is_loopback(&ip);
 }
 
-static void add_caller(weft_tcp_iface_t *iface, int fd, const weft_ip_sockaddr_t *from)
+static void add_incoming(weft_tcp_iface_t *iface, int fd, const weft_ip_sockaddr_t *from)
 {
     uint64_t timeout = iface->tick * WEFT_TL_SILENT_TICKS;
     weft_ip_t ip = weft_ip_of(&from->any);
-    caller_t *caller = came_to_chosen_address(iface, fd) ? calloc(1, sizeof(*caller)) : NULL;
+    incoming_t *incoming = came_to_chosen_address(iface, fd) ? calloc(1, sizeof(*incoming)) : NULL;
 
-    if (!caller) {
+    if (!incoming) {
         close(fd);
         return;
     }
-    if (iface->caller_count == MAX_CALLERS)
-        drop(weft_container_of(iface->callers.next, caller_t, node), "too many were waiting");
-    caller->iface = iface;
-    caller->fd = fd;
-    weft_tcp_place(&ip, ntohs(from->v4.sin_port), caller->place);
-    weft_list_append(&iface->callers, &caller->node);
-    iface->caller_count++;
-    weft_timer_init(&caller->timer, caller_late);
-    weft_timer_start(iface->env, &caller->timer,
-                     timeout && timeout < greeting_time ? timeout : greeting_time);
-    if (weft_watch_add(iface->env, &caller->watch, fd, EPOLLIN, caller_spoke) < 0)
-        drop(caller, weft_last_error());
+    if (iface->incoming_count == MAX_INCOMING)
+        drop(weft_container_of(iface->incoming.next, incoming_t, node), "too many were waiting");
+    incoming->iface = iface;
+    incoming->fd = fd;
+    weft_tcp_place(&ip, ntohs(from->v4.sin_port), incoming->place);
+    weft_list_append(&iface->incoming, &incoming->node);
+    iface->incoming_count++;
+    weft_timer_init(&incoming->timer, incoming_late);
+    weft_timer_start(iface->env, &incoming->timer,
+                     timeout && timeout < handshake_time ? timeout : handshake_time);
+    if (weft_watch_add(iface->env, &incoming->watch, fd, EPOLLIN, incoming_readable) < 0)
+        drop(incoming, weft_last_error());
     else
-        caller_spoke(&caller->watch, EPOLLIN);
+        incoming_readable(&incoming->watch, EPOLLIN);
 }
 
 static void resume(weft_timer_t *timer)
@@ -177,7 +178,7 @@ static void pause_listener(weft_tcp_iface_t *iface)
     weft_timer_start(iface->env, &iface->listener_pause, PAUSE);
 }
 
-static void accept_callers(weft_watch_t *watch, uint32_t events)
+static void accept_batch(weft_watch_t *watch, uint32_t events)
 {
     weft_tcp_iface_t *iface = weft_container_of(watch, weft_tcp_iface_t, listener);
 
@@ -193,7 +194,7 @@ static void accept_callers(weft_watch_t *watch, uint32_t events)
             return;
         }
         iface->accept_failing = false;
-        add_caller(iface, fd, &from);
+        add_incoming(iface, fd, &from);
     }
 }
 
@@ -217,7 +218,7 @@ static int listen_on(weft_tcp_iface_t *iface, uint16_t port)
     weft_ip_sockaddr_t address;
     socklen_t length = weft_ip_sockaddr(&ip, port, &address);
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int on = 1, off = 0, seconds = (int)(greeting_time / 1000000000), status;
+    int on = 1, off = 0, seconds = (int)(handshake_time / 1000000000), status;
 
     if (fd < 0)
         return weft_fail_errno("make a TCP socket");
@@ -227,7 +228,8 @@ static int listen_on(weft_tcp_iface_t *iface, uint16_t port)
     if (address.any.sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)); /* accepted sockets inherit it */
-    /* The kernel keeps a caller until it speaks, so a crowd of real ones never fills the list. */
+    /* The kernel keeps a connection until it has data, so a crowd of real ones never fills the
+     * list. */
     setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
     if (bind(fd, &address.any, length) != 0 || listen(fd, SOMAXCONN) != 0 ||
         getsockname(fd, &address.any, &length) != 0) {
@@ -260,13 +262,13 @@ int weft_tcp_listen(weft_tcp_iface_t *iface)
                          low, high);
     if (status < 0)
         return status;
-    return weft_watch_add(iface->env, &iface->listener, iface->listen_fd, EPOLLIN, accept_callers);
+    return weft_watch_add(iface->env, &iface->listener, iface->listen_fd, EPOLLIN, accept_batch);
 }
 
 void weft_tcp_listen_stop(weft_tcp_iface_t *iface)
 {
-    weft_list_each (node, &iface->callers)
-        forget(weft_container_of(node, caller_t, node));
+    weft_list_each (node, &iface->incoming)
+        forget(weft_container_of(node, incoming_t, node));
     weft_timer_stop(iface->env, &iface->listener_pause);
     weft_watch_remove(iface->env, &iface->listener);
     if (iface->listen_fd >= 0)

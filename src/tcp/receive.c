@@ -44,20 +44,20 @@ static void stream_ended(weft_tcp_link_t *link, int error)
 }
 
 /* Has the rest of a long frame, whose start is at `at`, read straight to where it belongs. */
-static bool find_landing(weft_tcp_link_t *link, const uint8_t *at)
+static bool start_direct_receive(weft_tcp_link_t *link, const uint8_t *at)
 {
     uint64_t header = link->rx_length >= WEFT_TCP_HEADER ? header_at(at) : 0;
     uint32_t length = (uint32_t)header;
 
     if (length < LONG_FRAME || link->rx_length - WEFT_TCP_HEADER >= length)
         return false;
-    link->landing =
+    link->direct =
         link->iface->tl.worker->up->direct_receive(&link->tl, (uint8_t)(header >> 32), length);
-    if (!link->landing)
+    if (!link->direct)
         return false;
-    link->landed = link->rx_length - WEFT_TCP_HEADER;
+    link->direct_length = link->rx_length - WEFT_TCP_HEADER;
     link->rx_length = WEFT_TCP_HEADER + length % 8; /* so that the next frame is aligned */
-    memcpy(link->landing, at + WEFT_TCP_HEADER, link->landed);
+    memcpy(link->direct, at + WEFT_TCP_HEADER, link->direct_length);
     memmove(link->rx, at, WEFT_TCP_HEADER);
     return true;
 }
@@ -68,7 +68,7 @@ static inline void hand_over(weft_tcp_link_t *link, uint8_t id, const uint8_t *d
 
     if (id != WEFT_TCP_OWN_ID)
         weft_tl_deliver(&link->tl, id, data, length);
-    else if ((error = weft_tcp_lane_hear(link, data, length)))
+    else if ((error = weft_tcp_take_control_frame(link, data, length)))
         stream_ended(link, error);
 }
 
@@ -97,7 +97,7 @@ static int deliver(weft_tcp_link_t *link, size_t start)
     link->rx_length = link->state == WEFT_TCP_OPEN ? end - at : 0;
     if (link->rx_length == 0)
         weft_tcp_buffer_put(link->iface, &link->rx);
-    else if (!find_landing(link, at) && at != link->rx)
+    else if (!start_direct_receive(link, at) && at != link->rx)
         memmove(link->rx, at, link->rx_length);
     return count ? count : link->rx_length != 0;
 }
@@ -112,8 +112,8 @@ static size_t read_limit(const weft_tcp_link_t *link)
     return frame >= LONG_FRAME ? frame + WEFT_TCP_HEADER : READ_AHEAD;
 }
 
-/* While a frame lands, its padding and the next header follow its own header in `rx`. */
-static size_t landing_end(const weft_tcp_link_t *link)
+/* In a direct receive, the padding and the next header follow the frame's own header in `rx`. */
+static size_t direct_end(const weft_tcp_link_t *link)
 {
     return weft_tcp_frame_size((uint32_t)header_at(link->rx) % 8);
 }
@@ -122,25 +122,25 @@ static ssize_t read_some(weft_tcp_link_t *link)
 {
     struct iovec iov[2] = {{NULL, 0}, {link->rx + link->rx_length, 0}};
 
-    if (!link->landing)
+    if (!link->direct)
         return recv(link->rx_fd, iov[1].iov_base, read_limit(link) - link->rx_length, 0);
-    iov[0] =
-        (struct iovec){link->landing + link->landed, (uint32_t)header_at(link->rx) - link->landed};
-    iov[1].iov_len = landing_end(link) + WEFT_TCP_HEADER - link->rx_length;
+    iov[0] = (struct iovec){link->direct + link->direct_length,
+                            (uint32_t)header_at(link->rx) - link->direct_length};
+    iov[1].iov_len = direct_end(link) + WEFT_TCP_HEADER - link->rx_length;
     return recvmsg(link->rx_fd, &(struct msghdr){.msg_iov = iov, .msg_iovlen = 2}, 0);
 }
 
-static int land(weft_tcp_link_t *link, size_t got)
+static int continue_direct_receive(weft_tcp_link_t *link, size_t got)
 {
     uint64_t header = header_at(link->rx);
-    size_t missing = (uint32_t)header - link->landed, end = landing_end(link);
-    uint8_t *payload = link->landing;
+    size_t missing = (uint32_t)header - link->direct_length, end = direct_end(link);
+    uint8_t *payload = link->direct;
 
-    link->landed += got < missing ? got : missing;
+    link->direct_length += got < missing ? got : missing;
     link->rx_length += got < missing ? 0 : got - missing;
     if (got < missing || link->rx_length < end)
         return 1;
-    link->landing = NULL;
+    link->direct = NULL;
     if (link->rx[end - 1] == WEFT_TCP_WHOLE)
         weft_tl_deliver(&link->tl, (uint8_t)(header >> 32), payload, (uint32_t)header);
     return 1 + deliver(link, end);
@@ -160,8 +160,8 @@ int weft_tcp_receive(weft_tcp_link_t *link)
     got = read_some(link);
     if (got > 0) {
         atomic_store_explicit(&link->heard, true, memory_order_relaxed);
-        if (link->landing)
-            return land(link, got);
+        if (link->direct)
+            return continue_direct_receive(link, got);
         link->rx_length += got;
         return deliver(link, 0);
     }

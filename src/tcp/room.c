@@ -18,7 +18,7 @@ enum {
     WRITE_COST = 1024,    /* what the kernel may charge to a socket for a write, beyond its bytes */
     LEAST_BUFFER = 32768, /* a quarter of it holds a segment of WEFT_TL_MIN_SEGMENT */
     IDLE_WINDOW = 10,     /* the packets to which a congestion window falls back in a pause */
-    SPARE_BYTES = 256,    /* with one packet, it is kept for the frame that leads to the lane */
+    SPARE_BYTES = 256,    /* with one packet, it is kept for the MOVE frame */
 };
 
 static int send_buffer(int fd)
@@ -56,7 +56,7 @@ static void measure_buffer(weft_tcp_link_t *link)
     room->longest = room->bytes - least + WEFT_TL_MIN_SEGMENT;
 }
 
-/* Linux before 5.4 does not tell the peer's window, so there each link needs its lane. */
+/* Linux before 5.4 does not tell the peer's window, so there each link needs its second socket. */
 static void measure_window(weft_tcp_link_t *link)
 {
     weft_tcp_room_t *room = &link->tx.room;
@@ -86,23 +86,23 @@ static bool leaves_at_once(const weft_tcp_room_t *room, size_t size, bool spare)
            packets_of(room, size) + spare <= room->packets;
 }
 
-void weft_tcp_lane_want(weft_tcp_link_t *link)
+void weft_tcp_second_want(weft_tcp_link_t *link)
 {
-    if (link->tx.lane != WEFT_TCP_LANE_UNUSED)
+    if (link->tx.second != WEFT_TCP_SECOND_UNUSED)
         return;
-    link->tx.lane = WEFT_TCP_LANE_WANTED;
+    link->tx.second = WEFT_TCP_SECOND_WANTED;
     weft_task_post(&link->task);
 }
 
 bool weft_tcp_fits(weft_tcp_link_t *link, size_t size)
 {
     weft_tcp_tx_t *tx = &link->tx;
-    bool spare = tx->lane != WEFT_TCP_LANE_READY;
+    bool spare = tx->second != WEFT_TCP_SECOND_READY;
 
     if (weft_tcp_shared(tx) && !leaves_at_once(&tx->room, size, spare)) {
         measure_window(link);
         if (!leaves_at_once(&tx->room, size, spare)) {
-            weft_tcp_lane_want(link);
+            weft_tcp_second_want(link);
             return false;
         }
     }

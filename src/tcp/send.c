@@ -6,7 +6,7 @@
  * from the buffer, with a last byte that makes the peer drop the frame, and the core tries again.
  *
  * The frames of a burst wait in the kernel, to share packets. The worker's next progress pushes
- * them out. In case that never comes, the backstop does.
+ * them out. In case that never comes, the flusher does.
  */
 #include <endian.h>
 #include <errno.h>
@@ -17,8 +17,8 @@
 enum {
     SHORT_FRAME = 16 * 1024 + 128, /* copying this much costs far less than a system call */
     BATCH = 64 * 1024 + 512,
-    BURST_WRITES = 2,  /* these go at once, so that a header and its body never wait */
-    LANE_WRITES = 16,  /* a burst of so many is worth a socket on which it may wait */
+    BURST_WRITES = 2,          /* these go at once, so that a header and its body never wait */
+    SECOND_SOCKET_WRITES = 16, /* a burst of so many is worth a socket on which it may wait */
     MAX_POLLS = 128,   /* then the event thread waits for room, and progress costs nothing for it */
     BURST_GAP = 20000, /* nanoseconds: a sender that pauses longer may be off computing */
 };
@@ -190,10 +190,10 @@ static bool write_now(weft_tcp_link_t *link, uint64_t header, const struct iovec
     bool burst = tx->epoch == link->iface->epoch && weft_now() - tx->written_at < BURST_GAP;
     bool cork;
 
-    tx->streak = burst ? tx->streak + (tx->streak < LANE_WRITES) : 0;
-    cork = tx->streak >= BURST_WRITES && size <= SHORT_FRAME && tx->lane == WEFT_TCP_LANE_USED;
-    if (tx->streak == LANE_WRITES)
-        weft_tcp_lane_want(link);
+    tx->streak = burst ? tx->streak + (tx->streak < SECOND_SOCKET_WRITES) : 0;
+    cork = tx->streak >= BURST_WRITES && size <= SHORT_FRAME && tx->second == WEFT_TCP_SECOND_USED;
+    if (tx->streak == SECOND_SOCKET_WRITES)
+        weft_tcp_second_want(link);
     if (!admits(link, size) || !write_frame(link, header, iov, count, length, cork))
         return false;
     tx->epoch = link->iface->epoch;
@@ -233,7 +233,7 @@ static void block(weft_tcp_link_t *link, size_t length)
         link->tx.wanted = length ? (uint32_t)length : 1;
 }
 
-/* Ends a call of the worker: whatever is left is for its next progress, or `soon` the backstop. */
+/* Ends a call of the worker: whatever is left is for its next progress, or `soon` the flusher. */
 static inline void settle(weft_tcp_link_t *link, bool soon)
 {
     weft_tcp_tx_t *tx = &link->tx;
@@ -247,7 +247,7 @@ static inline void settle(weft_tcp_link_t *link, bool soon)
         weft_list_append(&link->iface->dirty, &link->dirty_node);
     if (left && soon && !tx->due) {
         tx->due = true;
-        weft_tcp_backstop_add(link);
+        weft_tcp_flusher_add(link);
     }
 }
 
@@ -290,30 +290,31 @@ int weft_tcp_room(weft_tl_link_t *tl)
     return room ? 0 : -EAGAIN;
 }
 
-static bool lane_has_word(const weft_tcp_link_t *link)
+static bool owes_control_frame(const weft_tcp_link_t *link)
 {
-    weft_tcp_lane_t lane = link->tx.lane;
+    weft_tcp_second_t second = link->tx.second;
 
-    return !link->tx.error && (lane == WEFT_TCP_LANE_READY || lane == WEFT_TCP_LANE_FAILED ||
-                               (lane == WEFT_TCP_LANE_WANTED && !link->caller));
+    return !link->tx.error &&
+           (second == WEFT_TCP_SECOND_READY || second == WEFT_TCP_SECOND_FAILED ||
+            (second == WEFT_TCP_SECOND_WANTED && !link->active));
 }
 
 /* The link has no backlog. */
-static void send_lane_word(weft_tcp_link_t *link)
+static void send_control_frame(weft_tcp_link_t *link)
 {
     weft_tcp_tx_t *tx = &link->tx;
 
-    if (tx->lane == WEFT_TCP_LANE_WANTED && !link->caller) {
+    if (tx->second == WEFT_TCP_SECOND_WANTED && !link->active) {
         if (write_own(link, WEFT_TCP_ASK))
-            tx->lane = WEFT_TCP_LANE_AWAITED;
-    } else if (tx->lane == WEFT_TCP_LANE_FAILED) {
+            tx->second = WEFT_TCP_SECOND_AWAITED;
+    } else if (tx->second == WEFT_TCP_SECOND_FAILED) {
         if (write_own(link, WEFT_TCP_NONE))
-            tx->lane = WEFT_TCP_LANE_NONE;
-    } else if (tx->lane == WEFT_TCP_LANE_READY && weft_tcp_fits(link, weft_tcp_frame_size(1)) &&
+            tx->second = WEFT_TCP_SECOND_NONE;
+    } else if (tx->second == WEFT_TCP_SECOND_READY && weft_tcp_fits(link, weft_tcp_frame_size(1)) &&
                write_own(link, WEFT_TCP_MOVE)) {
-        tx->lane = WEFT_TCP_LANE_USED;
-        tx->fd = link->lane_fd;
-        tx->watch = &link->lane_watch;
+        tx->second = WEFT_TCP_SECOND_USED;
+        tx->fd = link->second_fd;
+        tx->watch = &link->second_watch;
         tx->room.bytes = 0;
     }
 }
@@ -328,15 +329,15 @@ int weft_tcp_push(weft_tcp_link_t *link)
 
     pthread_mutex_lock(&tx->lock);
     before = backlog(tx);
-    if (weft_tcp_write_backlog(link) && lane_has_word(link))
-        send_lane_word(link);
+    if (weft_tcp_write_backlog(link) && owes_control_frame(link))
+        send_control_frame(link);
     moved = backlog(tx) != before;
     if (!tx->tail)
         weft_tcp_buffer_put(link->iface, &tx->buffer);
-    if (lane_has_word(link) && !tx->wanted)
+    if (owes_control_frame(link) && !tx->wanted)
         block(link, 0);
     writable = tx->wanted && !backlog(tx) && weft_tcp_unblocked(link);
-    if (writable && !lane_has_word(link))
+    if (writable && !owes_control_frame(link))
         tx->wanted = 0;
     settle(link, true);
     if (tx->wanted ? !writable && ++tx->polls >= MAX_POLLS : !tx->buffer && !tx->corked)

@@ -27,7 +27,7 @@ enum {
     WEFT_TCP_IPS = 48,     /* in an address, besides loopback */
     WEFT_TCP_PACKED = 164, /* the bytes that an address has for them */
     WEFT_TCP_SECRET = 16,
-    WEFT_TCP_GREETING = 24 + WEFT_TCP_SECRET,
+    WEFT_TCP_HANDSHAKE = 24 + WEFT_TCP_SECRET,
     WEFT_TCP_PLACE = INET6_ADDRSTRLEN + 16, /* room for "ADDRESS port PORT" */
 };
 
@@ -41,14 +41,14 @@ typedef struct weft_tcp_device {
 
 /* The two halves of a handshake, both random and both in the address. */
 typedef struct weft_tcp_secrets {
-    uint8_t token[WEFT_TCP_SECRET]; /* what a caller must present */
+    uint8_t token[WEFT_TCP_SECRET]; /* what the active side must present */
     uint8_t proof[WEFT_TCP_SECRET]; /* what the right process answers */
 } weft_tcp_secrets_t;
 
-/* What else a greeting says. */
+/* What else a handshake says. */
 typedef struct weft_tcp_terms {
     uint64_t tick; /* between the heartbeats wanted; 0 for none */
-    uint64_t link; /* an answer gives a link its number, which the call for its lane shows */
+    uint64_t link; /* an answer gives a link its number, for its second socket to show */
 } weft_tcp_terms_t;
 
 typedef struct weft_tcp_path {
@@ -81,16 +81,16 @@ typedef struct weft_tcp_iface {
     uint8_t *spares[WEFT_TCP_SPARES];
 
     /* A timerfd, which a worker can start without taking the dispatcher's lock. */
-    weft_watch_t backstop;
-    int backstop_fd;
+    weft_watch_t flusher;
+    int flusher_fd;
     pthread_mutex_t due_lock;
     weft_list_t due; /* the links that it is running for, by `due_node` */
 
     /* Under the dispatcher's lock. */
     weft_list_t links;     /* all of them, by `node` */
     weft_hash_t by_number; /* those that were accepted */
-    weft_list_t callers;   /* connections that have not presented the token yet, oldest first */
-    uint32_t caller_count;
+    weft_list_t incoming;  /* connections that have not presented the token yet, oldest first */
+    uint32_t incoming_count;
     int listen_fd;
     weft_watch_t listener;
     weft_timer_t listener_pause;
@@ -106,17 +106,18 @@ typedef struct weft_tcp_room {
     uint32_t cap;     /* a further bound on segments, after one was cut short */
 } weft_tcp_room_t;
 
-typedef enum weft_tcp_lane {
-    WEFT_TCP_LANE_UNUSED,
-    WEFT_TCP_LANE_WANTED,
-    WEFT_TCP_LANE_AWAITED,
-    WEFT_TCP_LANE_READY, /* connected, and the caller has yet to move to it */
-    WEFT_TCP_LANE_USED,
-    WEFT_TCP_LANE_FAILED, /* and the caller has yet to say so */
-    WEFT_TCP_LANE_NONE,   /* the first socket has to do */
-} weft_tcp_lane_t;
+typedef enum weft_tcp_second {
+    WEFT_TCP_SECOND_UNUSED,
+    WEFT_TCP_SECOND_WANTED,
+    WEFT_TCP_SECOND_AWAITED,
+    WEFT_TCP_SECOND_READY, /* connected, and the active side has yet to move to it */
+    WEFT_TCP_SECOND_USED,
+    WEFT_TCP_SECOND_FAILED, /* and the active side has yet to say so */
+    WEFT_TCP_SECOND_NONE,   /* the first socket has to do */
+} weft_tcp_second_t;
 
-/* The frames about the lane have the id that the core never uses, and one of these as their byte.
+/* The frames about the second socket have the id that the core never uses, and one of these as
+ * their byte.
  */
 enum { WEFT_TCP_ASK, WEFT_TCP_MOVE, WEFT_TCP_NONE };
 
@@ -125,7 +126,7 @@ typedef struct weft_tcp_tx {
     pthread_mutex_t lock; /* guards all of it; the event thread only ever tries it */
     int fd;
     weft_watch_t *watch; /* of that socket */
-    weft_tcp_lane_t lane;
+    weft_tcp_second_t second;
     weft_tcp_room_t room;
     uint8_t *buffer;     /* or NULL; only the worker changes it */
     uint32_t head, tail; /* both 0 if it is empty; `tail` is the end of a frame */
@@ -133,7 +134,7 @@ typedef struct weft_tcp_tx {
     int error;           /* the errno that ended writing */
     uint32_t wanted;     /* if not 0, the core is owed a `writable` for a segment so long */
     bool corked;         /* the kernel holds back the last write */
-    bool due;            /* the backstop will look at the link */
+    bool due;            /* the flusher will look at the link */
     uint32_t polls;      /* of a blocked link, since it last wrote */
     uint32_t streak;     /* writes in quick succession */
     uint64_t epoch;      /* the interface's, at the last of them */
@@ -147,37 +148,37 @@ typedef enum weft_tcp_state {
     WEFT_TCP_CLOSING,
 } weft_tcp_state_t;
 
-typedef struct weft_tcp_dial weft_tcp_dial_t;
+typedef struct weft_tcp_connector weft_tcp_connector_t;
 
 typedef struct weft_tcp_link {
     weft_tl_link_t tl;
     weft_tcp_iface_t *iface;
-    bool caller;
-    int rx_fd; /* the worker changes it, under the dispatcher's lock and `tx.lock` */
+    bool active; /* this side has connected, and the other has accepted */
+    int rx_fd;   /* the worker changes it, under the dispatcher's lock and `tx.lock` */
     weft_list_t due_node;
     weft_tcp_tx_t tx;
     atomic_bool heard; /* set by each read, cleared by each tick; it orders nothing */
     weft_task_t task;
 
     /* The worker's own. */
-    uint8_t *rx;      /* holds the start of a frame, or is NULL */
-    uint8_t *landing; /* takes that frame's payload in place of `rx`, or is NULL */
-    uint32_t rx_length, landed;
+    uint8_t *rx;     /* holds the start of a frame, or is NULL */
+    uint8_t *direct; /* takes that frame's payload in place of `rx`, or is NULL */
+    uint32_t rx_length, direct_length;
     weft_tcp_state_t state;
     weft_list_t open_node, dirty_node;
 
     /* Under the dispatcher's lock. */
     weft_list_t node;
-    weft_hash_node_t by_number; /* the caller has only the key */
-    int fd, lane_fd;            /* or -1; neither changes while it is read or written */
-    weft_watch_t watch, lane_watch;
+    weft_hash_node_t by_number; /* the active side has only the key */
+    int fd, second_fd;          /* or -1; neither changes while it is read or written */
+    weft_watch_t watch, second_watch;
     weft_timer_t timer; /* ticks while open; polls while lingering */
     weft_timer_t beat, recheck;
     uint64_t beat_period;
     uint32_t silent_ticks;
     uint64_t linger_until, linger_step;
-    weft_tcp_dial_t *dial; /* while a socket is being connected */
-    weft_tcp_path_t path;  /* these three are the caller's, for the lane */
+    weft_tcp_connector_t *connector; /* while a socket is being connected */
+    weft_tcp_path_t path;            /* these three are the active side's, to connect again */
     uint16_t port;
     weft_tcp_secrets_t secrets;
     int status; /* a failure for the worker to report */
@@ -201,10 +202,10 @@ static inline size_t weft_tcp_frame_size(size_t length)
     return WEFT_TCP_HEADER + ((length + 8) & ~(size_t)7);
 }
 
-/* Whether the peer writes to the same socket, and a lane may yet change that. */
+/* Whether the peer writes to the same socket, and a second socket may yet change that. */
 static inline bool weft_tcp_shared(const weft_tcp_tx_t *tx)
 {
-    return tx->lane < WEFT_TCP_LANE_USED;
+    return tx->second < WEFT_TCP_SECOND_USED;
 }
 
 /* Each file calls only those before it. */
@@ -218,24 +219,24 @@ void weft_tcp_place(const weft_ip_t *ip, uint16_t port, char place[WEFT_TCP_PLAC
 void weft_tcp_address_pack(weft_tcp_iface_t *iface);
 int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t length,
                    weft_tcp_route_t *route);
-/* The greeting is the handshake's one message in each direction. */
-bool weft_tcp_greeting_send(int fd, const uint8_t *secret, weft_tcp_terms_t terms);
-bool weft_tcp_greeting_valid(const uint8_t *greeting, const uint8_t *secret,
-                             weft_tcp_terms_t *terms);
+/* A handshake is one message in each direction. */
+bool weft_tcp_handshake_send(int fd, const uint8_t *secret, weft_tcp_terms_t terms);
+bool weft_tcp_handshake_valid(const uint8_t *handshake, const uint8_t *secret,
+                              weft_tcp_terms_t *terms);
 
 /* buffers.c: buffers of WEFT_TCP_BUFFER bytes, for the worker's thread. */
 uint8_t *weft_tcp_buffer_get(weft_tcp_iface_t *iface);
 void weft_tcp_buffer_put(weft_tcp_iface_t *iface, uint8_t **buffer);
 
 /* due.c; the second under the dispatcher's lock. */
-void weft_tcp_backstop_add(weft_tcp_link_t *link);
-void weft_tcp_backstop_remove(weft_tcp_link_t *link);
+void weft_tcp_flusher_add(weft_tcp_link_t *link);
+void weft_tcp_flusher_remove(weft_tcp_link_t *link);
 
 /* room.c; all but the first under `tx.lock`. */
 void weft_tcp_socket_prepare(int fd);
 bool weft_tcp_fits(weft_tcp_link_t *link, size_t size);
 void weft_tcp_room_spend(weft_tcp_room_t *room, size_t size);
-void weft_tcp_lane_want(weft_tcp_link_t *link);
+void weft_tcp_second_want(weft_tcp_link_t *link);
 
 /* send.c, on the worker's thread. */
 int weft_tcp_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags);
@@ -249,9 +250,9 @@ int weft_tcp_push_before_sleep(weft_tcp_link_t *link);
 bool weft_tcp_write_backlog(weft_tcp_link_t *link); /* true if none is left */
 bool weft_tcp_unblocked(weft_tcp_link_t *link);
 
-/* backstop.c, under the dispatcher's lock. */
+/* flusher.c, under the dispatcher's lock. */
 void weft_tcp_recheck(weft_timer_t *timer);
-void weft_tcp_backstop_expired(weft_watch_t *watch, uint32_t events);
+void weft_tcp_flusher_expired(weft_watch_t *watch, uint32_t events);
 void weft_tcp_socket_has_room(weft_watch_t *watch, uint32_t events);
 void weft_tcp_heartbeat(weft_tcp_link_t *link);
 bool weft_tcp_drain(weft_tcp_link_t *link);
@@ -261,15 +262,17 @@ int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick);
 void weft_tcp_beat(weft_timer_t *timer);
 void weft_tcp_tick(weft_timer_t *timer);
 
-/* lane.c; the last two under the dispatcher's lock. */
-int weft_tcp_lane_hear(weft_tcp_link_t *link, const uint8_t *data, size_t length); /* an errno */
-int weft_tcp_lane_attach(weft_tcp_link_t *link, int fd);
-void weft_tcp_lane_drop(weft_tcp_link_t *link);
+/* second_socket.c; the last two under the dispatcher's lock. */
+int weft_tcp_take_control_frame(weft_tcp_link_t *link, const uint8_t *data,
+                                size_t length); /* an errno */
+int weft_tcp_second_attach(weft_tcp_link_t *link, int fd);
+void weft_tcp_second_drop(weft_tcp_link_t *link);
 
-/* dial.c; the first two under the dispatcher's lock. The link's task runs when a dial has ended. */
-bool weft_tcp_dial_start(weft_tcp_link_t *link, const weft_tcp_path_t *paths, uint32_t count);
-void weft_tcp_dial_stop(weft_tcp_link_t *link);
-void weft_tcp_lane_advance(weft_tcp_link_t *link); /* from the link's task */
+/* connect.c; the first two under the dispatcher's lock. The link's task runs when a connector has
+ * ended. */
+bool weft_tcp_connector_start(weft_tcp_link_t *link, const weft_tcp_path_t *paths, uint32_t count);
+void weft_tcp_connector_stop(weft_tcp_link_t *link);
+void weft_tcp_second_advance(weft_tcp_link_t *link); /* from the link's task */
 
 /* link.c; the first under the dispatcher's lock, and the others on the worker's thread. */
 weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface);

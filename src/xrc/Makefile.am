@@ -9,11 +9,11 @@ weft_tl_xrc_la_SOURCES = \
     src/xrc/halt.c \
     src/xrc/handle.c \
     src/xrc/iface.c \
-    src/xrc/inlet.c \
     src/xrc/join.c \
     src/xrc/link.c \
     src/xrc/receive.c \
     src/xrc/recover.c \
+    src/xrc/recv_qp.c \
     src/xrc/schedule.c \
     src/xrc/send.c \
     src/xrc/send_qp.c \

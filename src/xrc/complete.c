@@ -1,10 +1,10 @@
 /* Takes the completion of an entry, and passes its room on to a link that waits. */
 #include "xrc/xrc.h"
 
-static bool wake_next(weft_xrc_trunk_t *trunk)
+static bool wake_next(weft_xrc_send_qp_t *send_qp)
 {
     weft_list_t *node =
-        weft_list_pop(weft_list_empty(&trunk->starved) ? &trunk->served : &trunk->starved);
+        weft_list_pop(weft_list_empty(&send_qp->starved) ? &send_qp->served : &send_qp->starved);
     weft_xrc_link_t *link;
 
     if (!node)
@@ -19,9 +19,9 @@ static bool wake_next(weft_xrc_trunk_t *trunk)
 }
 
 /* One link for each completion. That one may have no use for the room, so the last wakes all. */
-static void wake(weft_xrc_trunk_t *trunk)
+static void wake(weft_xrc_send_qp_t *send_qp)
 {
-    while (wake_next(trunk) && weft_list_empty(&trunk->posted))
+    while (wake_next(send_qp) && weft_list_empty(&send_qp->posted))
         continue;
 }
 
@@ -41,9 +41,9 @@ void weft_xrc_complete(weft_xrc_iface_t *iface, const struct ibv_wc *wc)
     weft_xrc_entry_free(entry);
     if (link->halted && !link->posted)
         weft_xrc_halt(link);
-    if (!link->trunk->evicting)
-        wake(link->trunk);
-    else if (weft_list_empty(&link->trunk->posted))
-        weft_xrc_replace_qp(link->trunk); /* nothing was left to flush */
-    weft_rc_completed(&link->rc, end);    /* last, as its callbacks may post and close */
+    if (!link->send_qp->aborting)
+        wake(link->send_qp);
+    else if (weft_list_empty(&link->send_qp->posted))
+        weft_xrc_replace_qp(link->send_qp); /* nothing was left to flush */
+    weft_rc_completed(&link->rc, end);      /* last, as its callbacks may post and close */
 }

@@ -1,4 +1,4 @@
-/* The xrc component: a layer on src/rc, with a carrier of its own. */
+/* The xrc component: a layer on src/rc, with `qp_ops` of its own. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -28,7 +28,7 @@ static void run(weft_task_t *task)
     weft_xrc_take_news(weft_container_of(task, weft_xrc_iface_t, task));
 }
 
-static int open_carrier(weft_rc_iface_t *rc)
+static int open_qps(weft_rc_iface_t *rc)
 {
     weft_xrc_iface_t *iface = weft_xrc_iface(rc);
     int status;
@@ -39,41 +39,42 @@ static int open_carrier(weft_rc_iface_t *rc)
     iface->file = -1;
     weft_list_init(&iface->free_entries);
     weft_list_init(&iface->news);
-    weft_hash_init(&iface->inlets);
-    weft_hash_init(&iface->trunks);
+    weft_hash_init(&iface->recv_qps);
+    weft_hash_init(&iface->send_qps);
     weft_task_init(&iface->task, rc->tl.worker->queue, run);
     weft_xrc_overflow_init(iface);
     if (rc->address.window > MAX_AUTO_WINDOW &&
         weft_setting_number(weft_rc_env(rc), "WEFT_RC_WINDOW") == WEFT_AUTO)
         rc->address.window = MAX_AUTO_WINDOW;
-    /* This queue may get a dead worker's number, and with it sends that bear that worker's tags. */
-    status = weft_random(&rc->next_tag, sizeof(rc->next_tag));
+    /* This queue may get a dead worker's number, and with it sends that bear that worker's
+     * connection ids. */
+    status = weft_random(&rc->next_conn_id, sizeof(rc->next_conn_id));
     return status ? status : weft_xrc_domain_open(iface);
 }
 
-static void stop_carrier(weft_rc_iface_t *rc)
+static void stop_qps(weft_rc_iface_t *rc)
 {
     if (weft_xrc_iface(rc)->entries)
         weft_xrc_overflow_end(weft_xrc_iface(rc));
 }
 
-static void close_carrier(weft_rc_iface_t *rc)
+static void close_qps(weft_rc_iface_t *rc)
 {
     weft_xrc_iface_t *iface = weft_xrc_iface(rc);
 
     if (!iface->entries)
         return;
     weft_task_cancel(&iface->task);
-    weft_hash_free(&iface->inlets);
+    weft_hash_free(&iface->recv_qps);
     weft_xrc_domain_close(iface);
-    weft_hash_free(&iface->trunks);
+    weft_hash_free(&iface->send_qps);
     free(iface->entries);
 }
 
-static const weft_rc_carrier_t trunks = {
-    .open = open_carrier,
-    .stop = stop_carrier,
-    .close = close_carrier,
+static const weft_rc_qp_ops_t send_qps = {
+    .open = open_qps,
+    .stop = stop_qps,
+    .close = close_qps,
     .create = weft_xrc_create,
     .connect = weft_xrc_connect,
     .drain = weft_xrc_drain,
@@ -84,7 +85,7 @@ static const weft_rc_carrier_t trunks = {
 };
 
 static const weft_rc_layer_t layer = {
-    .carrier = &trunks,
+    .qp_ops = &send_qps,
     .iface_size = sizeof(weft_xrc_iface_t),
     .link_size = sizeof(weft_xrc_link_t),
     .max_units = 1,

@@ -1,4 +1,4 @@
-/* Links come to a trunk and leave it, and the worker acts on the trunk's news. */
+/* Links come to a send QP and leave it, and the worker acts on the send QP's news. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -6,18 +6,19 @@
 
 /* ---- News ---- */
 
-static void review(weft_xrc_trunk_t *trunk)
+static void review(weft_xrc_send_qp_t *send_qp)
 {
-    uint64_t now = weft_now(), evict_at;
+    uint64_t now = weft_now(), abort_at;
 
-    weft_xrc_take_answers(trunk);
-    evict_at = weft_xrc_eviction_time(trunk);
-    if ((evict_at && evict_at <= now) || (weft_xrc_is_stalled(trunk, now) && !trunk->evicting)) {
-        weft_xrc_evict(trunk);
+    weft_xrc_take_answers(send_qp);
+    abort_at = weft_xrc_abort_time(send_qp);
+    if ((abort_at && abort_at <= now) ||
+        (weft_xrc_is_stalled(send_qp, now) && !send_qp->aborting)) {
+        weft_xrc_abort(send_qp);
         return;
     }
-    weft_xrc_ask(trunk, now);
-    weft_xrc_schedule(trunk);
+    weft_xrc_ask(send_qp, now);
+    weft_xrc_schedule(send_qp);
 }
 
 void weft_xrc_take_news(weft_xrc_iface_t *iface)
@@ -31,7 +32,7 @@ void weft_xrc_take_news(weft_xrc_iface_t *iface)
         weft_async_unlock(weft_xrc_env(iface));
         if (!node)
             return;
-        review(weft_container_of(node, weft_xrc_trunk_t, news_node));
+        review(weft_container_of(node, weft_xrc_send_qp_t, news_node));
     }
 }
 
@@ -39,69 +40,69 @@ void weft_xrc_take_news(weft_xrc_iface_t *iface)
 
 static void expired(weft_timer_t *timer)
 {
-    weft_xrc_review_later(weft_container_of(timer, weft_xrc_trunk_t, timer));
+    weft_xrc_review_later(weft_container_of(timer, weft_xrc_send_qp_t, timer));
 }
 
-static bool leads_to(const weft_xrc_trunk_t *trunk, const weft_rc_address_t *peer)
+static bool leads_to(const weft_xrc_send_qp_t *send_qp, const weft_rc_address_t *peer)
 {
-    const weft_ib_place_t *place = &trunk->address.place;
+    const weft_ib_place_t *place = &send_qp->address.place;
 
     return place->lid == peer->place.lid && place->mtu == peer->place.mtu &&
            memcmp(place->gid.raw, peer->place.gid.raw, sizeof(place->gid.raw)) == 0;
 }
 
-static weft_xrc_trunk_t *trunk_to(weft_xrc_iface_t *iface, const weft_rc_address_t *peer)
+static weft_xrc_send_qp_t *send_qp_to(weft_xrc_iface_t *iface, const weft_rc_address_t *peer)
 {
     weft_hash_node_t *node = NULL;
-    weft_xrc_trunk_t *trunk;
+    weft_xrc_send_qp_t *send_qp;
 
-    while ((node = weft_hash_find(&iface->trunks, peer->xrc_domain, node)))
-        if (leads_to(weft_container_of(node, weft_xrc_trunk_t, by_domain), peer))
-            return weft_container_of(node, weft_xrc_trunk_t, by_domain);
-    trunk = calloc(1, sizeof(*trunk));
-    if (!trunk)
+    while ((node = weft_hash_find(&iface->send_qps, peer->xrc_domain, node)))
+        if (leads_to(weft_container_of(node, weft_xrc_send_qp_t, by_domain), peer))
+            return weft_container_of(node, weft_xrc_send_qp_t, by_domain);
+    send_qp = calloc(1, sizeof(*send_qp));
+    if (!send_qp)
         return NULL;
-    trunk->iface = iface;
-    trunk->address = *peer;
-    trunk->room = WEFT_XRC_LINKS_AT_FULL_DEPTH * iface->verbs.rc.tx_depth;
-    weft_list_init(&trunk->links);
-    weft_list_init(&trunk->unasked);
-    weft_list_init(&trunk->asked);
-    weft_list_init(&trunk->answered);
-    weft_list_init(&trunk->leaving);
-    weft_list_init(&trunk->posted);
-    weft_list_init(&trunk->starved);
-    weft_list_init(&trunk->served);
-    weft_list_init(&trunk->news_node);
-    weft_timer_init(&trunk->timer, expired);
-    weft_hash_add(&iface->trunks, &trunk->by_domain, peer->xrc_domain);
-    return trunk;
+    send_qp->iface = iface;
+    send_qp->address = *peer;
+    send_qp->room = WEFT_XRC_LINKS_AT_FULL_DEPTH * iface->verbs.rc.tx_depth;
+    weft_list_init(&send_qp->links);
+    weft_list_init(&send_qp->unasked);
+    weft_list_init(&send_qp->asked);
+    weft_list_init(&send_qp->answered);
+    weft_list_init(&send_qp->leaving);
+    weft_list_init(&send_qp->posted);
+    weft_list_init(&send_qp->starved);
+    weft_list_init(&send_qp->served);
+    weft_list_init(&send_qp->news_node);
+    weft_timer_init(&send_qp->timer, expired);
+    weft_hash_add(&iface->send_qps, &send_qp->by_domain, peer->xrc_domain);
+    return send_qp;
 }
 
-static void free_if_unused(weft_xrc_trunk_t *trunk)
+static void free_if_unused(weft_xrc_send_qp_t *send_qp)
 {
-    if (!weft_list_empty(&trunk->links))
+    if (!weft_list_empty(&send_qp->links))
         return;
-    weft_async_lock(weft_xrc_env(trunk->iface));
-    weft_timer_stop(weft_xrc_env(trunk->iface), &trunk->timer);
-    weft_list_remove(&trunk->news_node);
-    weft_async_unlock(weft_xrc_env(trunk->iface));
-    weft_xrc_free_qp(trunk);
-    weft_hash_remove(&trunk->iface->trunks, &trunk->by_domain);
-    free(trunk);
+    weft_async_lock(weft_xrc_env(send_qp->iface));
+    weft_timer_stop(weft_xrc_env(send_qp->iface), &send_qp->timer);
+    weft_list_remove(&send_qp->news_node);
+    weft_async_unlock(weft_xrc_env(send_qp->iface));
+    weft_xrc_free_qp(send_qp);
+    weft_hash_remove(&send_qp->iface->send_qps, &send_qp->by_domain);
+    free(send_qp);
 }
 
 int weft_xrc_create(weft_rc_link_t *rc)
 {
     weft_xrc_link_t *link = weft_xrc_link(rc);
-    weft_xrc_trunk_t *trunk = trunk_to(weft_xrc_iface(rc->peer->iface), &rc->peer->address);
+    weft_xrc_send_qp_t *send_qp = send_qp_to(weft_xrc_iface(rc->peer->iface), &rc->peer->address);
     int status;
 
-    if (!trunk)
+    if (!send_qp)
         return weft_fail(-ENOMEM, "out of memory for a connection");
-    status = trunk->qp ? 0 : weft_xrc_make_qp(trunk);
+    status = send_qp->qp ? 0 : weft_xrc_make_qp(send_qp);
     if (status) {
-        free_if_unused(trunk);
+        free_if_unused(send_qp);
         return status;
     }
     weft_list_init(&link->entries);
@@ -109,11 +110,11 @@ int weft_xrc_create(weft_rc_link_t *rc)
     weft_list_init(&link->room_node);
     weft_list_init(&link->leave_node);
     weft_list_init(&link->answer_node);
-    weft_list_append(&trunk->links, &link->trunk_node);
-    weft_async_lock(weft_xrc_env(trunk->iface));
-    link->trunk = trunk;
-    trunk->iface->link_count++;
-    weft_async_unlock(weft_xrc_env(trunk->iface));
+    weft_list_append(&send_qp->links, &link->send_qp_node);
+    weft_async_lock(weft_xrc_env(send_qp->iface));
+    link->send_qp = send_qp;
+    send_qp->iface->link_count++;
+    weft_async_unlock(weft_xrc_env(send_qp->iface));
     weft_xrc_show_qp(link);
     return 0;
 }
@@ -123,7 +124,7 @@ int weft_xrc_connect(weft_rc_link_t *rc)
 {
     rc->connected = true;
     weft_xrc_rejoin(weft_xrc_link(rc));
-    review(weft_xrc_link(rc)->trunk);
+    review(weft_xrc_link(rc)->send_qp);
     return 0;
 }
 
@@ -132,28 +133,28 @@ void weft_xrc_drain(weft_rc_link_t *rc)
 {
     weft_xrc_link_t *link = weft_xrc_link(rc);
 
-    link->evict_at =
+    link->abort_at =
         weft_now() +
-        weft_setting_number(weft_xrc_env(link->trunk->iface), "WEFT_CLOSE_TIMEOUT") / 2;
-    weft_list_append(&link->trunk->leaving, &link->leave_node);
+        weft_setting_number(weft_xrc_env(link->send_qp->iface), "WEFT_CLOSE_TIMEOUT") / 2;
+    weft_list_append(&link->send_qp->leaving, &link->leave_node);
     weft_xrc_halt(link);
-    weft_xrc_review_later(link->trunk);
+    weft_xrc_review_later(link->send_qp);
 }
 
 void weft_xrc_destroy(weft_rc_link_t *rc)
 {
     weft_xrc_link_t *link = weft_xrc_link(rc);
-    weft_xrc_trunk_t *trunk = link->trunk;
+    weft_xrc_send_qp_t *send_qp = link->send_qp;
 
     weft_xrc_halt(link);
     if (link->posted) /* their buffers are about to be the caller's again */
-        weft_xrc_evict_now(trunk);
-    weft_list_remove(&link->trunk_node);
-    weft_async_lock(weft_xrc_env(trunk->iface));
-    link->trunk = NULL;
-    trunk->iface->link_count--;
+        weft_xrc_abort_now(send_qp);
+    weft_list_remove(&link->send_qp_node);
+    weft_async_lock(weft_xrc_env(send_qp->iface));
+    link->send_qp = NULL;
+    send_qp->iface->link_count--;
     weft_list_remove(&link->answer_node);
-    weft_xrc_inlet_release(link);
-    weft_async_unlock(weft_xrc_env(trunk->iface));
-    free_if_unused(trunk);
+    weft_xrc_recv_qp_release(link);
+    weft_async_unlock(weft_xrc_env(send_qp->iface));
+    free_if_unused(send_qp);
 }

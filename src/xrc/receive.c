@@ -1,7 +1,7 @@
 /*
  * Takes receives: on the worker, and on the event thread while the worker is busy.
  *
- * A send that finds no buffer holds up all that follows it on its trunk, for whichever worker. So
+ * A send that finds no buffer holds up all that follows it on its send QP, for whichever worker. So
  * when half the buffers are used and the worker stays away, the event thread moves their segments
  * to the heap and posts them again. Only the worker grants, so the senders' windows bound that.
  */

@@ -1,18 +1,18 @@
 /*
- * Decides what becomes of a trunk's entries when its queue pair stops.
+ * Decides what becomes of a send QP's entries when its queue pair stops.
  *
  * When the card refuses an entry, all before it have completed and none after it has taken effect.
  * So only that entry's link fails. The others join a new queue pair, and post the rest again.
  *
  * A queue pair that was stopped on purpose gives no such promise: requests may have been on their
- * way. Its entries are then in doubt, until the old inlet's PSN tells which of them it took.
+ * way. Its entries are then in doubt, until the old receive QP's PSN tells which of them it took.
  */
 #include "xrc/xrc.h"
 
 /* Nobody knows what became of the entries that the card has, so their links cannot go on. */
-static void give_up_posted(weft_xrc_trunk_t *trunk, enum ibv_wc_status status)
+static void give_up_posted(weft_xrc_send_qp_t *send_qp, enum ibv_wc_status status)
 {
-    weft_list_each (node, &trunk->posted) {
+    weft_list_each (node, &send_qp->posted) {
         weft_xrc_link_t *link = weft_xrc_entry_at(node)->link;
 
         weft_rc_completed_badly(&link->rc, false, 0, status);
@@ -20,17 +20,17 @@ static void give_up_posted(weft_xrc_trunk_t *trunk, enum ibv_wc_status status)
     }
 }
 
-static void doubt_posted(weft_xrc_trunk_t *trunk)
+static void doubt_posted(weft_xrc_send_qp_t *send_qp)
 {
-    weft_list_each (node, &trunk->posted) {
+    weft_list_each (node, &send_qp->posted) {
         weft_xrc_entry_t *entry = weft_xrc_entry_at(node);
-        uint64_t done = weft_xrc_entry_at(trunk->posted.next)->start;
+        uint64_t done = weft_xrc_entry_at(send_qp->posted.next)->start;
 
-        entry->reach =
-            (node->next == &trunk->posted ? trunk->packets : weft_xrc_entry_at(node->next)->start) -
-            done;
+        entry->reach = (node->next == &send_qp->posted ? send_qp->packets
+                                                       : weft_xrc_entry_at(node->next)->start) -
+                       done;
         entry->link->doubt = (weft_xrc_doubt_t){
-            trunk->end.serial, (uint32_t)(trunk->end.psn + done), trunk->packets - done};
+            send_qp->end.serial, (uint32_t)(send_qp->end.psn + done), send_qp->packets - done};
     }
 }
 
@@ -62,7 +62,7 @@ bool weft_xrc_settle(weft_xrc_link_t *link, uint32_t psn)
         if (reading && entry->work.fence)
             return false;
         if (entry->work.opcode == WEFT_RC_READ)
-            reading |= entry->work.local != link->trunk->iface->verbs.rc.scratch;
+            reading |= entry->work.local != link->send_qp->iface->verbs.rc.scratch;
         else if (entry->work.opcode == WEFT_RC_ATOMIC && awaits_reply(entry))
             return false;
         else
@@ -81,36 +81,36 @@ static bool is_refusal(enum ibv_wc_status status)
 
 void weft_xrc_recover(weft_xrc_link_t *link, uint32_t end, enum ibv_wc_status status)
 {
-    weft_xrc_trunk_t *trunk = link->trunk;
+    weft_xrc_send_qp_t *send_qp = link->send_qp;
 
-    weft_log(WEFT_LOG_INFO, "%s: QP 0x%x has stopped: %s", trunk->iface->verbs.rc.port.card->name,
-             trunk->end.qp_num, ibv_wc_status_str(status));
+    weft_log(WEFT_LOG_INFO, "%s: QP 0x%x has stopped: %s", send_qp->iface->verbs.rc.port.card->name,
+             send_qp->end.qp_num, ibv_wc_status_str(status));
     if (is_refusal(status)) {
         weft_rc_completed_badly(&link->rc, true, end, status);
         weft_xrc_halt(link);
-    } else if (status == IBV_WC_WR_FLUSH_ERR && trunk->evicting) {
-        doubt_posted(trunk);
+    } else if (status == IBV_WC_WR_FLUSH_ERR && send_qp->aborting) {
+        doubt_posted(send_qp);
     } else {
-        give_up_posted(trunk, status);
+        give_up_posted(send_qp, status);
     }
-    weft_xrc_replace_qp(trunk);
+    weft_xrc_replace_qp(send_qp);
 }
 
-void weft_xrc_evict_now(weft_xrc_trunk_t *trunk)
+void weft_xrc_abort_now(weft_xrc_send_qp_t *send_qp)
 {
-    doubt_posted(trunk);
-    weft_xrc_replace_qp(trunk);
+    doubt_posted(send_qp);
+    weft_xrc_replace_qp(send_qp);
 }
 
 /* The completions that come first bring the replies which have arrived. */
-void weft_xrc_evict(weft_xrc_trunk_t *trunk)
+void weft_xrc_abort(weft_xrc_send_qp_t *send_qp)
 {
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_ERR};
     bool to_replay = false;
 
-    weft_list_each (node, &trunk->posted)
+    weft_list_each (node, &send_qp->posted)
         to_replay |= !weft_xrc_entry_at(node)->link->halted;
-    trunk->evicting = to_replay && !ibv_modify_qp(trunk->qp, &attr, IBV_QP_STATE);
-    if (!trunk->evicting)
-        weft_xrc_evict_now(trunk);
+    send_qp->aborting = to_replay && !ibv_modify_qp(send_qp->qp, &attr, IBV_QP_STATE);
+    if (!send_qp->aborting)
+        weft_xrc_abort_now(send_qp);
 }

@@ -1,62 +1,62 @@
 /*
- * Finds a trunk that a stopped process holds up, whose event thread cannot post buffers either.
+ * Finds a send QP that a stopped process holds up, whose event thread cannot post buffers either.
  *
  * The sign is a send that does not complete, to a peer that answers no ping while another does. A
  * new queue pair then frees the others, and that peer's links wait until it answers their JOINs.
  */
 #include "xrc/xrc.h"
 
-/* Well above what an event thread waits for a processor, since an eviction makes every link join
+/* Well above what an event thread waits for a processor, since an abort makes every link join
  * anew. */
 enum { WATCH_TIME = 200 * 1000 * 1000 };
 
-void weft_xrc_watch(weft_xrc_trunk_t *trunk)
+void weft_xrc_watch(weft_xrc_send_qp_t *send_qp)
 {
-    if (trunk->watch_at || trunk->links.next == trunk->links.prev)
+    if (send_qp->watch_at || send_qp->links.next == send_qp->links.prev)
         return;
-    trunk->watch_at = weft_now() + WATCH_TIME;
-    weft_xrc_schedule(trunk);
+    send_qp->watch_at = weft_now() + WATCH_TIME;
+    weft_xrc_schedule(send_qp);
 }
 
 /* Pings the peers that are kept waiting, and says whether one has answered the last round. */
-static bool ping_others(weft_xrc_trunk_t *trunk, const weft_rc_peer_t *suspect)
+static bool ping_others(weft_xrc_send_qp_t *send_qp, const weft_rc_peer_t *suspect)
 {
     bool answered = false;
 
-    weft_list_each (node, &trunk->links) {
+    weft_list_each (node, &send_qp->links) {
         const weft_xrc_link_t *link = weft_xrc_link_at(node);
 
         if (link->rc.peer == suspect || !link->joined ||
             (!link->posted && weft_list_empty(&link->room_node)))
             continue;
-        answered |= link->rc.peer->heard_at > trunk->pinged_at;
+        answered |= link->rc.peer->heard_at > send_qp->pinged_at;
         weft_rc_notify(link->rc.peer, WEFT_RC_PING, NULL);
     }
     return answered;
 }
 
-bool weft_xrc_is_stalled(weft_xrc_trunk_t *trunk, uint64_t now)
+bool weft_xrc_is_stalled(weft_xrc_send_qp_t *send_qp, uint64_t now)
 {
     const weft_xrc_entry_t *oldest;
     weft_rc_peer_t *suspect;
     bool stalled;
 
-    if (!trunk->watch_at || now < trunk->watch_at)
+    if (!send_qp->watch_at || now < send_qp->watch_at)
         return false;
-    trunk->watch_at = weft_list_empty(&trunk->posted) ? 0 : now + WATCH_TIME;
-    if (!trunk->watch_at)
+    send_qp->watch_at = weft_list_empty(&send_qp->posted) ? 0 : now + WATCH_TIME;
+    if (!send_qp->watch_at)
         return false;
-    oldest = weft_xrc_entry_at(trunk->posted.next);
+    oldest = weft_xrc_entry_at(send_qp->posted.next);
     suspect = oldest->link->rc.peer;
-    if (oldest->id != trunk->watched || oldest->work.opcode != WEFT_RC_SEND) {
-        trunk->watched = oldest->id;
-        trunk->pinged_at = 0;
+    if (oldest->id != send_qp->watched || oldest->work.opcode != WEFT_RC_SEND) {
+        send_qp->watched = oldest->id;
+        send_qp->pinged_at = 0;
         return false;
     }
-    weft_async_lock(weft_xrc_env(trunk->iface));
-    stalled = ping_others(trunk, suspect) && suspect->heard_at < trunk->pinged_at;
+    weft_async_lock(weft_xrc_env(send_qp->iface));
+    stalled = ping_others(send_qp, suspect) && suspect->heard_at < send_qp->pinged_at;
     weft_rc_notify(suspect, WEFT_RC_PING, NULL);
-    weft_async_unlock(weft_xrc_env(trunk->iface));
-    trunk->pinged_at = now;
+    weft_async_unlock(weft_xrc_env(send_qp->iface));
+    send_qp->pinged_at = now;
     return stalled;
 }

@@ -1,13 +1,13 @@
 /*
- * xrc: the links to all workers of one XRC domain share a send queue pair, their *trunk*.
+ * xrc: the links to all workers of one XRC domain share one *send QP*.
  *
- * A trunk leads to one receive queue pair in that domain, its *inlet*, and each entry names the
- * shared receive queue that it is for. A link posts only after it has *joined*: its peer has made
- * or opened the inlet, and holds it for as long as the link lasts. So the inlet outlives its maker.
+ * It leads to one *receive QP* in that domain, and each entry names the shared receive queue that
+ * it is for. A link posts only after it has *joined*: its peer has made or opened the receive QP,
+ * and holds it for as long as the link lasts. So the receive QP outlives its maker.
  *
- * JOIN gives the send queue pair's number, PSN and serial, and as its tag the inlet's number, or 0
- * to ask for a new one. JOINED repeats the serial, and has the inlet's number or a refusal as its
- * tag. Its PSN is the one at which the inlet stopped that JOIN has asked about.
+ * JOIN gives the send QP's number, PSN and serial, and the receive QP's number, or 0 to ask for a
+ * new one. JOINED repeats the serial, and has the receive QP's number or a refusal. If JOIN has
+ * asked about an earlier receive QP, JOINED also has the PSN at which that one stopped.
  */
 #ifndef WEFT_XRC_XRC_H
 #define WEFT_XRC_XRC_H
@@ -18,7 +18,7 @@
 /* These are on the wire, and are no queue pair's number. */
 enum { WEFT_XRC_GONE = WEFT_RC_MAX_NUMBER + 1, WEFT_XRC_REFUSED };
 
-/* A trunk's queue is as deep as those of so many links. */
+/* A send QP's queue is as deep as those of so many links. */
 enum { WEFT_XRC_LINKS_AT_FULL_DEPTH = 2 };
 
 enum { WEFT_XRC_NO_PSN = WEFT_RC_MAX_NUMBER + 1 };
@@ -26,16 +26,16 @@ enum { WEFT_XRC_NO_PSN = WEFT_RC_MAX_NUMBER + 1 };
 typedef struct weft_xrc_iface weft_xrc_iface_t;
 
 /* It belongs to the dispatcher's lock. */
-typedef struct weft_xrc_inlet {
+typedef struct weft_xrc_recv_qp {
     weft_hash_node_t by_sender;
-    uint64_t sender; /* the name of the trunk's interface */
+    uint64_t sender; /* the name of the send QP's interface */
     uint32_t serial;
     size_t links;
     struct ibv_qp *qp;
     struct ibv_qp opened; /* where `qp` points if another worker made it */
-} weft_xrc_inlet_t;
+} weft_xrc_recv_qp_t;
 
-typedef struct weft_xrc_trunk {
+typedef struct weft_xrc_send_qp {
     weft_xrc_iface_t *iface;
     weft_rc_address_t address; /* of the first peer; only what all in its domain share is used */
     weft_hash_node_t by_domain;
@@ -50,7 +50,7 @@ typedef struct weft_xrc_trunk {
     weft_list_t posted; /* the entries that the card has, oldest first */
     uint32_t room;      /* for more */
     uint64_t packets;   /* of all entries that this queue pair was given */
-    bool evicting; /* it was stopped on purpose, and its completions will tell how far it came */
+    bool aborting; /* it was stopped on purpose, and its completions will tell how far it came */
     uint64_t ask_at, ask_interval; /* the next repeat of JOIN, or 0 */
     uint64_t watch_at;             /* the next look at whether it moves, or 0 */
     uint64_t watched;              /* the id of its oldest entry at the last look */
@@ -61,7 +61,7 @@ typedef struct weft_xrc_trunk {
     weft_timer_t timer;
     weft_list_t news_node;
     weft_list_t answered; /* links */
-} weft_xrc_trunk_t;
+} weft_xrc_send_qp_t;
 
 /* The queue pair that was stopped while it had entries of a link. */
 typedef struct weft_xrc_doubt {
@@ -72,22 +72,22 @@ typedef struct weft_xrc_doubt {
 
 typedef struct weft_xrc_link {
     weft_rc_link_t rc;
-    weft_list_t trunk_node, join_node, room_node, leave_node;
+    weft_list_t send_qp_node, join_node, room_node, leave_node;
     weft_list_t entries; /* unfinished, oldest first */
     uint32_t posted;     /* how many of them the card has */
-    bool joined;         /* the trunk's present queue pair */
+    bool joined;         /* the present `qp` of its send QP */
     bool replaying;      /* it has entries to post again before any new one */
     bool served;
     bool halted;    /* it posts nothing more */
-    uint8_t misses; /* inlets in a row that its peer found gone */
+    uint8_t misses; /* receive QPs in a row that its peer found gone */
     weft_xrc_doubt_t doubt;
-    uint64_t evict_at; /* 0 unless it is draining */
+    uint64_t abort_at; /* 0 unless it is draining */
 
     /* Shared with the event thread, under the dispatcher's lock. */
-    weft_xrc_trunk_t *trunk;
+    weft_xrc_send_qp_t *send_qp;
     weft_rc_end_t answer; /* the latest JOINED */
     weft_list_t answer_node;
-    weft_xrc_inlet_t *inlet;              /* of the peer's trunk */
+    weft_xrc_recv_qp_t *recv_qp;          /* of the peer's send QP */
     uint32_t stopped_serial, stopped_psn; /* of an earlier one, for JOINED */
 } weft_xrc_link_t;
 
@@ -96,8 +96,8 @@ typedef struct weft_xrc_entry {
     weft_list_t node, posted_node;
     weft_xrc_link_t *link;
     uint64_t id;    /* of its work request, or 0 if the card does not have it */
-    uint64_t start; /* its trunk's `packets` before it */
-    uint64_t reach; /* it is done if the inlet took this many of the packets in doubt; or 0 */
+    uint64_t start; /* its send QP's `packets` before it */
+    uint64_t reach; /* it is done if the receive QP took this many of the packets in doubt; or 0 */
     uint32_t end;
     weft_rc_work_t work;
     weft_atomic_t atomic;
@@ -128,7 +128,7 @@ struct weft_xrc_iface {
     uint32_t entries_touched;
     weft_list_t free_entries;
     uint64_t posts;
-    weft_hash_t trunks;
+    weft_hash_t send_qps;
     uint32_t serial;
     int file;
     struct ibv_xrcd *xrcd;
@@ -139,8 +139,8 @@ struct weft_xrc_iface {
 
     /* Guarded by the dispatcher's lock. */
     bool has_news;    /* progress also reads it atomically, as a hint */
-    weft_list_t news; /* trunks to look at */
-    weft_hash_t inlets;
+    weft_list_t news; /* send QPs to look at */
+    weft_hash_t recv_qps;
     size_t link_count;
 };
 
@@ -154,9 +154,9 @@ static inline weft_xrc_link_t *weft_xrc_link(weft_rc_link_t *rc)
     return weft_container_of(rc, weft_xrc_link_t, rc);
 }
 
-static inline weft_xrc_link_t *weft_xrc_link_at(weft_list_t *trunk_node)
+static inline weft_xrc_link_t *weft_xrc_link_at(weft_list_t *send_qp_node)
 {
-    return weft_container_of(trunk_node, weft_xrc_link_t, trunk_node);
+    return weft_container_of(send_qp_node, weft_xrc_link_t, send_qp_node);
 }
 
 static inline weft_xrc_entry_t *weft_xrc_entry_at(weft_list_t *posted_node)
@@ -173,14 +173,14 @@ static inline void weft_xrc_entry_free(weft_xrc_entry_t *entry)
 {
     weft_list_remove(&entry->node);
     /* In front, for the cache. */
-    weft_list_append(entry->link->trunk->iface->free_entries.next, &entry->node);
+    weft_list_append(entry->link->send_qp->iface->free_entries.next, &entry->node);
 }
 
 static inline void weft_xrc_entry_take_back(weft_xrc_entry_t *entry)
 {
     entry->id = 0;
     weft_list_remove(&entry->posted_node);
-    entry->link->trunk->room++;
+    entry->link->send_qp->room++;
     entry->link->posted--;
 }
 
@@ -206,10 +206,10 @@ int weft_xrc_handle_query(weft_xrc_iface_t *iface, const struct ibv_qp *qp,
 int weft_xrc_domain_open(weft_xrc_iface_t *iface);
 void weft_xrc_domain_close(weft_xrc_iface_t *iface);
 
-/* ---- inlet.c; under the dispatcher's lock ---- */
+/* ---- recv_qp.c; under the dispatcher's lock ---- */
 
 void weft_xrc_join(weft_rc_link_t *rc, const weft_rc_end_t *end);
-void weft_xrc_inlet_release(weft_xrc_link_t *link);
+void weft_xrc_recv_qp_release(weft_xrc_link_t *link);
 
 /* ---- receive.c; the last two are as in weft_rc_layer_t ---- */
 
@@ -223,33 +223,33 @@ int weft_xrc_arm(weft_rc_iface_t *rc);
 
 /* ---- schedule.c ---- */
 
-/* Adds a trunk to iface->news. From any thread. */
-void weft_xrc_review_later(weft_xrc_trunk_t *trunk);
+/* Adds a send QP to iface->news. From any thread. */
+void weft_xrc_review_later(weft_xrc_send_qp_t *send_qp);
 
-uint64_t weft_xrc_eviction_time(const weft_xrc_trunk_t *trunk);
+uint64_t weft_xrc_abort_time(const weft_xrc_send_qp_t *send_qp);
 
-/* Sets the trunk's timer for the first of the times that it waits for. */
-void weft_xrc_schedule(weft_xrc_trunk_t *trunk);
+/* Sets the send QP's timer for the first of the times that it waits for. */
+void weft_xrc_schedule(weft_xrc_send_qp_t *send_qp);
 
 /* ---- stall.c ---- */
 
-/* Follows each post on a trunk that several links share. */
-void weft_xrc_watch(weft_xrc_trunk_t *trunk);
+/* Follows each post on a send QP that several links share. */
+void weft_xrc_watch(weft_xrc_send_qp_t *send_qp);
 
-/* Says whether a stopped process keeps the trunk from serving others, and sets trunk->watch_at. */
-bool weft_xrc_is_stalled(weft_xrc_trunk_t *trunk, uint64_t now);
+/* Says whether a stopped process keeps the send QP from serving others, and sets `watch_at`. */
+bool weft_xrc_is_stalled(weft_xrc_send_qp_t *send_qp, uint64_t now);
 
 /* ---- halt.c ---- */
 
-/* The link is to join the trunk's present queue pair, if it is connected and has not halted. */
+/* The link is to join the present `qp` of its send QP, if it is connected and has not halted. */
 void weft_xrc_rejoin(weft_xrc_link_t *link);
 
 /* Ends the link's posting, and drops the entries that the card does not have. */
 void weft_xrc_halt(weft_xrc_link_t *link);
 void weft_xrc_fail(weft_xrc_link_t *link, int status, const char *why);
 
-/* The trunk's queue pair is gone, and with it the card's hold on the entries. */
-void weft_xrc_recall(weft_xrc_trunk_t *trunk);
+/* The send QP's `qp` is gone, and with it the card's hold on the entries. */
+void weft_xrc_recall(weft_xrc_send_qp_t *send_qp);
 
 /* ---- send.c ---- */
 
@@ -261,23 +261,23 @@ void weft_xrc_replay(weft_xrc_link_t *link);
 
 /* ---- send_qp.c ---- */
 
-int weft_xrc_make_qp(weft_xrc_trunk_t *trunk);
-void weft_xrc_free_qp(weft_xrc_trunk_t *trunk);
-void weft_xrc_replace_qp(weft_xrc_trunk_t *trunk);
+int weft_xrc_make_qp(weft_xrc_send_qp_t *send_qp);
+void weft_xrc_free_qp(weft_xrc_send_qp_t *send_qp);
+void weft_xrc_replace_qp(weft_xrc_send_qp_t *send_qp);
 
 /* Tells the core which queue pair the link has now. */
 void weft_xrc_show_qp(weft_xrc_link_t *link);
 
 /* ---- recover.c ---- */
 
-/* The oldest entry that the card had of a trunk has failed. It is this link's. */
+/* The oldest entry that the card had of a send QP has failed. It is this link's. */
 void weft_xrc_recover(weft_xrc_link_t *link, uint32_t end, enum ibv_wc_status status);
 
 /* Take back the entries of a queue pair that does not move. Only the first waits for the card. */
-void weft_xrc_evict(weft_xrc_trunk_t *trunk);
-void weft_xrc_evict_now(weft_xrc_trunk_t *trunk);
+void weft_xrc_abort(weft_xrc_send_qp_t *send_qp);
+void weft_xrc_abort_now(weft_xrc_send_qp_t *send_qp);
 
-/* Ends a link's doubt by the PSN at which that inlet stopped. False if the link cannot go on. */
+/* Ends a link's doubt by the PSN at which that receive QP stopped. False if it cannot go on. */
 bool weft_xrc_settle(weft_xrc_link_t *link, uint32_t psn);
 
 /* ---- complete.c ---- */
@@ -286,21 +286,21 @@ void weft_xrc_complete(weft_xrc_iface_t *iface, const struct ibv_wc *wc);
 
 /* ---- join.c ---- */
 
-/* Sends the JOINs that are due, and sets trunk->ask_at. */
-void weft_xrc_ask(weft_xrc_trunk_t *trunk, uint64_t now);
+/* Sends the JOINs that are due, and sets send_qp->ask_at. */
+void weft_xrc_ask(weft_xrc_send_qp_t *send_qp, uint64_t now);
 
 /* The first keeps an answer on the event thread, for the second to take on the worker. */
 void weft_xrc_joined(weft_rc_link_t *rc, const weft_rc_end_t *end);
-void weft_xrc_take_answers(weft_xrc_trunk_t *trunk);
+void weft_xrc_take_answers(weft_xrc_send_qp_t *send_qp);
 
-/* ---- link.c; the first four are as in weft_rc_carrier_t ---- */
+/* ---- link.c; the first four are as in weft_rc_qp_ops_t ---- */
 
 int weft_xrc_create(weft_rc_link_t *rc);
 int weft_xrc_connect(weft_rc_link_t *rc);
 void weft_xrc_drain(weft_rc_link_t *rc);
 void weft_xrc_destroy(weft_rc_link_t *rc);
 
-/* Looks at the trunks in iface->news. */
+/* Looks at the send QPs in iface->news. */
 void weft_xrc_take_news(weft_xrc_iface_t *iface);
 
 #endif

@@ -1,7 +1,7 @@
 /*
  * Fuzzes what comes before a connection is open, from sockets of its own. The first byte picks
- * tcp's greeting and the HELLO behind it, or shm's greeting in either direction with its
- * descriptors. The rest changes a sound message, as mutate() does.
+ * tcp's handshake message and the HELLO behind it, or shm's handshake message in either direction
+ * with its descriptors. The rest changes a sound message, as mutate() does.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -63,8 +63,8 @@ static size_t sound_call(const pair_t *pair, const weft_tcp_iface_t *iface, uint
     weft_pack(&cursor, pair->far->tl.id, 8);
     weft_pack(&cursor, 1, 4);
     weft_pack_bytes(&cursor, address->bytes, address->length);
-    call[WEFT_TCP_GREETING + weft_tcp_frame_size(length) - 1] = WEFT_TCP_WHOLE;
-    return WEFT_TCP_GREETING + weft_tcp_frame_size(length);
+    call[WEFT_TCP_HANDSHAKE + weft_tcp_frame_size(length) - 1] = WEFT_TCP_WHOLE;
+    return WEFT_TCP_HANDSHAKE + weft_tcp_frame_size(length);
 }
 
 static void call_over_tcp(const uint8_t *data, size_t size)
@@ -85,7 +85,7 @@ static void call_over_tcp(const uint8_t *data, size_t size)
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
     FUZZ_CHECK(connect(fd, &to, sizeof(to)) == 0 || errno == EINTR);
     send(fd, call, length, MSG_NOSIGNAL);
-    if (length >= WEFT_TCP_GREETING)
+    if (length >= WEFT_TCP_HANDSHAKE)
         await_answer(fd);
     is_empty(pair.far, &iface->links); /* the event thread holds the lock until the link is made */
     pair_settle(&pair);
@@ -109,7 +109,7 @@ static int descriptor(unsigned kind)
     return kind % 4 < 3 ? fds[kind % 4] : -1;
 }
 
-static void greet(int fd, unsigned kinds, const uint8_t *data, size_t size)
+static void send_handshake(int fd, unsigned kinds, const uint8_t *data, size_t size)
 {
     uint8_t sound[35] = {WEFT_SHM_VERSION, 0, 0, 0, WEFT_SHM_MIN_RING >> 8}, *cursor;
     _Alignas(struct cmsghdr) char room[CMSG_SPACE(3 * sizeof(int))] = {0};
@@ -131,7 +131,7 @@ static void greet(int fd, unsigned kinds, const uint8_t *data, size_t size)
     memcpy(CMSG_DATA(header), fds, count * sizeof(int));
     message.msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0;
     sendmsg(fd, &message, MSG_NOSIGNAL);
-    sendmsg(fd, &message, MSG_NOSIGNAL); /* what follows a greeting may be anything too */
+    sendmsg(fd, &message, MSG_NOSIGNAL); /* what follows a handshake message may be anything too */
     free(iov.iov_base);
 }
 
@@ -149,7 +149,7 @@ static void call_over_shm(pair_t *pair, unsigned kinds, const uint8_t *data, siz
     struct sockaddr_un to;
 
     FUZZ_CHECK(connect(fd, &to, socket_of(iface->name, &to)) == 0);
-    greet(fd, kinds, data, size);
+    send_handshake(fd, kinds, data, size);
     await_answer(fd);
     is_empty(pair->far, &iface->links);
     pair_settle(pair);
@@ -178,7 +178,7 @@ static void answer_over_shm(pair_t *pair, unsigned kinds, const uint8_t *data, s
     FUZZ_CHECK(weft_am_inject(ep, 0, NULL, 0, 0) == -EAGAIN);
     fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     FUZZ_CHECK(recv(fd, &own, sizeof(own), 0) > 0); /* else the close would overtake the answer */
-    greet(fd, kinds, data, size);
+    send_handshake(fd, kinds, data, size);
     close(fd);
     while (!ep->reported)
         if (!weft_progress(pair->near))

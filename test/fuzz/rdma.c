@@ -117,7 +117,7 @@ static void check_empty(weft_rc_iface_t *iface)
     /* The core polls no interface without links, and what is left must not meet the next input. */
     while (iface->ops.progress(&iface->tl))
         continue;
-    FUZZ_CHECK(!iface->status && iface->tag_count == 0);
+    FUZZ_CHECK(!iface->status && iface->conn_id_count == 0);
     FUZZ_CHECK(iface->spare_room == WEFT_RC_CQ_ROOM / 2);
     FUZZ_CHECK(iface->free_bounce_count == iface->tx_count);
 }
@@ -157,7 +157,7 @@ static void connect_pair(pair_t *pair, bool tag_zero)
 {
     for (int attempt = 0;; attempt++) {
         if (tag_zero)
-            iface_of(pair->far)->next_tag = UINT32_MAX;
+            iface_of(pair->far)->next_conn_id = UINT32_MAX;
         call(pair, iface_of(pair->far)->tl.address);
         if (await(pair, is_answered, PATIENCE / 4) && pair->back)
             return;
@@ -255,9 +255,9 @@ static weft_rc_end_t end_for(weft_rc_notice_t notice, const weft_ep_t *from, con
 
     if (!link)
         return (weft_rc_end_t){0};
-    if (notice >= WEFT_RC_JOIN && link->peer->iface->layer->carrier->join)
-        return weft_xrc_link(link)->trunk->end;
-    return link->near;
+    if (notice >= WEFT_RC_JOIN && link->peer->iface->layer->qp_ops->join)
+        return weft_xrc_link(link)->send_qp->end;
+    return link->local;
 }
 
 static void start_datagram_qp(struct ibv_qp *qp, uint8_t port)
@@ -324,7 +324,7 @@ static void try_datagrams(pair_t *pair, const uint8_t *data, const uint8_t *end,
         bool back = code & 8;
         weft_rc_iface_t *from = iface_of(back ? pair->far : pair->near);
         weft_rc_iface_t *to = iface_of(back ? pair->near : pair->far);
-        weft_rc_message_t message = {code & 7, !back, iface_of(pair->near)->calls, {0}};
+        weft_rc_message_t message = {code & 7, !back, iface_of(pair->near)->last_request, {0}};
 
         message.end =
             end_for(message.notice, back ? pair->back : pair->ep, back ? pair->ep : pair->back);

@@ -26,7 +26,7 @@ test_weft_test_SOURCES = \
     test/gtest/scarcity_test.cc \
     test/gtest/settings_test.cc \
     test/gtest/shm_copy_test.cc \
-    test/gtest/shm_greeting_test.cc \
+    test/gtest/shm_handshake_test.cc \
     test/gtest/sleep_test.cc \
     test/gtest/spans_test.cc \
     test/gtest/tag_input_test.cc \
@@ -55,8 +55,8 @@ test_weft_test_SOURCES += \
     test/gtest/rc_iface.c \
     test/gtest/rc_iface.h \
     test/gtest/systems_test.cc \
-    test/gtest/xrc_inlet.c \
-    test/gtest/xrc_inlet.h \
+    test/gtest/xrc_recv_qp.c \
+    test/gtest/xrc_recv_qp.h \
     test/gtest/xrc_test.cc
 test_weft_test_LDADD += $(VERBS_LIBS) $(MLX5_LIBS)
 

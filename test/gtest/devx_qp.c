@@ -2,7 +2,7 @@
 #include "devx_qp.h"
 
 #include "rc_mlx5/devx.h"
-#include "xrc_inlet.h"
+#include "xrc_recv_qp.h"
 
 static int modify(weft_tl_link_t *link, uint32_t opcode, uint8_t command[PRM_QUEUE_BYTES])
 {

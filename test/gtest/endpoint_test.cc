@@ -206,7 +206,7 @@ TEST_P(PointToPoint, DestroyingAWorkerCompletesItsOpenOperations)
 
 TEST_P(PointToPoint, ManyPeersReachOneWorker)
 {
-    constexpr size_t count = 70, each = 20; // more than any list of hot links, or any bell
+    constexpr size_t count = 70, each = 20; // more than any list of hot links, or any wake-up word
     std::vector<weft_ep_t *> eps;
     for (size_t i = 0; i < count; i++)
         eps.push_back(a->connect(*b));

@@ -9,7 +9,7 @@ size_t count_links(weft_tl_link_t *link)
     size_t count;
 
     weft_async_lock(weft_rc_env(iface));
-    count = iface->by_call.count;
+    count = iface->by_request.count;
     weft_async_unlock(weft_rc_env(iface));
     return count;
 }

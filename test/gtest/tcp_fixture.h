@@ -83,8 +83,8 @@ struct Address {
     }
 };
 
-// A greeting that asks for a new link, and no heartbeats.
-inline std::string greeting(const std::string &secret)
+// A handshake message that asks for a new link, and no heartbeats.
+inline std::string handshake(const std::string &secret)
 {
     return "wefttcp\2" + std::string(16, '\0') + secret;
 }

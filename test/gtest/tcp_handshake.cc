@@ -46,7 +46,7 @@ TEST(TcpHandshake, TheTokenIsAnsweredWithTheProofWithoutProgress)
 {
     Node node;
     Socket caller = Socket::calling(node.address().port());
-    for (char byte : greeting(node.address().token())) {
+    for (char byte : handshake(node.address().token())) {
         caller.write({byte});
         std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
@@ -56,11 +56,11 @@ TEST(TcpHandshake, TheTokenIsAnsweredWithTheProofWithoutProgress)
     EXPECT_EQ(reply.substr(24), node.address().proof());
 }
 
-TEST(TcpHandshake, AGreetingWithOneWrongBitIsDropped)
+TEST(TcpHandshake, AHandshakeWithOneWrongBitIsDropped)
 {
     Node node;
     for (size_t at = 0; at < 40; at = at == 7 ? 16 : at + 1) { // 8 to 15 are the caller's choice
-        std::string wrong = greeting(node.address().token());
+        std::string wrong = handshake(node.address().token());
         Socket caller = Socket::calling(node.address().port());
         wrong[at] ^= 1 << at % 8;
         caller.write(wrong);
@@ -87,7 +87,7 @@ TEST(TcpHandshake, ASlowCallerIsDroppedInTime)
 {
     Node node("WEFT_PEER_TIMEOUT=200ms");
     Socket slow = Socket::calling(node.address().port());
-    slow.write(greeting(node.address().token()).substr(0, 39));
+    slow.write(handshake(node.address().token()).substr(0, 39));
     expect_dropped_unanswered(slow);
 }
 
@@ -100,7 +100,7 @@ TEST(TcpHandshake, CallersThatHaveNotSpokenHoldNoDescriptorAndAllGetIn)
         callers.push_back(Socket::calling(node.address().port()));
     EXPECT_EQ(open_descriptors(), before + 200);
     for (Socket &caller : callers)
-        caller.write(greeting(node.address().token()));
+        caller.write(handshake(node.address().token()));
     for (Socket &caller : callers)
         ASSERT_EQ(caller.read_all(40).size(), 40U);
 }
@@ -129,7 +129,7 @@ TEST(TcpHandshake, AWorkerEndsCleanlyWithCallersAtEveryStage)
         Socket idle = Socket::calling(node.address().port());
         Socket admitted = Socket::calling(node.address().port());
         idle.write("w");
-        admitted.write(greeting(node.address().token()));
+        admitted.write(handshake(node.address().token()));
         EXPECT_EQ(admitted.read_all(40).size(), 40U);
         node.close();
         EXPECT_TRUE(eventually([&] { return idle.hung_up() && admitted.hung_up(); }));

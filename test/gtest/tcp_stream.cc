@@ -25,8 +25,8 @@ public:
 
     explicit Relay(const Node &target) : target_(target.address()) {}
     Address address() const { return target_.at_port(listener_.port()); }
-    const Socket &caller() const { return passages[0].ends[0]; }
-    const Socket &callee() const { return passages[0].ends[1]; }
+    const Socket &active() const { return passages[0].ends[0]; }
+    const Socket &passive() const { return passages[0].ends[1]; }
     void refuse() const { listener_.shut(); }
 
     void pass(size_t most)
@@ -113,7 +113,7 @@ TEST(TcpStream, PaddingIsZerosAndTheMarkOfAWholeFrame)
     }
     for (size_t length : {64, 1, 1, 1})
         must(weft_am_inject(ep, 0, std::string(64, 'x').data(), length, 0));
-    EXPECT_EQ(relay.caller().read_all(wanted.size()), wanted);
+    EXPECT_EQ(relay.active().read_all(wanted.size()), wanted);
 }
 
 TEST(TcpStream, AMalformedFrameEndsTheConnection)
@@ -122,8 +122,8 @@ TEST(TcpStream, AMalformedFrameEndsTheConnection)
         Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
         Relay relay(b);
         connect_through(relay, a, b);
-        relay.callee().write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\1", 16) +
-                             std::string(header, 8));
+        relay.passive().write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\1", 16) +
+                              std::string(header, 8));
         ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
         EXPECT_EQ(b.status, -EPROTO);
         EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});
@@ -135,14 +135,14 @@ TEST(TcpStream, AConnectionCutInAFrameDeliversWhatCameBefore)
     Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
     Relay relay(b);
     connect_through(relay, a, b);
-    relay.callee().write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\1\x10\0\0\0\0\1\0\0half", 28));
+    relay.passive().write(std::string("\2\0\0\0\0\1\0\0ok\0\0\0\0\0\1\x10\0\0\0\0\1\0\0half", 28));
     relay.passages.clear();
     ASSERT_TRUE(eventually([&] { return b.progress(), b.status != 0; }));
     EXPECT_EQ(b.status, -ECONNRESET);
     EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});
 }
 
-// With heartbeats off, nothing but the backstop can send the batch.
+// With heartbeats off, nothing but the flusher can send the batch.
 TEST(TcpStream, ABurstArrivesThoughTheSenderMakesNoFurtherCall)
 {
     Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
@@ -192,7 +192,7 @@ TEST(TcpStream, AFrameWithoutItsMarkIsDropped)
     Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
     Relay relay(b);
     connect_through(relay, a, b);
-    relay.callee().write(
+    relay.passive().write(
         std::string("\2\0\0\0\0\1\0\0no\0\0\0\0\0\0\2\0\0\0\0\1\0\0ok\0\0\0\0\0\1", 32));
     ASSERT_TRUE(eventually([&] { return b.progress(), !b.inbox.empty(); }));
     EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});

@@ -106,7 +106,7 @@ TEST_P(Xrc, SendQueuePairsGrowWithDomainsAndNotWithPeers)
         numbers.insert(query(meet(peers.emplace_back(settings(more)))).qp_num);
         EXPECT_EQ(long(numbers.size()), domains);
         // Each peer has a datagram queue pair, and the two ends of its own path to `a`. All
-        // that `a` sends takes two more for each domain. An inlet made twice goes again soon.
+        // that `a` sends takes two more for each domain. A receive QP made twice goes again soon.
         long expected = before + 3 * long(peers.size()) + 2 * domains;
         run_until([&] { return model::stat("qps") <= expected; });
         EXPECT_EQ(model::stat("qps"), expected);

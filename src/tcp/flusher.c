@@ -1,4 +1,4 @@
-/* The event thread's writing: it sees out what a worker has left behind, and sends heartbeats. */
+/* The flusher: the event thread writes what a worker has left behind, and heartbeats. */
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -23,13 +23,13 @@ static bool write_for_worker(weft_tcp_link_t *link)
     return empty;
 }
 
-/* A worker that holds the lock may leave things as they are, so the backstop tries again. */
+/* A worker that holds the lock may leave things as they are, so the flusher tries again. */
 bool weft_tcp_drain(weft_tcp_link_t *link)
 {
     bool empty;
 
     if (pthread_mutex_trylock(&link->tx.lock) != 0) {
-        weft_tcp_backstop_add(link);
+        weft_tcp_flusher_add(link);
         return false;
     }
     link->tx.due = false;
@@ -49,14 +49,14 @@ void weft_tcp_recheck(weft_timer_t *timer)
     weft_tcp_drain(weft_container_of(timer, weft_tcp_link_t, recheck));
 }
 
-void weft_tcp_backstop_expired(weft_watch_t *watch, uint32_t events)
+void weft_tcp_flusher_expired(weft_watch_t *watch, uint32_t events)
 {
-    weft_tcp_iface_t *iface = weft_container_of(watch, weft_tcp_iface_t, backstop);
+    weft_tcp_iface_t *iface = weft_container_of(watch, weft_tcp_iface_t, flusher);
     weft_list_t turn, *node;
     uint64_t expirations;
 
     (void)events;
-    if (read(iface->backstop_fd, &expirations, sizeof(expirations)) < 0)
+    if (read(iface->flusher_fd, &expirations, sizeof(expirations)) < 0)
         return;
     pthread_mutex_lock(&iface->due_lock);
     weft_list_take(&turn, &iface->due);

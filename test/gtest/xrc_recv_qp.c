@@ -1,5 +1,5 @@
 /* Finds the queue pair that takes a peer's requests, in structs that C++ cannot read. */
-#include "xrc_inlet.h"
+#include "xrc_recv_qp.h"
 
 #include "xrc/xrc.h"
 
@@ -10,7 +10,7 @@ struct ibv_qp *receiving_qp(weft_tl_link_t *link)
     if (qp->qp_type != IBV_QPT_XRC_SEND)
         return qp;
     weft_async_lock(link->iface->worker->env);
-    qp = weft_xrc_link(weft_rc_link(link))->inlet->qp;
+    qp = weft_xrc_link(weft_rc_link(link))->recv_qp->qp;
     weft_async_unlock(link->iface->worker->env);
     return qp;
 }

@@ -15,7 +15,7 @@ namespace
 using namespace std::chrono_literals;
 
 // Without capabilities, which would lift the limit, for this thread and those that it starts.
-class ShmGreeting : public testing::Test
+class ShmHandshake : public testing::Test
 {
     __user_cap_header_struct header_ = {_LINUX_CAPABILITY_VERSION_3, 0};
     __user_cap_data_struct before_[2] = {};
@@ -62,17 +62,17 @@ protected:
 
     // Connections wait, and then carry their messages. The limit has no room for three descriptors
     // each.
-    void expect_turns(bool callee_waits)
+    void expect_turns(bool passive_waits)
     {
         Node a({"WEFT_TLS=shm"}), b({"WEFT_TLS=shm"});
         Op ops[70];
-        if (callee_waits)
+        if (passive_waits)
             weft_async_lock(&b.context->env);
         else
             jam();
         for (Op &op : ops)
             op.started(weft_am_send(a.connect(b), 0, "x", 1, 0, &op));
-        if (callee_waits) {
+        if (passive_waits) {
             jam();
             weft_async_unlock(&b.context->env);
         }
@@ -87,17 +87,17 @@ protected:
 
 } // namespace
 
-TEST_F(ShmGreeting, ACallerWaitsForItsTurn)
+TEST_F(ShmHandshake, TheActiveSideWaitsForItsTurn)
 {
     expect_turns(false);
 }
 
-TEST_F(ShmGreeting, ACalleeWaitsForItsTurn)
+TEST_F(ShmHandshake, ThePassiveSideWaitsForItsTurn)
 {
     expect_turns(true);
 }
 
-TEST_F(ShmGreeting, ATurnThatNeverComesNamesTheLimitWhicheverSideGivesUp)
+TEST_F(ShmHandshake, ATurnThatNeverComesNamesTheLimitWhicheverSideGivesUp)
 {
     Node hasty({"WEFT_TLS=shm", "WEFT_PEER_TIMEOUT=50ms"}), patient({"WEFT_TLS=shm"});
     jam();
