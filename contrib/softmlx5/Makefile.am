@@ -104,7 +104,7 @@ contrib_softmlx5_libsoftmlx5_la_SOURCES = \
     contrib/softmlx5/base/protocol.c \
     contrib/softmlx5/preload/device.c \
     contrib/softmlx5/preload/device.h \
-    contrib/softmlx5/preload/errand.c \
+    contrib/softmlx5/preload/upcall.c \
     contrib/softmlx5/preload/heap.c \
     contrib/softmlx5/preload/interpose.c
 EXTRA_softmlx5_DEPENDENCIES = contrib/softmlx5/libsoftmlx5.la

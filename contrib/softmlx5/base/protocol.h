@@ -43,18 +43,18 @@ enum sm_op {
 
 /*
  * What a kernel would do in the caller's context. The fabric never waits for a client: it replies
- * with the errand, and the client repeats its request with the result filled in.
+ * with the upcall, and the client repeats its request with the result filled in.
  */
-enum sm_errand_kind {
-    SM_ERRAND_NONE,
-    SM_ERRAND_SEND_FD,   /* attach descriptor number `value` too, and list it in `lent` */
-    SM_ERRAND_PIN_READ,  /* fault the range in, if the process may lock `value` bytes */
-    SM_ERRAND_PIN_WRITE, /* the same, for writing */
-    SM_ERRAND_IS_LOCAL,  /* see whether the socket address in the range belongs to this machine */
-    SM_ERRAND_NET_RAW,   /* see whether the caller has CAP_NET_RAW */
+enum sm_upcall_kind {
+    SM_UPCALL_NONE,
+    SM_UPCALL_SEND_FD,   /* attach descriptor number `value` too, and list it in `lent` */
+    SM_UPCALL_PIN_READ,  /* fault the range in, if the process may lock `value` bytes */
+    SM_UPCALL_PIN_WRITE, /* the same, for writing */
+    SM_UPCALL_IS_LOCAL,  /* see whether the socket address in the range belongs to this machine */
+    SM_UPCALL_NET_RAW,   /* see whether the caller has CAP_NET_RAW */
 };
 
-struct sm_errand {
+struct sm_upcall {
     uint32_t kind;
     int32_t error;
     uint64_t address;
@@ -70,7 +70,7 @@ struct sm_message {
     /* In an ioctl's reply with a descriptor: where its number goes, and in `value` how wide. */
     uint64_t address;
     uint64_t value;
-    struct sm_errand errand;
+    struct sm_upcall upcall;
     int32_t lent[SM_MAX_FDS]; /* the caller's numbers for the descriptors that it attaches */
     uint64_t size;            /* of what is used of data */
     char data[2048];

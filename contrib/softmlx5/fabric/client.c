@@ -252,7 +252,7 @@ static void socket_ready(struct sm_watch *watch, uint32_t events)
         error = answer(client, &call, &received);
         sm_uars_settle();
         reply.op = request.op;
-        reply.error = error == SM_ON_ERRAND ? 0 : error;
+        reply.error = error == SM_ON_UPCALL ? 0 : error;
         error = sm_send(watch->fd, &reply, &returned, false);
         sm_close_fds(&received);
         sm_close_fds(&returned);

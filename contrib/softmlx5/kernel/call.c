@@ -1,4 +1,4 @@
-/* Reads a call's attributes, writes its results, and sends it on errands. */
+/* Reads a call's attributes, writes its results, and makes its upcalls. */
 #include "kernel/call.h"
 #include "base/util.h"
 
@@ -93,17 +93,17 @@ void *sm_object_in(const struct sm_call *call, uint16_t id, const struct sm_obje
     return sm_object_find(call->file, type, sm_number_in(call, id));
 }
 
-int sm_errand(const struct sm_call *call, struct sm_errand errand)
+int sm_upcall(const struct sm_call *call, struct sm_upcall upcall)
 {
-    if (call->request->errand.kind == errand.kind)
-        return call->request->errand.error;
-    call->reply->errand = errand;
-    return SM_ON_ERRAND;
+    if (call->request->upcall.kind == upcall.kind)
+        return call->request->upcall.error;
+    call->reply->upcall = upcall;
+    return SM_ON_UPCALL;
 }
 
 int sm_borrow_fd(const struct sm_call *call, int number, int *fd)
 {
-    const struct sm_errand *last = &call->request->errand;
+    const struct sm_upcall *last = &call->request->upcall;
 
     for (int i = 0; i < call->received->count; i++) {
         if (call->request->lent[i] == number) {
@@ -111,10 +111,10 @@ int sm_borrow_fd(const struct sm_call *call, int number, int *fd)
             return 0;
         }
     }
-    if (last->kind == SM_ERRAND_SEND_FD && (int)last->value == number)
+    if (last->kind == SM_UPCALL_SEND_FD && (int)last->value == number)
         return last->error ? last->error : EMFILE;
-    call->reply->errand = (struct sm_errand){.kind = SM_ERRAND_SEND_FD, .value = number};
-    return SM_ON_ERRAND;
+    call->reply->upcall = (struct sm_upcall){.kind = SM_UPCALL_SEND_FD, .value = number};
+    return SM_ON_UPCALL;
 }
 
 int sm_pin_region(const struct sm_call *call, uint64_t address, uint64_t length, bool write,
@@ -122,20 +122,20 @@ int sm_pin_region(const struct sm_call *call, uint64_t address, uint64_t length,
 {
     uint64_t page = getpagesize(), start = address & -page,
              end = (address + length + page - 1) & -page;
-    struct sm_errand errand = {.kind = write ? SM_ERRAND_PIN_WRITE : SM_ERRAND_PIN_READ,
+    struct sm_upcall upcall = {.kind = write ? SM_UPCALL_PIN_WRITE : SM_UPCALL_PIN_READ,
                                .address = start,
                                .length = end - start};
     int error;
 
     if (!length || address + length < address || end <= start)
         return EINVAL;
-    *pinned = errand.length;
+    *pinned = upcall.length;
     if (!call->file->unlimited_memlock)
-        errand.value = call->file->process->pinned + errand.length;
-    error = sm_errand(call, errand);
+        upcall.value = call->file->process->pinned + upcall.length;
+    error = sm_upcall(call, upcall);
     if (error == ENOMEM)
         sm_explain(call->card, 0, "%llu pinned bytes would pass the locked-memory limit",
-                   (unsigned long long)errand.value);
+                   (unsigned long long)upcall.value);
     return error;
 }
 

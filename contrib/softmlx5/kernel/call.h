@@ -1,7 +1,7 @@
 /*
  * One system call on a device file, and its attributes.
  *
- * Handlers return 0 or a positive errno. One that needs an errand returns SM_ON_ERRAND, and is run
+ * Handlers return 0 or a positive errno. One that needs an upcall returns SM_ON_UPCALL, and is run
  * again from the start, so it must change nothing before that.
  */
 #ifndef SM_CALL_H
@@ -13,7 +13,7 @@
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 
-enum { SM_ON_ERRAND = -1 };
+enum { SM_ON_UPCALL = -1 };
 
 struct sm_call {
     struct sm_file *file;
@@ -48,8 +48,8 @@ void sm_out_fd(const struct sm_call *call, int fd, uint64_t address, size_t widt
 void sm_out_fd_handle(const struct sm_call *call, int fd, const struct ib_uverbs_attr *attribute);
 void *sm_object_in(const struct sm_call *call, uint16_t id, const struct sm_object_type *type);
 
-/* Errands. A handler that needs descriptors and a pin asks in that order. */
-int sm_errand(const struct sm_call *call, struct sm_errand errand);
+/* Upcalls. A handler that needs descriptors and a pin asks in that order. */
+int sm_upcall(const struct sm_call *call, struct sm_upcall upcall);
 /* `fd` lasts as long as the call. */
 int sm_borrow_fd(const struct sm_call *call, int number, int *fd);
 /* Checks that the range can be pinned, and says how many bytes that takes. */

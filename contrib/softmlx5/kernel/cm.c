@@ -63,7 +63,7 @@ static const struct sm_card *card_with(const struct sm_file *file, const uint8_t
 /* Tells an address of another interface from one that is not this machine's. */
 static int refuse_address(struct sm_call *call)
 {
-    int error = sm_errand(call, (struct sm_errand){.kind = SM_ERRAND_IS_LOCAL,
+    int error = sm_upcall(call, (struct sm_upcall){.kind = SM_UPCALL_IS_LOCAL,
                                                    .address = call->request->address +
                                                               offsetof(struct command, bind.addr),
                                                    .length = sizeof(struct sockaddr_in6)});

@@ -57,7 +57,7 @@ static bool is_queue_size(uint32_t size)
     return !size || (sm_is_power_of_two(size) && size <= SM_MAX_QUEUE);
 }
 
-/* A raw-packet QP has a buffer for each queue. Both count as pinned, but one errand is all. */
+/* A raw-packet QP has a buffer for each queue. Both count as pinned, but one upcall is all. */
 static int pin_apart(struct sm_call *call, struct sm_object *object, struct sm_qp *qp,
                      const struct mlx5_ib_create_qp *driver)
 {

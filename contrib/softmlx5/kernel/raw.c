@@ -27,11 +27,11 @@ struct table_object {
 
 int sm_need_net_raw(const struct sm_call *call)
 {
-    uint32_t done = call->request->errand.kind;
+    uint32_t done = call->request->upcall.kind;
 
-    if (call->card->profile.raw_for_all || (done != SM_ERRAND_NONE && done != SM_ERRAND_NET_RAW))
+    if (call->card->profile.raw_for_all || (done != SM_UPCALL_NONE && done != SM_UPCALL_NET_RAW))
         return 0;
-    return sm_errand(call, (struct sm_errand){.kind = SM_ERRAND_NET_RAW});
+    return sm_upcall(call, (struct sm_upcall){.kind = SM_UPCALL_NET_RAW});
 }
 
 void sm_describe_ethernet(const struct sm_card *card, struct ib_uverbs_ex_query_device_resp *core,

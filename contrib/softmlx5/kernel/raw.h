@@ -6,7 +6,7 @@
 
 enum { SM_SELF_LOOPBACK = MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_UC | MLX5_QP_FLAG_TIR_ALLOW_SELF_LB_MC };
 
-/* An errand, which a handler asks for before any other. Returns 0 or EPERM. */
+/* An upcall, which a handler asks for before any other. Returns 0 or EPERM. */
 int sm_need_net_raw(const struct sm_call *call);
 
 void sm_describe_ethernet(const struct sm_card *card, struct ib_uverbs_ex_query_device_resp *core,

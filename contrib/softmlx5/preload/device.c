@@ -61,10 +61,10 @@ static int exchange(int fd, struct sm_message *request, struct sm_fds *sent,
     for (;;) {
         if (sm_send(fd, request, sent, true) || sm_receive(fd, reply, received, true))
             return -EIO;
-        if (reply->errand.kind == SM_ERRAND_NONE)
+        if (reply->upcall.kind == SM_UPCALL_NONE)
             return -reply->error;
-        request->errand = reply->errand;
-        sm_errand_run(&request->errand, sent);
+        request->upcall = reply->upcall;
+        sm_upcall_run(&request->upcall, sent);
         memcpy(request->lent, sent->fd, sizeof(request->lent));
     }
 }

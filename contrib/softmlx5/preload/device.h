@@ -26,7 +26,7 @@ int sm_device_write(struct sm_device *device, const void *command, size_t size);
 int sm_device_page(struct sm_device *device, off_t offset);
 void sm_device_mapped(struct sm_device *device, off_t offset, void *address);
 
-/* Fills in the errand's result, and adds to `fds` what it asks for. */
-void sm_errand_run(struct sm_errand *errand, struct sm_fds *fds);
+/* Fills in the upcall's result, and adds to `fds` what it asks for. */
+void sm_upcall_run(struct sm_upcall *upcall, struct sm_fds *fds);
 
 #endif

@@ -12,35 +12,35 @@
 #include <unistd.h>
 
 /* CAP_IPC_LOCK is ignored, so that a test run by root meets the limit that users will. */
-static int pin(const struct sm_errand *errand, int advice)
+static int pin(const struct sm_upcall *upcall, int advice)
 {
     struct rlimit limit;
 
-    if (!getrlimit(RLIMIT_MEMLOCK, &limit) && errand->value > limit.rlim_cur)
+    if (!getrlimit(RLIMIT_MEMLOCK, &limit) && upcall->value > limit.rlim_cur)
         return limit.rlim_cur ? ENOMEM : EPERM;
-    if (!syscall(SYS_madvise, errand->address, errand->length, advice))
+    if (!syscall(SYS_madvise, upcall->address, upcall->length, advice))
         return 0;
     /* Before Linux 5.14 the advice is unknown, and msync can at least find a hole. */
-    if (syscall(SYS_madvise, errand->address, 0, advice) &&
-        !syscall(SYS_msync, errand->address, errand->length, MS_ASYNC))
+    if (syscall(SYS_madvise, upcall->address, 0, advice) &&
+        !syscall(SYS_msync, upcall->address, upcall->length, MS_ASYNC))
         return 0;
     return EFAULT;
 }
 
 /* Asked here because the fabric may live in another network namespace. */
-static int check_local(const struct sm_errand *errand)
+static int check_local(const struct sm_upcall *upcall)
 {
     struct sockaddr_in6 address = {0};
     int fd, error;
 
-    if (errand->length > sizeof(address))
+    if (upcall->length > sizeof(address))
         return EINVAL;
-    memcpy(&address, (void *)(uintptr_t)errand->address, errand->length);
+    memcpy(&address, (void *)(uintptr_t)upcall->address, upcall->length);
     address.sin6_port = 0; /* at the same offset in both families */
     fd = syscall(SYS_socket, address.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return errno;
-    error = syscall(SYS_bind, fd, &address, errand->length) ? errno : 0;
+    error = syscall(SYS_bind, fd, &address, upcall->length) ? errno : 0;
     syscall(SYS_close, fd);
     return error;
 }
@@ -65,25 +65,25 @@ static int lend(int fd, struct sm_fds *fds)
     return 0;
 }
 
-void sm_errand_run(struct sm_errand *errand, struct sm_fds *fds)
+void sm_upcall_run(struct sm_upcall *upcall, struct sm_fds *fds)
 {
-    switch (errand->kind) {
-    case SM_ERRAND_SEND_FD:
-        errand->error = lend((int)errand->value, fds);
+    switch (upcall->kind) {
+    case SM_UPCALL_SEND_FD:
+        upcall->error = lend((int)upcall->value, fds);
         break;
-    case SM_ERRAND_PIN_READ:
-        errand->error = pin(errand, MADV_POPULATE_READ);
+    case SM_UPCALL_PIN_READ:
+        upcall->error = pin(upcall, MADV_POPULATE_READ);
         break;
-    case SM_ERRAND_PIN_WRITE:
-        errand->error = pin(errand, MADV_POPULATE_WRITE);
+    case SM_UPCALL_PIN_WRITE:
+        upcall->error = pin(upcall, MADV_POPULATE_WRITE);
         break;
-    case SM_ERRAND_IS_LOCAL:
-        errand->error = check_local(errand);
+    case SM_UPCALL_IS_LOCAL:
+        upcall->error = check_local(upcall);
         break;
-    case SM_ERRAND_NET_RAW:
-        errand->error = check_net_raw();
+    case SM_UPCALL_NET_RAW:
+        upcall->error = check_net_raw();
         break;
     default:
-        errand->error = ENOSYS;
+        upcall->error = ENOSYS;
     }
 }
