@@ -49,7 +49,9 @@ static void reap()
         if (!pids[seat] || waitpid(pids[seat], &status, WNOHANG) <= 0)
             continue;
         if (!life_in(seat).ended || (status && status != SIGKILL))
-            fail("life %u ended with wait status %#x", board->seated[seat].load(), status);
+            fail("life %u ended with %s %d", board->seated[seat].load(),
+                 WIFEXITED(status) ? "exit status" : "signal",
+                 WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
         pids[seat] = 0;
     }
 }

@@ -2,6 +2,7 @@
 #include "player.h"
 
 #include <poll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -153,7 +154,8 @@ static void settle()
             link->end().am_owed = std::max(link->end().am_owed.load(), link->am_done);
     empty_quarantine();
     board->lives[me].ended = true;
-    _exit(0);
+    syscall(SYS_exit_group, 0); // in _exit(), ThreadSanitizer would report the unjoined threads
+    abort();
 }
 
 [[noreturn]] static void leave()
