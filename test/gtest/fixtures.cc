@@ -83,14 +83,24 @@ static bool talks_to(const Transport &from, const Transport &to)
     return a.try_connect(b.address(), &ep) == 0;
 }
 
-std::vector<Path> point_to_point_paths(uint64_t caps)
+static std::vector<Path> find_pairs()
 {
     std::vector<Path> paths;
-    caps |= WEFT_CAP_PROCESSES;
     for (const Transport &from : transports())
         for (const Transport &to : transports())
-            if ((from.caps & caps) == caps && talks_to(from, to))
+            if (from.caps & WEFT_CAP_PROCESSES && talks_to(from, to))
                 paths.push_back({from, to, false});
+    return paths;
+}
+
+std::vector<Path> point_to_point_paths(uint64_t caps)
+{
+    // GoogleTest asks anew for each case, and every search opens workers.
+    static const std::vector<Path> all = find_pairs();
+    std::vector<Path> paths;
+    for (const Path &path : all)
+        if ((path.from.caps & caps) == caps)
+            paths.push_back(path);
     return paths;
 }
 

@@ -22,6 +22,22 @@ void require(int status)
         throw std::runtime_error(weft_last_error());
 }
 
+// A yield is quickest, unless it goes to a process that keeps the core for a whole time slice.
+// One that sleeps gets the core back at once.
+void rest()
+{
+    thread_local int sleeps_left = 0;
+    if (sleeps_left) {
+        sleeps_left--;
+        std::this_thread::sleep_for(1us);
+        return;
+    }
+    auto before = Clock::now();
+    sched_yield();
+    if (Clock::now() - before > 500us)
+        sleeps_left = 200;
+}
+
 void progress_all()
 {
     int count = 0;
@@ -29,7 +45,7 @@ void progress_all()
     for (size_t i = 0; i < nodes.size(); i++) // NOLINT(modernize-loop-convert)
         count += nodes[i]->paused ? 0 : weft_progress(nodes[i]->worker);
     if (count == 0)
-        sched_yield();
+        rest();
 }
 
 } // namespace
