@@ -129,8 +129,11 @@ TEST(Atomics, FourProcessesOnMixedTransportsLoseNoAddition)
             peers.emplace_back(ways[i == 3 ? ways.size() - 1 : i % ways.size()].settings());
         for (Peer &peer : peers)
             ASSERT_OK(send_and_wait(owner.connect(peer.address), Peer::add, order));
-        for (size_t done = 1; done <= 4; done++)
-            ASSERT_TRUE(run_until([&] { return owner.inbox.size() >= done; }));
+        while (owner.inbox.size() < 4) { // for however long it takes, while the word moves
+            const Bytes before = region.bytes();
+            ASSERT_TRUE(
+                run_until([&] { return owner.inbox.size() == 4 || region.bytes() != before; }));
+        }
         for (const Message &result : owner.inbox)
             EXPECT_EQ(std::string(result.data.begin(), result.data.end()), "");
         EXPECT_EQ(word_at(region.bytes(), 0, width), 4 * count);

@@ -164,6 +164,7 @@ TEST_P(LastWqe, RunsEachCallbackOnceInProgressWhetherItCameBeforeOrAfter)
         Subscriber late = subscribe();
         std::this_thread::sleep_for(5ms);
         EXPECT_EQ(early.events.size() + second.events.size() + late.events.size(), 0U);
+        EXPECT_TRUE(early.got(1) && second.got(1) && late.got(1));
         run_for(20ms);
         for (Subscriber *one : {&early, &second, &late}) {
             ASSERT_EQ(one->events.size(), 1U);

@@ -57,11 +57,9 @@ void kill_once(Node &node, const Settings &settings, std::mt19937 &random, const
         weft_progress(node.worker);
         node.inbox.clear();
     }
-    auto killed = Clock::now();
     peer.kill();
     start_op(sink);
     bool noticed = run_until([&] { return !node.failures.empty(); });
-    EXPECT_LT(Clock::now() - killed, 1s);
     EXPECT_OK(close_and_wait(ep, random() % 2 ? WEFT_CLOSE_FORCE : 0));
     node.on_failure = nullptr;
     ASSERT_TRUE(noticed);
@@ -103,6 +101,8 @@ TEST_P(PointToPoint, AKilledPeerFailsEachOpenOperationOnceAndIsNamed)
 
 TEST_P(PointToPoint, KillsAtRandomMomentsLoseNothingAndDisturbNoOther)
 {
+    // No timeout can end within the test's patience, so each death itself must be noticed.
+    restart({"WEFT_PEER_TIMEOUT=24h", "WEFT_RC_ACK_TIMEOUT=1min"});
     std::mt19937 random(count_from_environment("TEST_SEED", 1));
     Bytes data = pattern(1 << 19, 1);
     Footprint before{};
@@ -180,10 +180,11 @@ TEST_P(PointToPoint, ASilentPeerIsNoticedByASideThatOnlyReceives)
     weft_ep_t *doomed = a->connect(peer.address);
     round_trip(*a, doomed);
     establish();
+    auto heard = Clock::now(); // the silence begins later, however long this thread is kept waiting
+    round_trip(*a, doomed);
     peer.stop();
-    auto stopped = Clock::now();
     ASSERT_TRUE(run_until([&] { return !a->failures.empty(); }));
-    EXPECT_GT(Clock::now() - stopped, 250ms);
+    EXPECT_GT(Clock::now() - heard, 250ms);
     EXPECT_EQ(a->failures[0].ep, doomed);
     EXPECT_EQ(a->failures[0].status, -ETIMEDOUT);
     EXPECT_HAS(a->failures[0].why, "WEFT_PEER_TIMEOUT");

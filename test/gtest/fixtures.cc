@@ -168,6 +168,16 @@ weft_ep_t *PathTest::establish()
     return from;
 }
 
+void PathTest::establish_and_settle()
+{
+    weft_ep_t *back = establish();
+    if (inject(back, 0, nullptr, 0) || !run_until([&] { return !a->inbox.empty(); }) ||
+        flush(back) || flush(ep))
+        throw std::runtime_error(std::string("no way back: ") + weft_last_error());
+    a->inbox.clear();
+    run_for(20ms);
+}
+
 uint64_t PathTest::fill()
 {
     uint64_t count = 0;

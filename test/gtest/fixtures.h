@@ -45,6 +45,10 @@ protected:
     // Sends one message, so that the link is open. Returns b's end of it.
     weft_ep_t *establish();
 
+    // Opens the link, and returns once nothing of its opening is still on its way, in either
+    // direction.
+    void establish_and_settle();
+
     // Sends while `b` makes no progress, until `ep` has no room. Returns the number sent.
     uint64_t fill();
 

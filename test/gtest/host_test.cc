@@ -71,8 +71,7 @@ TEST_P(EachTransport, SignalsStayTheApplicationsAndDisturbNothing)
 
 TEST_P(EachTransport, MessagesMoveWhileAnotherThreadHoldsTheContextsLocks)
 {
-    establish();
-    run_for(20ms); // for the tasks of connecting, which do take a lock
+    establish_and_settle(); // the tasks of connecting do take a lock
     std::atomic<bool> held = false, finished = false, in_time = false;
     std::thread holder([&] {
         for (Node *node : {a, b})

@@ -189,8 +189,10 @@ bool run_until(const std::function<bool()> &done)
 
 void run_for(std::chrono::milliseconds time)
 {
+    // The time may pass while this thread has no core, so the rounds are counted too.
     auto end = Clock::now() + time;
-    run_until([&] { return Clock::now() > end; });
+    int rounds = 0;
+    run_until([&] { return ++rounds > 4 && Clock::now() > end; });
 }
 
 bool sleep_until(const std::function<bool()> &done)

@@ -97,6 +97,8 @@ weft_ep_info_t query(weft_ep_t *ep);
 
 // Makes progress on this thread's nodes until `done`. False if that takes absurdly long.
 bool run_until(const std::function<bool()> &done);
+
+// Gives something the chance to happen that must not. Whatever must happen needs run_until().
 void run_for(std::chrono::milliseconds time);
 
 // Runs until the op has finished, and returns its status.

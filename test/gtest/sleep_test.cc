@@ -113,8 +113,7 @@ TEST_P(PointToPoint, TwoSleepersLoseNoWakeUp)
 
 TEST_P(PointToPoint, ASleeperIsLeftAlone)
 {
-    establish();
-    run_for(50ms);
+    establish_and_settle();
     auto cpu_time = [] {
         timespec now;
         clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);

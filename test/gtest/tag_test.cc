@@ -263,6 +263,8 @@ TEST_P(PointToPoint, ASenderLooksForCreditBeforeItOffersAShortMessage)
     a->paused = true;
     while (sends.size() < 15) // all that the first credit pays for
         sends.emplace_back(ep, 1, pattern(4096, 1));
+    const bool local = !(GetParam().from.caps & WEFT_CAP_HOSTS);
+    ASSERT_TRUE(run_until([&] { return !local || std::next(receives.begin(), 14)->finished; }));
     run_for(50ms);
     sends.emplace_back(ep, 1, pattern(4096, 1));
     a->paused = false;
@@ -270,7 +272,7 @@ TEST_P(PointToPoint, ASenderLooksForCreditBeforeItOffersAShortMessage)
         EXPECT_OK(wait(send));
     for (Recv &recv : receives)
         EXPECT_OK(wait(recv));
-    if (!(GetParam().from.caps & WEFT_CAP_HOSTS)) { // elsewhere the credit may still be on its way
+    if (local) { // elsewhere the credit may still be on its way
         EXPECT_EQ(query(ep).offers_sent, 0U);
     }
 }

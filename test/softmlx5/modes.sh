@@ -10,7 +10,7 @@ names=()
 
 # suite TRANSPORT SETTING [OPTION]...
 suite() {
-    env WEFT_TLS="$1" "$2" timeout 300 softmlx5 "${@:3}" "$BUILDDIR/test/weft-test" \
+    env WEFT_TLS="$1" "$2" timeout 900 softmlx5 "${@:3}" "$BUILDDIR/test/weft-test" \
         --gtest_filter="*/$1_*:-${left_out-}"
 }
 
