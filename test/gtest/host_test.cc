@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <set>
 #include <thread>
 
 #include "core/context.h"
@@ -104,8 +105,20 @@ TEST_P(EachTransport, AMessageOfOver4GiBArrivesWhole)
         GTEST_SKIP() << "its two buffers do not fit this machine's memory";
     Mapping from(length), to(length);
     ASSERT_TRUE(from.data != MAP_FAILED && to.data != MAP_FAILED);
-    for (size_t at = length - 1, mark = 1; at < length; at -= stride)
+    // Fresh memory is what would take the time. So all that is to get only zeros shares its pages.
+    constexpr size_t piece = 2 << 20;
+    int shared = memfd_create("zeros", MFD_CLOEXEC);
+    ASSERT_EQ(write(shared, Bytes(piece, 0xff).data(), piece), ssize_t{piece});
+    std::set<size_t> marked;
+    for (size_t at = length - 1, mark = 1; at < length; at -= stride) {
         from.data[at] = mark++;
+        marked.insert(at / piece);
+    }
+    for (size_t i = 0; i < length / piece; i++)
+        ASSERT_TRUE(marked.count(i) ||
+                    mmap(to.data + i * piece, piece, PROT_READ | PROT_WRITE,
+                         MAP_SHARED | MAP_FIXED | MAP_POPULATE, shared, 0) != MAP_FAILED);
+    close(shared);
     weft_tag_filter_t any = {nullptr, 0, 0};
     weft_tag_info_t info{};
     Op send, recv;
