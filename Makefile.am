@@ -20,6 +20,11 @@ EXTRA_DIST = README.md autogen.sh contrib/check contrib/common.sh contrib/covera
 include src/Makefile.am
 include src/base/Makefile.am
 include src/core/Makefile.am
+include src/core/ep/Makefile.am
+include src/core/mem/Makefile.am
+include src/core/proto/Makefile.am
+include src/core/wireup/Makefile.am
+include src/mlx5/Makefile.am
 include src/self/Makefile.am
 include src/shm/Makefile.am
 include src/ip/Makefile.am

@@ -63,6 +63,69 @@ struct weft_op {
     uint64_t internal[38];
 };
 
+/*
+ * ---- Buffers ----
+ *
+ * A send, a receive, a put and a get each have one general call, whose name ends in `_ex`. It takes
+ * a buffer of any kind, and the two sides need not use the same. The other calls are short forms.
+ */
+
+typedef enum weft_buffer_kind {
+    WEFT_BUFFER_BYTES,  /* contiguous */
+    WEFT_BUFFER_IOV,    /* a list of pieces */
+    WEFT_BUFFER_PACKED, /* any layout, such as a strided one, that two callbacks know */
+    WEFT_BUFFER_DOMAIN, /* memory that the processor may not be able to touch */
+} weft_buffer_kind_t;
+
+typedef struct weft_iov_buffer {
+    const struct iovec *iov;
+    size_t count;
+} weft_iov_buffer_t;
+
+/*
+ * They copy `length` bytes, which lie `offset` bytes into the packed data, and return 0. A range may
+ * start and end at any byte. Ranges come in order, but one may be packed again if the link had no
+ * room for it. They run on the worker's thread, perhaps inside the call that starts the operation,
+ * and must not call Weft. A negative errno fails that operation alone; if part of a message had left,
+ * the receive that takes it fails with -EIO.
+ */
+typedef int (*weft_pack_t)(void *arg, size_t offset, void *to, size_t length);
+typedef int (*weft_unpack_t)(void *arg, size_t offset, const void *from, size_t length);
+
+typedef struct weft_packed_buffer {
+    weft_pack_t pack;     /* for a send or a put */
+    weft_unpack_t unpack; /* for a receive or a get */
+    void *arg;
+    size_t length; /* of the packed data */
+} weft_packed_buffer_t;
+
+/* See weft_domain_register(). */
+typedef struct weft_domain_buffer {
+    weft_domain_t *domain;
+    void *context;
+    uint64_t address;
+    size_t length;
+} weft_domain_buffer_t;
+
+typedef struct weft_buffer {
+    weft_buffer_kind_t kind; /* says which of these holds */
+    union {
+        struct iovec bytes;
+        weft_iov_buffer_t iov;
+        weft_packed_buffer_t packed;
+        weft_domain_buffer_t domain;
+    };
+} weft_buffer_t;
+
+/* The parameters of a general call. It is copied, but what it points to is Weft's until `done`. */
+typedef struct weft_transfer {
+    size_t size;
+    weft_buffer_t buffer;
+    uint32_t flags;             /* those of the short form; 0 for a receive */
+    uint64_t user;              /* for a tagged send */
+    struct weft_tag_info *info; /* for a tagged receive; or NULL */
+} weft_transfer_t;
+
 /* ---- Library ---- */
 
 /* The running library's version, as "major.minor.patch". */
@@ -252,7 +315,7 @@ typedef struct weft_ep_info {
     uint64_t segments_sent; /* on its connection, control messages included */
     uint64_t segments_received;
     uint64_t zcopy_bytes; /* sent straight from the caller's buffers */
-    uint64_t offers_sent; /* messages whose data waited until the receiver wanted it */
+    uint64_t offers_sent; /* rendezvous messages, whose data waited until the receiver wanted it */
     uint64_t offers_received;
     uint64_t queued;      /* operations that had to wait for the connection, or for room */
     uint64_t unexpected;  /* tagged messages that came before their receives */
@@ -288,6 +351,9 @@ int weft_am_send(weft_ep_t *ep, uint32_t id, const void *data, size_t length, ui
 int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t count, uint32_t flags,
                   weft_op_t *op);
 
+/* Sends an active message from any kind of buffer. It is the general form of weft_am_send(). */
+int weft_am_send_ex(weft_ep_t *ep, uint32_t id, const weft_transfer_t *transfer, weft_op_t *op);
+
 /*
  * ---- Tagged messages ----
  *
@@ -314,6 +380,9 @@ int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, 
 /* Like weft_tag_send(), for one message gathered from `count` pieces. */
 int weft_tag_sendv(weft_ep_t *ep, uint64_t tag, uint64_t user, const struct iovec *iov,
                    size_t count, uint32_t flags, weft_op_t *op);
+
+/* Sends a tagged message from any kind of buffer. It is the general form of weft_tag_send(). */
+int weft_tag_send_ex(weft_ep_t *ep, uint64_t tag, const weft_transfer_t *transfer, weft_op_t *op);
 
 /* Which messages a receive takes. It is copied. */
 typedef struct weft_tag_filter {
@@ -342,6 +411,10 @@ int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *
 int weft_tag_recvv(weft_worker_t *worker, const weft_tag_filter_t *filter, const struct iovec *iov,
                    size_t count, weft_tag_info_t *info, weft_op_t *op);
 
+/* Receives a message into any kind of buffer. It is the general form of weft_tag_recv(). */
+int weft_tag_recv_ex(weft_worker_t *worker, const weft_tag_filter_t *filter,
+                     const weft_transfer_t *transfer, weft_op_t *op);
+
 /*
  * Describes the message that a receive would take now; -ENOMSG if it would wait. It makes no
  * progress. Unless `claim` is NULL, the message becomes the caller's, for one of the next calls.
@@ -351,6 +424,9 @@ int weft_tag_probe(weft_worker_t *worker, const weft_tag_filter_t *filter, weft_
 
 /* Receives a claimed message, which is gone after any result but -EINVAL. */
 int weft_msg_recv(weft_msg_t *msg, const struct iovec *iov, size_t count, weft_op_t *op);
+
+/* Receives a claimed message into any kind of buffer. It is the general form of weft_msg_recv(). */
+int weft_msg_recv_ex(weft_msg_t *msg, const weft_transfer_t *transfer, weft_op_t *op);
 
 /* Drops a claimed message. Its sender sees it as received. */
 void weft_msg_release(weft_msg_t *msg);
@@ -443,6 +519,14 @@ int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, w
 int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
              uint32_t flags, weft_op_t *op);
 
+/* Writes to a peer's region from any kind of buffer. It is the general form of weft_put(). */
+int weft_put_ex(weft_ep_t *ep, uint64_t address, weft_rkey_t *rkey, const weft_transfer_t *transfer,
+                weft_op_t *op);
+
+/* Reads a peer's region into any kind of buffer. It is the general form of weft_get(). */
+int weft_get_ex(weft_ep_t *ep, uint64_t address, weft_rkey_t *rkey, const weft_transfer_t *transfer,
+                weft_op_t *op);
+
 typedef enum weft_atomic_op {
     WEFT_ATOMIC_ADD,
     WEFT_ATOMIC_AND,
@@ -480,13 +564,6 @@ typedef enum weft_domain_type {
     WEFT_DOMAIN_FOREIGN, /* the caller's own; whatever its callbacks want */
 } weft_domain_type_t;
 
-typedef struct weft_domain_buffer {
-    weft_domain_t *domain;
-    void *context;
-    uint64_t address;
-    size_t length;
-} weft_domain_buffer_t;
-
 /* What is left of an operation's buffer, and where it is about to be posted. */
 typedef struct weft_translation {
     size_t size;
@@ -497,7 +574,7 @@ typedef struct weft_translation {
     void *verbs_qp; /* struct ibv_qp *; NULL if the queue pair was made through DevX */
 } weft_translation_t;
 
-/* A piece of memory that is registered in that protection domain. Put and get use `lkey`. */
+/* A piece of memory that is registered in that protection domain. Weft uses `lkey`. */
 typedef struct weft_keyed_iov {
     uint64_t address;
     size_t length;

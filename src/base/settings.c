@@ -41,7 +41,7 @@ static const weft_tl_setting_t definitions[] = {
      "The most memory kept registered for reuse; auto is a quarter of ulimit -l, up to 1g"},
     {"WEFT_TAG_MEMORY", "64m", {WEFT_VALUE_SIZE, "64k", "1t", NULL},
      "A worker's memory for tagged messages that come before their receives"},
-    {"WEFT_TAG_OFFERS", "4m", {WEFT_VALUE_COUNT, "1k", "1g", NULL},
+    {"WEFT_TAG_RTS_LIMIT", "4m", {WEFT_VALUE_COUNT, "1k", "1g", NULL},
      "The most tagged messages that may wait in a worker with their data still at the sender"},
     {"WEFT_AM_MEMORY", "auto", {WEFT_VALUE_SIZE, "64k", "1024t", "auto"},
      "A worker's memory for the active messages that are arriving; auto is half of the host's"},

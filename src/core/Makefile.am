@@ -1,65 +1,9 @@
-# The public API and its protocols.
+# Contexts, workers, and the table of protocols.
 libweft_la_SOURCES += \
-    src/core/address.c \
-    src/core/address.h \
-    src/core/am.c \
-    src/core/assemble.c \
-    src/core/atomic.c \
-    src/core/buffer.c \
-    src/core/buffer.h \
-    src/core/cache.c \
-    src/core/cache.h \
-    src/core/close.c \
-    src/core/connect.c \
     src/core/context.c \
-    src/core/context.h \
-    src/core/cursor.c \
-    src/core/cursor.h \
-    src/core/domain.c \
-    src/core/domain.h \
-    src/core/ep.c \
-    src/core/ep.h \
-    src/core/fence.c \
-    src/core/fetch_choice.h \
-    src/core/flush.c \
-    src/core/foreign.c \
-    src/core/fragment.c \
-    src/core/fragment.h \
-    src/core/handlers.c \
-    src/core/landing.c \
-    src/core/loop.c \
-    src/core/match.c \
-    src/core/match.h \
-    src/core/mlx5.c \
-    src/core/pin.c \
-    src/core/pin.h \
-    src/core/protocol.h \
-    src/core/pull.c \
-    src/core/pull.h \
-    src/core/refusal.c \
-    src/core/refusal.h \
-    src/core/region.c \
-    src/core/region.h \
-    src/core/reply.c \
-    src/core/reply.h \
-    src/core/request.c \
-    src/core/request.h \
-    src/core/rkey.c \
-    src/core/rkey.h \
-    src/core/rma.c \
-    src/core/rma.h \
-    src/core/route.c \
-    src/core/slots.c \
-    src/core/stats.c \
+    src/core/query.c \
     src/core/subscribe.c \
-    src/core/tag.h \
-    src/core/tag_arrive.c \
-    src/core/tag_credit.c \
-    src/core/tag_life.c \
-    src/core/tag_recv.c \
-    src/core/tag_recv.h \
-    src/core/tag_send.c \
-    src/core/target.c \
-    src/core/worker.c \
-    src/core/worker.h \
-    src/rc_mlx5/calls.h
+    src/core/subscribe.h \
+    src/core/table.c \
+    src/core/table.h \
+    src/core/worker.c

@@ -1,14 +1,13 @@
 /* Opens and closes a context, and answers questions about it. */
-#include "core/context.h"
-
 #include <errno.h>
 #include <stdlib.h>
 
 #include "builtin/builtin.h"
 #include "capture/settings.h"
-#include "core/cache.h"
-#include "core/region.h"
-#include "core/worker.h"
+#include "core/ep/worker.h"
+#include "core/mem/cache.h"
+#include "core/mem/domain.h"
+#include "core/mem/region.h"
 
 int weft_open(const weft_params_t *given, weft_context_t **result)
 {

@@ -1,10 +1,12 @@
-/* The application's subscriptions to device events. */
+/* Checks, starts and cancels subscriptions. */
+#include "core/subscribe.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "core/worker.h"
+#include "core/ep/worker.h"
 
 typedef struct card_name {
     char text[sizeof(((weft_tl_device_t *)0)->name)];

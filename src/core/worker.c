@@ -1,6 +1,4 @@
 /* Creates and destroys a worker, makes its progress, and lets it sleep. */
-#include "core/worker.h"
-
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
@@ -8,17 +6,21 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "core/ep.h"
-#include "core/protocol.h"
+#include "base/version.h"
+#include "core/ep/close.h"
+#include "core/ep/life.h"
+#include "core/subscribe.h"
+#include "core/table.h"
+#include "core/wireup/ifaces.h"
 
 static void free_worker(weft_worker_t *worker)
 {
-    weft_slots_close(worker);
+    weft_ifaces_close(worker);
     if (worker->fd >= 0)
         close(worker->fd);
-    weft_buffer_free(&worker->spare);
-    weft_hash_free(&worker->pairable);
-    weft_tags_free(worker);
+    weft_worker_announce(worker, WEFT_WORKER_FREED);
+    weft_scratch_free(&worker->spare);
+    free(worker->stage);
     weft_queue_destroy(&worker->queue);
     free(worker);
 }
@@ -34,6 +36,7 @@ static size_t threshold(const weft_env_t *env, const char *name)
 int weft_worker_create(weft_context_t *context, const weft_worker_params_t *given,
                        weft_worker_t **result)
 {
+    const weft_protocol_table_t *table = weft_protocols();
     weft_worker_params_t params;
     weft_worker_t *worker;
     int status = weft_params_read(&params, sizeof(params), given, "weft_worker_params_t");
@@ -44,10 +47,13 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
         return weft_fail(-EINVAL, "weft_worker_create needs a context and a place for the worker");
     if (context->env.async.forked)
         return weft_fail(-EINVAL, "this context is the parent's: call weft_open() after fork()");
-    worker = calloc(1, sizeof(*worker));
+    if (!table)
+        return -EEXIST;
+    worker = calloc(1, table->worker_size);
     if (!worker)
         return weft_fail(-ENOMEM, "out of memory for a worker");
     worker->context = context;
+    worker->table = table;
     worker->fd = -1;
     worker->on_error = params.on_error;
     worker->error_arg = params.error_arg;
@@ -56,21 +62,17 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     worker->tl =
         (weft_tl_worker_t){&context->env, &worker->queue, &weft_upcalls, 0, sched_getcpu()};
     worker->accept_limit = weft_setting_number(&context->env, "WEFT_ACCEPT_LIMIT");
-    worker->assembly_limit = weft_setting_number(&context->env, "WEFT_AM_MEMORY");
-    if (worker->assembly_limit == WEFT_AUTO)
-        worker->assembly_limit = (uint64_t)(sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE));
     weft_list_init(&worker->eps);
     weft_list_init(&worker->used);
     weft_list_init(&worker->subscriptions);
-    weft_hash_init(&worker->pairable);
-    weft_handlers_init(worker);
-    weft_tags_init(worker);
+    memcpy(worker->handlers, table->open, sizeof(worker->handlers));
+    weft_worker_announce(worker, WEFT_WORKER_MADE);
 
     status = weft_queue_init(&worker->queue);
     if (!status)
         status = weft_random(&worker->tl.id, sizeof(worker->tl.id));
     if (!status)
-        status = weft_slots_open(worker);
+        status = weft_ifaces_open(worker);
     if (status) {
         weft_settings_locate_error(&context->env.settings);
         free_worker(worker);
@@ -93,11 +95,11 @@ void weft_worker_destroy(weft_worker_t *worker)
         return;
     }
     worker->ending = true;
-    weft_tags_cancel(worker);
+    weft_worker_announce(worker, WEFT_WORKER_STOPPING);
     weft_list_each (node, &worker->eps)
         weft_ep_abort(weft_container_of(node, weft_ep_t, node));
-    for (unsigned idle = 0;
-         !weft_list_empty(&worker->eps) || !weft_list_empty(&worker->tags.cancelled);) {
+    weft_progress(worker); /* for the operations that belong to no endpoint */
+    for (unsigned idle = 0; !weft_list_empty(&worker->eps);) {
         if (weft_progress(worker))
             continue;
         if (idle++ < 1000)
@@ -137,15 +139,6 @@ int weft_progress(weft_worker_t *worker)
     return count;
 }
 
-int weft_worker_join(const weft_worker_t *worker, int fd)
-{
-    struct epoll_event event = {.events = EPOLLIN};
-
-    if (worker->fd < 0 || fd < 0 || epoll_ctl(worker->fd, EPOLL_CTL_ADD, fd, &event) == 0)
-        return 0;
-    return weft_fail_errno("add to a worker's descriptor");
-}
-
 int weft_worker_fd(weft_worker_t *worker)
 {
     int status;
@@ -156,8 +149,8 @@ int weft_worker_fd(weft_worker_t *worker)
     if (worker->fd < 0)
         return weft_fail_errno("make a worker's descriptor");
     status = weft_worker_join(worker, worker->queue.fd);
-    for (size_t i = 0; i < worker->slot_count && !status; i++)
-        status = weft_worker_join(worker, worker->slots[i].iface->fd);
+    for (size_t i = 0; i < worker->iface_count && !status; i++)
+        status = weft_worker_join(worker, worker->ifaces[i].tl->fd);
     if (!status)
         return worker->fd;
     close(worker->fd);
@@ -167,12 +160,12 @@ int weft_worker_fd(weft_worker_t *worker)
 
 int weft_worker_arm(weft_worker_t *worker)
 {
-    for (size_t i = 0; i < worker->slot_count; i++) {
-        weft_slot_t *slot = &worker->slots[i];
-        int status = slot->iface->ops->arm(slot->iface);
+    for (size_t i = 0; i < worker->iface_count; i++) {
+        weft_iface_t *iface = &worker->ifaces[i];
+        int status = iface->tl->ops->arm(iface->tl);
 
         /* One without links is not polled. It is armed only to clear its descriptor. */
-        if (status && slot->links)
+        if (status && iface->links)
             return status;
     }
     return weft_queue_arm(&worker->queue);

@@ -7,6 +7,7 @@ weft_info_LDADD = libweft.la
 weft_perf_SOURCES = src/tools/json.c src/tools/json.h \
     src/tools/perf/am.c \
     src/tools/perf/control.c \
+    src/tools/perf/layout.c \
     src/tools/perf/main.c \
     src/tools/perf/options.c \
     src/tools/perf/pattern.c \

@@ -41,6 +41,20 @@ sweeps() {
 }
 check "without a size it sweeps from 1 byte to 4 MiB" sweeps
 
+laid_out() {
+    local test size
+    for test in am_bw tag_lat tag_bw put_bw get_bw; do
+        for size in 300 1100001; do
+            timeout 120 weft-perf $test -s $size -n 3 --layout "$1" --verify --json |
+                holds ".[0] | .verified and .layout == \"$1\""
+        done
+    done
+}
+for layout in contiguous iov strided; do
+    check "--layout $layout verifies in each test" laid_out $layout
+done
+check "an unknown layout is refused" refused 2 'contiguous, iov or strided' weft-perf am_bw --layout x
+
 table() {
     timeout 120 weft-perf am_lat -s 1M -n 2 --verify | tee "$scratch/table"
     grep -q '^am_lat over shm' "$scratch/table"

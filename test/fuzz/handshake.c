@@ -13,8 +13,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/ep.h"
-#include "core/protocol.h"
+#include "core/ep/ep.h"
+#include "core/wireup/handshake.h"
 #include "pair.h"
 #include "shm/shm.h"
 #include "tcp/tcp.h"
@@ -78,7 +78,7 @@ static void call_over_tcp(const uint8_t *data, size_t size)
     size_t length;
 
     pair_open(&pair, "WEFT_TLS=tcp");
-    iface = weft_tcp_iface(pair.far->slots[0].iface);
+    iface = weft_tcp_iface(pair.far->ifaces[0].tl);
     length = sound_call(&pair, iface, sound);
     call = mutate(sound, &length, data, size);
     to.sin_port = htons(iface->port);
@@ -144,7 +144,7 @@ static socklen_t socket_of(uint64_t name, struct sockaddr_un *address)
 
 static void call_over_shm(pair_t *pair, unsigned kinds, const uint8_t *data, size_t size)
 {
-    weft_shm_iface_t *iface = weft_shm_iface(pair->far->slots[0].iface);
+    weft_shm_iface_t *iface = weft_shm_iface(pair->far->ifaces[0].tl);
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     struct sockaddr_un to;
 
@@ -169,7 +169,7 @@ static void answer_over_shm(pair_t *pair, unsigned kinds, const uint8_t *data, s
 
     address.bytes[address.length - 8] ^= 1;
     if (!listener) {
-        uint64_t name = weft_shm_iface(pair->far->slots[0].iface)->name ^ 1;
+        uint64_t name = weft_shm_iface(pair->far->ifaces[0].tl)->name ^ 1;
 
         listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
         FUZZ_CHECK(bind(listener, &own, socket_of(name, &own)) == 0 && listen(listener, 1) == 0);
@@ -184,7 +184,7 @@ static void answer_over_shm(pair_t *pair, unsigned kinds, const uint8_t *data, s
         if (!weft_progress(pair->near))
             sched_yield();
     weft_ep_close(ep, WEFT_CLOSE_FORCE, NULL);
-    await_end(pair->near, &weft_shm_iface(pair->near->slots[0].iface)->links);
+    await_end(pair->near, &weft_shm_iface(pair->near->ifaces[0].tl)->links);
 }
 
 FUZZ_TARGET(handshake)

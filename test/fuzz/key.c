@@ -1,7 +1,7 @@
 /* Fuzzes packed keys, and what a get and an atomic make of them. */
 #include <stdlib.h>
 
-#include "core/rkey.h"
+#include "core/proto/rkey.h"
 #include "pair.h"
 
 static void use(pair_t *pair, weft_rkey_t *rkey)

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/worker.h"
+#include "core/proto/tag.h"
 
 static pair_t *current;
 static volatile uint8_t sum;
@@ -156,7 +156,7 @@ void pair_disconnect(pair_t *pair)
         weft_msg_release(msg);
     while (weft_tag_probe(pair->near, &any, NULL, &msg) == 0)
         weft_msg_release(msg);
-    FUZZ_CHECK(pair->far->tags.held == 0 && pair->far->tags.lent == 0);
+    FUZZ_CHECK(weft_tag_worker(pair->far)->held == 0 && weft_tag_worker(pair->far)->lent == 0);
 }
 
 uint8_t *mutate(const void *original, size_t *length, const uint8_t *data, size_t size)

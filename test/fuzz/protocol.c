@@ -1,14 +1,17 @@
 /*
  * Fuzzes the core's protocols. After a byte that picks the transport, the input is a list of steps:
- * a code (1), a length (2), and for a segment up to 64 of its bytes. Codes below 128 are the far
+ * a code (1), a length (2), and for a segment up to 72 of its bytes. Codes below 128 are the far
  * side's own actions, and the others are the ids of segments that it gets.
  */
-#include "core/protocol.h"
-#include "core/ep.h"
-#include "core/region.h"
+#include "core/mem/region.h"
+#include "core/proto/am.h"
+#include "core/proto/atomic.h"
+#include "core/proto/rma.h"
+#include "core/proto/rndv.h"
+#include "core/proto/tag.h"
 #include "pair.h"
 
-enum { HEAD = 64 };
+enum { HEAD = 72 };
 
 /* Random numbers and addresses are given relative to the true ones, which no fuzzer could guess. */
 static void aim(const pair_t *pair, uint8_t id, uint64_t *words)
@@ -16,14 +19,14 @@ static void aim(const pair_t *pair, uint8_t id, uint64_t *words)
     if (id == WEFT_ID_PUT || id == WEFT_ID_GET || id == WEFT_ID_ATOMIC) {
         words[0] += pair->mem->id;
         words[1] += pair->mem->span.start;
-    } else if (id == WEFT_ID_TAG_ASK || id == WEFT_ID_TAG_DONE) {
-        words[0] = pair->far->tags.last_ticket - words[0];
-    } else if (id == WEFT_ID_OFFER || id == WEFT_ID_TAG_OFFER) {
-        uint64_t *offer = words + (id == WEFT_ID_OFFER ? WEFT_FIRST_HEAD : WEFT_TAG_HEAD) / 8;
+    } else if ((id == WEFT_ID_CTS || id == WEFT_ID_FIN) && !weft_list_empty(&pair->far->eps)) {
+        words[0] = weft_rndv_next_id(weft_container_of(pair->far->eps.prev, weft_ep_t, node)) - 1 - words[0];
+    } else if (id == WEFT_ID_AM_RTS || id == WEFT_ID_TAG_RTS) {
+        uint64_t *keyed = words + ((id == WEFT_ID_AM_RTS ? 8 : WEFT_TAG_RTS_HEAD) + WEFT_RTS) / 8;
 
-        offer[0] += pair->mem->span.start;
-        for (size_t i = 0; pair->mem->pin_count && i < WEFT_TL_KEY / 8; i++)
-            offer[1 + i] ^= weft_load64(pair->mem->pins[0]->pieces[0].key, i);
+        keyed[0] += pair->mem->span.start;
+        for (size_t i = 0; pair->mem->reg_count && i < WEFT_TL_KEY / 8; i++)
+            keyed[1 + i] ^= weft_load64(pair->mem->regs[0]->pieces[0].key, i);
     }
 }
 
@@ -44,14 +47,16 @@ FUZZ_TARGET(protocol)
             pair_act(pair, code * 2 + code / 64, length);
             continue;
         }
-        length %= pair->ep->link->max_segment < sizeof(segment) ? pair->ep->link->max_segment
-                                                                : sizeof(segment);
+        length %= pair->ep->lane.link->max_segment < sizeof(segment)
+                      ? pair->ep->lane.link->max_segment
+                      : sizeof(segment);
         given = length < HEAD ? length : HEAD;
         given = given < (size_t)(end - data) ? given : (size_t)(end - data);
         memset(segment, 0, HEAD);
         weft_unpack_bytes(&data, segment, given);
         aim(pair, code, segment);
-        pair->ep->send(pair->ep->link, code == WEFT_TL_IDS - 1 ? 0 : code, segment, length, 0);
+        pair->ep->lane.send(pair->ep->lane.link, code == WEFT_TL_IDS - 1 ? 0 : code, segment,
+                            length, 0);
         /* The near side would take the answers for nonsense, and hang up. */
         weft_progress(pair->far);
     }

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/rkey.h"
+#include "core/proto/rkey.h"
 #include "model.h"
 #include "pair.h"
 #include "xrc/xrc.h"
@@ -22,12 +22,12 @@ enum { MOMENT = 2, WHILE = 40, PATIENCE = 20000 };
 
 static weft_rc_iface_t *iface_of(const weft_worker_t *worker)
 {
-    return weft_rc_iface(worker->slots[worker->slot_count - 1].iface);
+    return weft_rc_iface(worker->ifaces[worker->iface_count - 1].tl);
 }
 
 static weft_rc_link_t *link_of(const weft_ep_t *ep)
 {
-    return ep && ep->link ? weft_rc_link(ep->link) : NULL;
+    return ep && ep->lane.link ? weft_rc_link(ep->lane.link) : NULL;
 }
 
 static pair_t *open_pair(size_t transport)
@@ -364,7 +364,7 @@ static void post_segment(weft_rc_link_t *link, uint32_t imm, size_t length)
 /* A closed link delivers nothing. It lasts until its task runs, which polling alone does not do. */
 static void close_unread(pair_t *pair)
 {
-    weft_tl_link_t *link = pair->back->link;
+    weft_tl_link_t *link = pair->back->lane.link;
     uint64_t received = link->received;
 
     usleep(MOMENT * 1000);

@@ -1,6 +1,6 @@
 /* Fuzzes a shared ring: after two bytes that say where its reader stands, the input is its
  * contents. */
-#include "core/ep.h"
+#include "core/ep/ep.h"
 #include "pair.h"
 #include "shm/shm.h"
 
@@ -21,7 +21,7 @@ FUZZ_TARGET(ring)
         pair_settle(&pair);
     }
     pair_act(&pair, 0, 100);
-    link = weft_shm_link(pair.ep->link);
+    link = weft_shm_link(pair.ep->lane.link);
     at = (size_t)(link->writer.at - link->writer.start);
     for (size_t i = 0; i < size - 2; i++)
         link->writer.start[(at + i) % link->writer.size] = data[i];

@@ -2,7 +2,7 @@
  * Fuzzes the bytes of an open TCP connection. The input is a list of writes: a length (1), a number
  * of zeros to add in units of 509 (1), and the bytes.
  */
-#include "core/ep.h"
+#include "core/ep/ep.h"
 #include "pair.h"
 #include "tcp/tcp.h"
 
@@ -19,7 +19,7 @@ FUZZ_TARGET(stream)
     pair_open(&pair, "WEFT_TLS=tcp");
     pair_connect(&pair);
     pair_act(&pair, 0, 50001);
-    fd = weft_tcp_link(pair.ep->link)->tx.fd;
+    fd = weft_tcp_link(pair.ep->lane.link)->tx.fd;
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
     while (end - data >= 2 && pair.back) {
         size_t length = data[0] < end - data - 2 ? data[0] : (size_t)(end - data - 2);

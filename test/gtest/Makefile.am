@@ -8,6 +8,7 @@ test_weft_test_SOURCES = \
     test/gtest/am_test.cc \
     test/gtest/atomic_test.cc \
     test/gtest/bounds_test.cc \
+    test/gtest/buffer_test.cc \
     test/gtest/config_file_test.cc \
     test/gtest/endpoint_test.cc \
     test/gtest/failure_test.cc \

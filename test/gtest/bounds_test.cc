@@ -5,8 +5,8 @@
 #include "tags.h"
 
 extern "C" {
-#include "core/ep.h"
-#include "core/protocol.h"
+#include "core/proto/tag.h"
+#include "core/ep/lane.h"
 }
 
 namespace
@@ -23,7 +23,7 @@ void flood(std::deque<Send> &sends, weft_ep_t *ep, size_t count)
 
 bool is_held_back(weft_ep_t *ep)
 {
-    return run_until([&] { return !weft_list_empty(&ep->held); }) && flush(ep) == 0;
+    return run_until([&] { return !weft_list_empty(&ep->queues.held); }) && flush(ep) == 0;
 }
 
 } // namespace
@@ -52,10 +52,11 @@ TEST_P(PointToPoint, AnActiveMessagePastTheLimitIsRefusedAndBothSidesLearnWhy)
         EXPECT_EQ(node->failures[0].status, -ENOMEM);
         EXPECT_HAS(node->failures[0].why, "WEFT_AM_MEMORY");
     }
-    EXPECT_EQ(b->worker->assembling, 0U);
+    EXPECT_OK(send_and_wait(a->connect(*b), 0, Bytes(2 << 20)));
+    EXPECT_TRUE(run_until([&] { return b->inbox.size() == 4; }));
 }
 
-TEST_P(PointToPoint, OffersThatNobodyWantsAreHeldBackAndOtherTrafficPassesThem)
+TEST_P(PointToPoint, RtssThatNobodyWantsAreHeldBackAndOtherTrafficPassesThem)
 {
     restart(little_memory);
     weft_ep_t *from = establish();
@@ -110,16 +111,16 @@ TEST_P(PointToPoint, TwoSidesThatCloseOverHeldSendsDoNotWaitForEachOther)
     EXPECT_TRUE(there.back().finished && here.back().finished);
 }
 
-TEST_P(PointToPoint, PastTheLimitOfOffersThePeerThatSentThemIsRefused)
+TEST_P(PointToPoint, PastTheLimitOfRtssThePeerThatSentThemIsRefused)
 {
-    restart({"WEFT_TAG_MEMORY=64k", "WEFT_TAG_OFFERS=1k"});
+    restart({"WEFT_TAG_MEMORY=64k", "WEFT_TAG_RTS_LIMIT=1k"});
     establish();
     weft_ep_t *modest = a->connect(*b);
     std::deque<Send> sends;
     flood(sends, ep, 3000);
     Recv last(b, {nullptr, 9999, exact}, 1 << 20);
     EXPECT_EQ(wait(sends.back()), -ENOMEM);
-    EXPECT_HAS(sends.back().why, "WEFT_TAG_OFFERS");
+    EXPECT_HAS(sends.back().why, "WEFT_TAG_RTS_LIMIT");
     Send early(modest, 9998, Bytes(1)), wanted(modest, 9999, Bytes(1 << 20));
     EXPECT_OK(wait(last));
     EXPECT_OK(wait(wanted));
@@ -127,7 +128,7 @@ TEST_P(PointToPoint, PastTheLimitOfOffersThePeerThatSentThemIsRefused)
 
 TEST(Bounds, MessagesOfEndedEndpointsDoNotPileUpForEver)
 {
-    Node a({"WEFT_TLS=shm"}), b({"WEFT_TLS=shm", "WEFT_TAG_MEMORY=64k", "WEFT_TAG_OFFERS=1k"});
+    Node a({"WEFT_TLS=shm"}), b({"WEFT_TLS=shm", "WEFT_TAG_MEMORY=64k", "WEFT_TAG_RTS_LIMIT=1k"});
     auto refused = [&] { return !b.failures.empty() && b.failures.back().status == -ENOMEM; };
     size_t rounds = 0;
     for (; rounds < 100 && !refused(); rounds++) {
@@ -141,17 +142,17 @@ TEST(Bounds, MessagesOfEndedEndpointsDoNotPileUpForEver)
     EXPECT_GT(rounds, 10U);
 }
 
-TEST_P(PointToPoint, OffersBeyondTheirCreditEndTheEndpoint)
+TEST_P(PointToPoint, RtssBeyondTheirCreditEndTheEndpoint)
 {
     restart(little_memory);
     establish();
-    const uint64_t offer[] = {1, 0, 8, 1};
+    const uint64_t rts[] = {1, 0, 0, 8, 1};
     run_until([&] {
-        return !b->failures.empty() || !ep->link ||
-               ep->send(ep->link, WEFT_ID_TAG_OFFER, offer, sizeof(offer), 0) > 0;
+        return !b->failures.empty() || !ep->lane.link ||
+               ep->lane.send(ep->lane.link, WEFT_ID_TAG_RTS, rts, sizeof(rts), 0) > 0;
     });
     ASSERT_TRUE(run_until([&] { return !b->failures.empty(); }));
-    EXPECT_HAS(b->failures[0].why, "an offer beyond its credit");
+    EXPECT_HAS(b->failures[0].why, "an RTS that is short, or beyond its credit");
 }
 
 TEST_P(PointToPoint, ConnectionsPastTheLimitAreRefusedUntilOthersClose)

@@ -9,7 +9,7 @@
 
 #include <thread>
 
-#include "core/ep.h"
+#include "core/ep/ep.h"
 #include "registration.h"
 
 namespace

@@ -1,6 +1,6 @@
 // Atomics at the transport interface, where it is the card that refuses them.
 #include "card.h"
-#include "core/rkey.h"
+#include "core/proto/rkey.h"
 #include "devx_qp.h"
 
 namespace
@@ -18,7 +18,8 @@ Failure refusal(Node &node, weft_ep_t *ep, weft_tl_rma_t rma)
     completion.done = [](weft_tl_completion_t *self) {
         static_cast<Completion *>(self)->finished = true;
     };
-    EXPECT_EQ(ep->link->iface->ops->atomic(ep->link, &rma, &add, &completion), WEFT_PENDING);
+    EXPECT_EQ(ep->lane.link->iface->ops->atomic(ep->lane.link, &rma, &add, &completion),
+              WEFT_PENDING);
     if (!run_until([&] { return completion.finished && !node.failures.empty(); }))
         throw std::runtime_error("the card took a bad atomic");
     EXPECT_LT(completion.status, 0);
@@ -51,7 +52,7 @@ TEST_P(CardPath, TheCardReportsEachBadAtomicWithItsOwnError)
         weft_tl_remote_t remote = region.rkey->remote;
         weft_tl_rma_t rma = {&old, 8, region.address, &remote, 0x5a5a00, 0};
         if (fault == Fault::qp_access) {
-            ASSERT_EQ(forbid_atomics(back->link), 0);
+            ASSERT_EQ(forbid_atomics(back->lane.link), 0);
         }
         rma.address += fault == Fault::alignment ? 4 : 0;
         rma.flags = fault == Fault::local_key ? WEFT_TL_KEYED : 0;

@@ -1,7 +1,7 @@
 // The settings file, as people save it.
 #include <sys/mman.h>
 
-#include "core/context.h"
+#include "core/mem/context.h"
 #include "node.h"
 
 namespace

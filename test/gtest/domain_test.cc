@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 #include "card.h"
-#include "core/ep.h"
-#include "core/rkey.h"
+#include "core/ep/ep.h"
+#include "core/proto/rkey.h"
 
 namespace
 {
@@ -123,7 +123,7 @@ TEST_P(CardPath, PiecesAboveThePortsLongestMessageAreSplit)
     Device device(*a, true, false);
     Region region(*b, ep, 15000, reachable());
     establish();
-    const_cast<weft_tl_device_t *>(ep->device)->max_keyed = 700;
+    const_cast<weft_tl_device_t *>(ep->lane.device)->max_keyed = 700;
     long before = model::present() ? model::stat("rdma_writes") : 0;
     device.write_and_read_back(ep, region);
     if (model::present()) {
@@ -178,4 +178,32 @@ TEST_P(AnyPath, ADeviceListsTheDomainsThatItSupports)
     EXPECT_EQ(weft_domain_type(copied.domain), WEFT_DOMAIN_FOREIGN);
     EXPECT_STREQ(weft_domain_name(copied.domain), "accelerator");
     EXPECT_EQ(keyed.move(true, ep, Region(*b, ep, 4096, reachable())), keys ? 0 : -EOPNOTSUPP);
+}
+
+// The sender's bytes arrive in host memory, unless they are read in place, and only a card can move
+// them on from there.
+TEST_P(CardPath, MessagesGoFromAndToMemoryThatOnlyACardReaches)
+{
+    Device source(*a, true, false), sink(*b, true, false);
+    const weft_tag_filter_t any = {nullptr, 0, 0};
+    for (size_t length : {size_t{0}, size_t{100}, size_t{20000}, Device::length}) {
+        for (bool from_host : {false, true}) {
+            const Bytes data = pattern(length, 77);
+            auto from = sized<weft_transfer_t>(), to = from;
+            from.buffer.kind = to.buffer.kind = WEFT_BUFFER_DOMAIN;
+            from.buffer.domain = {source.domain, source.bytes, source.base, length};
+            to.buffer.domain = {sink.domain, sink.bytes, sink.base, length};
+            std::fill_n(sink.bytes, length, 0);
+            Op send, recv, active;
+            recv.started(weft_tag_recv_ex(b->worker, &any, &to, &recv));
+            send.started(from_host ? weft_tag_send(ep, 1, 0, data.data(), length, 0, &send)
+                                   : weft_tag_send_ex(ep, 1, &from, &send));
+            EXPECT_OK(wait(recv));
+            EXPECT_OK(wait(send));
+            EXPECT_TRUE(Bytes(sink.bytes, sink.bytes + length) == data) << length;
+            EXPECT_OK(wait(active.started(weft_am_send_ex(ep, 0, &from, &active))));
+            EXPECT_TRUE(run_until([&] { return !b->inbox.empty(); }) && b->inbox[0].data == data);
+            b->inbox.clear();
+        }
+    }
 }

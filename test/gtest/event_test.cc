@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "card.h"
-#include "core/ep.h"
+#include "core/ep/ep.h"
 #include "devx_qp.h"
 
 namespace
@@ -126,7 +126,7 @@ protected:
         LogCapture log(WEFT_LOG_DEBUG);
         ibv_qp_attr attr{};
         attr.qp_state = IBV_QPS_ERR;
-        ASSERT_EQ(qp ? ibv_modify_qp(qp, &attr, IBV_QP_STATE) : move_to_error(ep->link), 0);
+        ASSERT_EQ(qp ? ibv_modify_qp(qp, &attr, IBV_QP_STATE) : move_to_error(ep->lane.link), 0);
         ASSERT_TRUE(sleep_until([&] { return log.has(line); })) << log.text();
         weft_async_lock(&a->context->env); // which that thread holds until it has done both
         weft_async_unlock(&a->context->env);

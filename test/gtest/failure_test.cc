@@ -6,8 +6,9 @@
 #include <list>
 #include <random>
 
-#include "core/ep.h"
-#include "core/protocol.h"
+#include "core/ep/ep.h"
+#include "core/proto/eager.h"
+#include "core/wireup/handshake.h"
 #include "fixtures.h"
 #include "process.h"
 
@@ -227,7 +228,10 @@ TEST_P(AnyPath, NonsenseFromAPeerEndsOnlyThatEndpoint)
 {
     std::mt19937 random(4);
     establish();
-    for (uint32_t id = WEFT_AM_IDS; id <= WEFT_ID_END; id++) {
+    constexpr uint32_t unknown = WEFT_TL_IDS - 2;
+    for (uint32_t id = WEFT_AM_IDS; id <= unknown; id++) {
+        if (id != unknown && !a->worker->table->messages[id])
+            continue;
         for (size_t length : {0, 3, 8, 16, 40, 64, 200}) {
             weft_ep_t *bad = a->connect(*b);
             ASSERT_OK(inject(bad, 0, nullptr, 0));
@@ -235,8 +239,8 @@ TEST_P(AnyPath, NonsenseFromAPeerEndsOnlyThatEndpoint)
             for (uint8_t &byte : data)
                 byte = random() % 3 ? 0 : byte; // small numbers get further than large ones
             for (int i = 0; i < 2; i++)
-                ASSERT_OK(bad->send(bad->link, id, data.data(), length, 0));
-            if (id == WEFT_ID_END || id == WEFT_ID_HELLO || id == WEFT_ID_NEXT) {
+                ASSERT_OK(bad->lane.send(bad->lane.link, id, data.data(), length, 0));
+            if (id == unknown || id == WEFT_ID_HELLO || id == WEFT_ID_EAGER_DATA) {
                 ASSERT_TRUE(run_until([&] {
                     return std::any_of(b->failures.begin(), b->failures.end(),
                                        [](const Failure &f) { return f.status == -EPROTO; });

@@ -1,6 +1,6 @@
 // Weft on a card that has been told to fail.
 #include "card.h"
-#include "core/rkey.h"
+#include "core/proto/rkey.h"
 #include "rc_iface.h"
 
 INSTANTIATE_TEST_SUITE_P(, ModelPath, testing::ValuesIn(point_to_point_paths(WEFT_CAP_EVENTS)),
@@ -144,12 +144,12 @@ TEST_P(ModelPath, APeerWhoseMessagesArriveIsAliveThoughItsHeartbeatsAreLost)
     model::inject("drop-datagrams=1000000");
     for (int i = 0; i < 4 * WEFT_TL_SILENT_TICKS; i++) {
         ASSERT_EQ(establish(), back);
-        beat_once(back->link);
+        beat_once(back->lane.link);
         weft_progress(b->worker);
         ASSERT_TRUE(b->failures.empty()) << b->failures[0].why;
     }
-    for (int i = 0; i < 2 * WEFT_TL_SILENT_TICKS && b->failures.empty() && back->link; i++) {
-        beat_once(back->link);
+    for (int i = 0; i < 2 * WEFT_TL_SILENT_TICKS && b->failures.empty() && back->lane.link; i++) {
+        beat_once(back->lane.link);
         weft_progress(b->worker);
     }
     ASSERT_TRUE(run_until([&] { return !b->failures.empty(); }));

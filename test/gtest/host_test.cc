@@ -7,7 +7,7 @@
 #include <set>
 #include <thread>
 
-#include "core/context.h"
+#include "core/mem/context.h"
 #include "tags.h"
 
 extern "C" size_t __sanitizer_get_current_allocated_bytes() __attribute__((weak));

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "core/ep.h"
+#include "core/ep/ep.h"
 #include "registration.h"
 
 namespace
@@ -45,7 +45,7 @@ TEST_P(CardPath, ARangeAboveTheCardsLargestIsRegisteredInPieces)
 {
     establish();
     Region remote(*b, ep, size, reachable());
-    ep->device->memory->max_length = 20000;
+    ep->lane.device->memory->max_length = 20000;
     Bytes data = pattern(size, 1), back(size);
     send_anew(*b, ep, back.data(), 4 * one());
     ASSERT_OK(put(ep, data, remote.address, remote.rkey));

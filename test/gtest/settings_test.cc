@@ -3,7 +3,7 @@
 #include <set>
 
 #include "config.h"
-#include "core/context.h"
+#include "core/mem/context.h"
 #include "fixtures.h"
 
 namespace

@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "core/rkey.h"
+#include "core/proto/rkey.h"
 #include "process.h"
 #include "region.h"
 #include "tags.h"

@@ -6,7 +6,7 @@
 
 #include <utility>
 
-#include "core/context.h"
+#include "core/mem/context.h"
 #include "node.h"
 
 namespace

@@ -6,7 +6,7 @@
 #include <weft/mlx5.h>
 
 #include "card.h"
-#include "core/rkey.h"
+#include "core/proto/rkey.h"
 #include "rc_iface.h"
 
 namespace
@@ -175,7 +175,7 @@ TEST_P(Systems, PingsGoOutAFewAtATime)
     for (size_t i = 1; i < count; i++)
         ASSERT_OK(send_and_wait(a->connect(others.emplace_back(settings, b->context)), 0, {}));
     for (size_t pinged = 0, beats = 0; pinged < count; beats++) {
-        size_t batch = beat_once(ep->link);
+        size_t batch = beat_once(ep->lane.link);
         ASSERT_LE(batch, 16U);
         ASSERT_LT(beats, 4U);
         pinged += batch;

@@ -2,8 +2,9 @@
 #include "tags.h"
 
 extern "C" {
-#include "core/ep.h"
-#include "core/protocol.h"
+#include "core/proto/eager.h"
+#include "core/proto/rndv.h"
+#include "core/proto/tag.h"
 }
 
 namespace
@@ -27,15 +28,17 @@ TEST_P(PointToPoint, MalformedTaggedSegmentsEndTheEndpointAndItsOperations)
         {{WEFT_ID_TAG_FIRST, {1, 0, WEFT_TAG_FIRST_CREDIT, 0}}},
         {{WEFT_ID_TAG_FIRST, {1, 0, UINT64_MAX, 0}}},
         {partial, partial},
-        {partial, {WEFT_ID_TAG_NEXT, {7, 7}}},
-        {{WEFT_ID_TAG_NEXT, {7}}},
-        {{WEFT_ID_TAG_OFFER, {1}}},
-        {{WEFT_ID_TAG_OFFER, {1, 0, 8, 1}}, {WEFT_ID_TAG_DATA, {7, 7}}},
-        {{WEFT_ID_TAG_DATA, {7}}},
-        {{WEFT_ID_TAG_DONE, {99, 0}}},
-        {{WEFT_ID_TAG_ASK, {1}}},
-        {{WEFT_ID_TAG_ASK, {1, 0}}},
-        {{WEFT_ID_TAG_ASK, {2, (1 << 20) + 1}}},
+        {partial, {WEFT_ID_EAGER_DATA, {7, 7}}},
+        {{WEFT_ID_EAGER_DATA, {7}}},
+        {{WEFT_ID_TAG_RTS, {1}}},
+        {{WEFT_ID_TAG_RTS, {1, 0, 0, 8, 1}}, {WEFT_ID_RNDV_DATA, {7, 7}}},
+        {{WEFT_ID_RNDV_DATA, {7}}},
+        {{WEFT_ID_FIN, {99, 0}}},
+        {{WEFT_ID_CTS, {1}}},
+        {{WEFT_ID_CTS, {1, 0, 0}}},
+        {{WEFT_ID_CTS, {2, (1 << 20) + 1, 0}}},
+        {{WEFT_ID_EAGER_ABORT, {}}},
+        {{WEFT_ID_RNDV_ABORT, {}}},
         {{WEFT_ID_TAG_CREDIT, {INT64_MAX, 0}}},
         {{WEFT_ID_TAG_CREDIT, {1}}},
     };
@@ -43,15 +46,15 @@ TEST_P(PointToPoint, MalformedTaggedSegmentsEndTheEndpointAndItsOperations)
         SCOPED_TRACE("case " + std::to_string(i));
         restart({});
         weft_ep_t *from = establish();
-        Send eager(from, 1, Bytes(8), WEFT_SYNC), offer(from, 2, Bytes(1 << 20)); // tickets 1, 2
+        Send eager(from, 1, Bytes(8), WEFT_SYNC), long_one(from, 2, Bytes(1 << 20)); // request ids 1, 2
         Recv recv(b, {from, 1, exact}, 64);
         EXPECT_TRUE(arrives(a, 2));
         a->paused = true;
         for (const Segment &segment : cases[i])
-            EXPECT_OK(
-                ep->send(ep->link, segment.id, segment.words.data(), 8 * segment.words.size(), 0));
+            EXPECT_OK(ep->lane.send(ep->lane.link, segment.id, segment.words.data(),
+                                    8 * segment.words.size(), 0));
         EXPECT_EQ(wait(recv), -EPROTO);
         EXPECT_EQ(wait(eager), -EPROTO);
-        EXPECT_EQ(wait(offer), -EPROTO);
+        EXPECT_EQ(wait(long_one), -EPROTO);
     }
 }

@@ -2,7 +2,8 @@
 #include <list>
 #include <optional>
 
-#include "core/rkey.h"
+#include "core/proto/read_choice.h"
+#include "core/proto/rkey.h"
 #include "process.h"
 #include "region.h"
 #include "tags.h"
@@ -212,7 +213,7 @@ TEST_P(PointToPoint, CountersShowWhatWaitedAndArePrintedOnRequest)
     EXPECT_GE(here.queued, 1U);
     EXPECT_EQ(there.offers_received, 1U);
     EXPECT_EQ(there.unexpected, 2U);
-    EXPECT_HAS(here.protocol, ep->device->rndv_min ? "read in place from 65536 B" : "copied");
+    EXPECT_HAS(here.protocol, ep->lane.device->rndv_min ? "read in place from 65536 B" : "copied");
     testing::internal::CaptureStderr();
     destroy_a();
     destroy_b();
@@ -222,18 +223,18 @@ TEST_P(PointToPoint, CountersShowWhatWaitedAndArePrintedOnRequest)
     EXPECT_HAS(printed, "2 messages unexpected");
 }
 
-TEST(FetchChoice, FollowsTheFasterWayAndKeepsTryingTheOther)
+TEST(ReadChoice, FollowsTheFasterWayAndKeepsTryingTheOther)
 {
-    weft_fetch_choice_t choice{};
+    weft_read_choice_t choice{};
     for (bool streaming_is_faster : {true, false, true}) {
         int streamed = 0;
-        for (int i = 0; i < 3 * WEFT_FETCH_PERIOD; i++) {
-            bool streams = weft_fetch_streams(&choice, offered);
-            weft_fetch_note(&choice, streams, offered, streams == streaming_is_faster ? 500 : 900);
-            streamed += streams && i >= 2 * WEFT_FETCH_PERIOD;
+        for (int i = 0; i < 3 * WEFT_READ_PERIOD; i++) {
+            bool streams = weft_read_streams(&choice, offered);
+            weft_read_note(&choice, streams, offered, streams == streaming_is_faster ? 500 : 900);
+            streamed += streams && i >= 2 * WEFT_READ_PERIOD;
         }
-        EXPECT_EQ(streamed, streaming_is_faster ? WEFT_FETCH_PERIOD - WEFT_FETCH_TRIAL
-                                                : int{WEFT_FETCH_TRIAL});
+        EXPECT_EQ(streamed,
+                  streaming_is_faster ? WEFT_READ_PERIOD - WEFT_READ_TRIAL : int{WEFT_READ_TRIAL});
     }
 }
 
@@ -241,7 +242,7 @@ TEST_P(AnyPath, ASeriesOfLongMessagesArrivesWholeWhicheverWayEachTakes)
 {
     std::list<Send> sends;
     std::list<Recv> receives;
-    for (uint64_t i = 0; i < uint64_t{3} * WEFT_FETCH_TRIAL; i++) {
+    for (uint64_t i = 0; i < uint64_t{3} * WEFT_READ_TRIAL; i++) {
         receives.emplace_back(b, weft_tag_filter_t{nullptr, 1, exact}, offered + i);
         sends.emplace_back(ep, 1, pattern(offered + i, i));
     }

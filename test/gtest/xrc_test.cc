@@ -8,7 +8,7 @@
 #include <set>
 
 #include "card.h"
-#include "core/rkey.h"
+#include "core/proto/rkey.h"
 #include "rc_iface.h"
 
 namespace
@@ -353,9 +353,9 @@ TEST_P(Xrc, CallsToABusyWorkerWaitWithTheirCallers)
     b->paused = true;
     for (Op &op : sends)
         op.started(weft_am_send(a->connect(*b), sink, "x", 1, 0, &op));
-    ASSERT_TRUE(run_until([&] { return count_links(back->link) > most_calls; }));
+    ASSERT_TRUE(run_until([&] { return count_links(back->lane.link) > most_calls; }));
     run_for(100ms);
-    EXPECT_EQ(count_links(back->link), 1 + most_calls);
+    EXPECT_EQ(count_links(back->lane.link), 1 + most_calls);
     b->paused = false;
     EXPECT_TRUE(run_until([&] { return b->inbox.size() == count; }));
     destroy_a();

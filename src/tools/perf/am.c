@@ -68,14 +68,14 @@ static void send_long(perf_side_t *side)
     while (slot->busy)
         perf_poll(side);
     if (side->options.verify)
-        perf_pattern_fill(side, slot->buffer, side->sent);
-    status = weft_am_send(side->ep, DATA, slot->buffer, side->size, 0, &slot->op);
+        perf_buffer_fill(side, slot->buffer, side->sent);
+    status = side->options.layout ? weft_am_send_ex(side->ep, DATA, perf_transfer(side, slot->buffer, NULL), &slot->op) : weft_am_send(side->ep, DATA, slot->buffer, side->size, 0, &slot->op);
     slot->busy = perf_check(side, status) == WEFT_PENDING;
 }
 
 static inline void send_next(perf_side_t *side)
 {
-    if (side->size > WEFT_MAX_INJECT) {
+    if (side->size > WEFT_MAX_INJECT || side->options.layout) {
         send_long(side);
     } else {
         if (side->options.verify)

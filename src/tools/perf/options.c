@@ -16,6 +16,8 @@ static const perf_test_t *const tests[] = {&perf_am_lat,  &perf_am_bw,  &perf_ta
 static const char flags_help[] =
     "  -s, --size SIZE        bytes in a message, as 8, 64k or 4M (default: 1 to 4M)\n"
     "  -n, --count COUNT      messages to time, as 500 or 2M (default: what fits in the time)\n"
+    "  --layout LAYOUT        of the buffers: contiguous (default); or iov or strided, which are\n"
+    "                         blocks of 256 bytes with gaps, in an iovec or behind callbacks\n"
     "  --verify               check every byte, against a pattern that differs per message\n"
     "  --json                 print one object a line\n"
     "  --sleep                sleep on the worker's descriptor instead of polling\n"
@@ -124,6 +126,8 @@ static void take_value(int flag, const char *value, perf_options_t *options)
         refuse("'%s' is not a size: give bytes, as 8, 64k or 4M, up to 1024G", value);
     if (flag == 'n' && (!perf_number(value, 1000, INT64_MAX, &options->count) || !options->count))
         refuse("'%s' is not a count: give 1 or more, as 500 or 2M", value);
+    if (flag == 'Y' && !perf_find_layout(value, &options->layout))
+        refuse("'%s' is not a layout: give contiguous, iov or strided", value);
     if (flag == 'P' && !parse_cpus(value, options))
         refuse("'%s' is not two CPUs: give them as 0,1", value);
     if (flag == 'L' && !parse_endpoint(value, options))
@@ -150,6 +154,7 @@ void perf_parse(int argc, char **argv, perf_options_t *options)
     static const struct option flags[] = {
         {"size", required_argument, NULL, 's'},
         {"count", required_argument, NULL, 'n'},
+        {"layout", required_argument, NULL, 'Y'},
         {"cpus", required_argument, NULL, 'P'},
         {"listen", required_argument, NULL, 'L'},
         {"connect", required_argument, NULL, 'C'},
@@ -189,4 +194,6 @@ void perf_parse(int argc, char **argv, perf_options_t *options)
     if (options->listen && options->connect)
         refuse("give --listen to one process and --connect to another");
     take_test(name, options);
+    if (options->test && options->test->atomic && options->layout)
+        refuse("an atomic has no buffer: leave out --layout");
 }

@@ -36,10 +36,13 @@ typedef struct perf_test {
     bool atomic;                        /* its sizes are 4 and 8 */
 } perf_test_t;
 
+typedef enum perf_layout { PERF_CONTIGUOUS, PERF_IOV, PERF_STRIDED } perf_layout_t;
+
 typedef struct perf_options {
     const perf_test_t *test; /* NULL if a listener takes any */
     uint64_t size;           /* or PERF_SWEEP */
     uint64_t count;          /* 0: as many as fit in the time */
+    perf_layout_t layout;
     bool verify, json, sleep;
     bool listen, connect;
     char host[256]; /* empty: listen on every address */
@@ -77,6 +80,7 @@ struct perf_side {
     pid_t child; /* the responder, if this process started it; or 0 */
     uint8_t *memory;
     perf_slot_t slots[PERF_WINDOW];
+    weft_transfer_t transfer; /* what perf_transfer() returns */
     timing_t timing;
 };
 
@@ -137,6 +141,16 @@ void perf_show_progress(const perf_side_t *side, uint64_t size, size_t step, siz
 /* pattern.c: `message` numbers the messages of one direction within the round. */
 void perf_pattern_fill(const perf_side_t *side, uint8_t *data, uint64_t message);
 void perf_pattern_check(perf_side_t *side, const uint8_t *data, uint64_t message);
+
+/* layout.c: each buffer has perf_buffer_bytes(), and holds a message as --layout says. */
+extern const char *const perf_layouts[];
+bool perf_find_layout(const char *name, perf_layout_t *layout);
+uint64_t perf_buffer_bytes(const perf_side_t *side);
+void perf_buffer_prepare(const perf_side_t *side, uint8_t *buffer);
+void perf_buffer_fill(const perf_side_t *side, uint8_t *buffer, uint64_t message);
+void perf_buffer_check(perf_side_t *side, uint8_t *buffer, uint64_t message);
+/* For the general calls, which every layout but the contiguous one needs. */
+const weft_transfer_t *perf_transfer(perf_side_t *side, uint8_t *buffer, weft_tag_info_t *info);
 
 static inline int perf_check(perf_side_t *side, int status)
 {

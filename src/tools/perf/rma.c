@@ -168,12 +168,13 @@ static void flush(perf_side_t *side)
 
 static void put(perf_side_t *side, uint64_t message)
 {
+    uint64_t address = state.address + offset_of(side, message);
     perf_slot_t *slot = free_slot(side, message);
 
     if (side->options.verify)
-        perf_pattern_fill(side, slot->buffer, message);
+        perf_buffer_fill(side, slot->buffer, message);
     started(side, slot,
-            weft_put(side->ep, slot->buffer, side->size, state.address + offset_of(side, message),
+            side->options.layout ? weft_put_ex(side->ep, address, state.rkey, perf_transfer(side, slot->buffer, NULL), &slot->op) : weft_put(side->ep, slot->buffer, side->size, address,
                      state.rkey, 0, &slot->op));
 }
 
@@ -185,10 +186,11 @@ static void put_and_flush(perf_side_t *side, uint64_t message)
 
 static void get(perf_side_t *side, uint64_t message)
 {
+    uint64_t address = state.address + offset_of(side, message);
     perf_slot_t *slot = free_slot(side, message);
 
     started(side, slot,
-            weft_get(side->ep, slot->buffer, side->size, state.address + offset_of(side, message),
+            side->options.layout ? weft_get_ex(side->ep, address, state.rkey, perf_transfer(side, slot->buffer, NULL), &slot->op) : weft_get(side->ep, slot->buffer, side->size, address,
                      state.rkey, 0, &slot->op));
 }
 
@@ -250,7 +252,7 @@ static inline void drive(perf_side_t *side, void (*operate)(perf_side_t *, uint6
         if (batches && check == CHECK)
             ask(side, CHECK, first, count);
         for (uint64_t i = first; batches && check == FILL && i < first + count; i++)
-            perf_pattern_check(side, free_slot(side, i)->buffer, i);
+            perf_buffer_check(side, free_slot(side, i)->buffer, i);
     }
     ask(side, END, 0, 0);
 }

@@ -86,8 +86,8 @@ void perf_drive(perf_side_t *side)
         perf_say(side, "bye");
         perf_control_close(side);
     } else {
-        perf_say(side, "%s %s %s %s", protocol, options->test->name,
-                 options->verify ? "verify" : "-", options->sleep ? "sleep" : "-");
+        perf_say(side, "%s %s %s %s %s", protocol, options->test->name,
+                 options->verify ? "verify" : "-", options->sleep ? "sleep" : "-", perf_layouts[options->layout]);
     }
     perf_meet(side);
 
@@ -112,9 +112,9 @@ static bool hear_greeting(perf_side_t *side)
 {
     perf_options_t *options = &side->options;
     const perf_test_t *test;
-    const char *words[4];
+    const char *words[5];
 
-    perf_hear(side, words, 4);
+    perf_hear(side, words, 5);
     if (!options->listen && strcmp(words[0], "bye") == 0)
         return false;
     perf_expect(side, words[0], protocol);
@@ -126,6 +126,10 @@ static bool hear_greeting(perf_side_t *side)
                   options->test->name, test->name);
     if (options->verify && strcmp(words[2], "verify") != 0)
         perf_fail(side, "only the listener has --verify: give it to the driver");
+    if (options->layout && strcmp(words[4], perf_layouts[options->layout]) != 0)
+        perf_fail(side, "the listener's --layout is not the driver's: give it to the driver");
+    if (words[4][0] && !perf_find_layout(words[4], &options->layout))
+        perf_fail(side, "the driver has a layout that this weft-perf lacks: use one version");
     options->test = test;
     options->verify = strcmp(words[2], "verify") == 0;
     options->sleep |= strcmp(words[3], "sleep") == 0;

@@ -118,7 +118,7 @@ void perf_close(perf_side_t *side)
 /* Ordinary heap memory. Every message comes from one buffer, unless their contents differ. */
 void perf_allocate(perf_side_t *side)
 {
-    uint64_t stride = (side->size / PAGE + 1) * PAGE, bytes = stride;
+    uint64_t stride = perf_buffer_bytes(side), bytes = stride;
 
     side->window = PERF_WINDOW;
     if (side->options.verify) {
@@ -131,11 +131,13 @@ void perf_allocate(perf_side_t *side)
     if (!side->memory)
         perf_fail(side, "cannot allocate %" PRIu64 " bytes: choose a smaller size", bytes);
     memset(side->memory, 0xa5, bytes);
-    for (uint32_t i = 0; i < side->window; i++)
+    for (uint32_t i = 0; i < side->window; i++) {
         side->slots[i] = (perf_slot_t){
             .op = {.done = on_done, .arg = side},
             .buffer = side->memory + i * stride % bytes,
         };
+        perf_buffer_prepare(side, side->slots[i].buffer);
+    }
 }
 
 static void sleep_on_worker(perf_side_t *side)

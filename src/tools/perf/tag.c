@@ -34,14 +34,14 @@ static void on_data(weft_op_t *op, int status)
         perf_fail(side, "message %" PRIu64 " has %" PRIu64 " bytes instead of %" PRIu64,
                   receive->number, receive->info.length, side->size);
     if (side->options.verify)
-        perf_pattern_check(side, receive->buffer, receive->number);
+        perf_buffer_check(side, receive->buffer, receive->number);
     side->received++;
 }
 
 static inline void post(perf_side_t *side, receive_t *receive, uint64_t tag, size_t length)
 {
     weft_tag_filter_t filter = {side->ep, tag, UINT64_MAX};
-    int status =
+    int status = side->options.layout && tag == DATA ? weft_tag_recv_ex(side->worker, &filter, perf_transfer(side, receive->buffer, &receive->info), &receive->op) :
         weft_tag_recv(side->worker, &filter, receive->buffer, length, &receive->info, &receive->op);
 
     receive->busy = true;
@@ -63,7 +63,7 @@ static inline void post_more(perf_side_t *side)
 /* Like the sends, all receives use one buffer, unless their contents are checked. */
 static void prepare(perf_side_t *side)
 {
-    uint64_t stride = (side->size / PAGE + 1) * PAGE;
+    uint64_t stride = perf_buffer_bytes(side);
     uint64_t bytes = side->options.verify ? stride * side->window : stride;
 
     free(memory);
@@ -74,6 +74,8 @@ static void prepare(perf_side_t *side)
     for (uint32_t i = 0; i < side->window; i++)
         receives[i] = (receive_t){.op = {.done = on_data, .arg = side},
                                   .buffer = memory + i * stride % bytes};
+    for (uint32_t i = 0; i < side->window; i++)
+        perf_buffer_prepare(side, receives[i].buffer);
     acknowledgement = (receive_t){.op = {.done = on_data, .arg = side}};
     posted = 0;
 }
@@ -89,8 +91,8 @@ static inline void send_message(perf_side_t *side, uint64_t tag, size_t length)
             post_more(side);
     }
     if (side->options.verify && tag == DATA)
-        perf_pattern_fill(side, slot->buffer, side->sent);
-    status = weft_tag_send(side->ep, tag, 0, slot->buffer, length, 0, &slot->op);
+        perf_buffer_fill(side, slot->buffer, side->sent);
+    status = side->options.layout && tag == DATA ? weft_tag_send_ex(side->ep, tag, perf_transfer(side, slot->buffer, NULL), &slot->op) : weft_tag_send(side->ep, tag, 0, slot->buffer, length, 0, &slot->op);
     slot->busy = perf_check(side, status) == WEFT_PENDING;
     side->sent++;
 }

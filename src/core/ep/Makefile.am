@@ -1,0 +1,23 @@
+# Endpoints: lanes, queues, flush, fence and close.
+libweft_la_SOURCES += \
+    src/core/ep/close.c \
+    src/core/ep/close.h \
+    src/core/ep/end.c \
+    src/core/ep/end.h \
+    src/core/ep/ep.h \
+    src/core/ep/fence.c \
+    src/core/ep/flush.c \
+    src/core/ep/flush.h \
+    src/core/ep/lane.c \
+    src/core/ep/lane.h \
+    src/core/ep/ledger.h \
+    src/core/ep/life.c \
+    src/core/ep/life.h \
+    src/core/ep/protocol.h \
+    src/core/ep/refusal.c \
+    src/core/ep/refusal.h \
+    src/core/ep/reply.c \
+    src/core/ep/reply.h \
+    src/core/ep/request.c \
+    src/core/ep/request.h \
+    src/core/ep/worker.h

@@ -1,0 +1,128 @@
+/*
+ * An endpoint: one peer, the lanes to it, and what waits for them. The protocols' state follows it.
+ *
+ * Any call may end an endpoint, but only its task frees it and runs the callbacks that follow
+ * from the ending. So code that has called a callback may still look at the endpoint.
+ */
+#ifndef WEFT_CORE_EP_H
+#define WEFT_CORE_EP_H
+
+#include "core/ep/worker.h"
+
+/* The endpoint layer's own segments, each with its fields and their sizes. */
+enum {
+    WEFT_ID_BYE = WEFT_AM_IDS, /* segments received (8), a refusal (1); a link's last segment */
+    WEFT_ID_FAULT,             /* a sentence: the limit for which the link ends */
+    WEFT_ID_SYNC,              /* asks for a REPLY with the refusal (1) of an earlier request, or 0 */
+    WEFT_ID_REPLY,             /* data, for the oldest request that has not had all of its own */
+    WEFT_ID_REFUSAL,           /* a refusal (1), in place of a REPLY or of the rest of one */
+};
+
+typedef enum weft_ep_state {
+    WEFT_EP_IDLE,       /* no link yet */
+    WEFT_EP_CONNECTING, /* it has started the handshake */
+    WEFT_EP_INCOMING,   /* a peer has; the application does not know of it */
+    WEFT_EP_OPEN,
+    WEFT_EP_ENDED, /* its links are closed, or closing */
+} weft_ep_state_t;
+
+/* One path to the peer. lane.h has its operations. */
+typedef struct weft_lane {
+    int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
+    weft_tl_link_t *link;
+    weft_tl_link_t *echo; /* the other end of `link`, when the peer is this very worker */
+    const weft_tl_device_t *device;
+    uint64_t sent, received; /* once the link is gone */
+} weft_lane_t;
+
+/* The requests that wait; see request.h. Each list is in order, and passes those after it. */
+typedef struct weft_queues {
+    weft_list_t replies; /* short answers to the peer, and the data that it gets */
+    weft_list_t bulk;    /* the data of rendezvous */
+    weft_list_t held;    /* set aside by their protocol */
+    weft_list_t sends;   /* all else */
+    weft_list_t waiting; /* for a REPLY */
+    uint32_t reply_count, waiting_count;
+    bool paused;   /* nothing leaves `held` or `sends` */
+    size_t open;   /* all that have not completed */
+    size_t unsent; /* those whose data would be lost if the endpoint ended now */
+} weft_queues_t;
+
+/* How much of what was sent is known to have arrived, in segments of the ordered lane. */
+typedef struct weft_ledger {
+    uint64_t data_end;    /* up to the last data segment before `control_end` */
+    uint64_t control_end; /* up to the last control segment */
+    uint64_t asked;       /* the data that a SYNC has followed */
+    uint64_t confirmed;
+    uint64_t rma_posted, rma_flushed; /* operations that the transport does in its own time */
+    uint64_t rma_end;                 /* the segments before the last of those */
+    bool unapplied;                   /* a request that awaits no reply has gone since the last SYNC */
+    bool lost;                        /* an operation had not left when the endpoint ended */
+    uint8_t refused;                  /* such a request, until a flush or the close reports it */
+    uint8_t refusing;                 /* one of the peer's, until a REPLY or the BYE has told it */
+} weft_ledger_t;
+
+typedef struct weft_closer {
+    weft_op_t *op; /* the application's, or NULL */
+    int status;
+    bool waits;    /* for a protocol that is busy */
+    weft_op_t own; /* its flush, and then its BYE */
+} weft_closer_t;
+
+typedef struct weft_counters {
+    uint64_t zcopy_bytes, rts_sent, rts_received, queued, unexpected;
+} weft_counters_t;
+
+struct weft_ep {
+    void *user_data;
+    char *peer; /* "host:pid" */
+    weft_list_t node;
+    weft_list_t used_node; /* while it is on no list, every send takes the slow path */
+    weft_queues_t queues;
+    weft_ledger_t ledger;
+    weft_closer_t closer;
+    weft_counters_t counters;
+
+    bool implicit;  /* Weft made it, and frees it */
+    bool uninvited; /* it counts towards WEFT_ACCEPT_LIMIT */
+    bool closing;   /* the application has let go of it */
+    bool silent;    /* the protocols have heard WEFT_EP_SILENT */
+    bool reported;  /* its failure has been */
+    uint32_t links; /* those that have not yet reported `closed` */
+    int status;     /* what ended it */
+    char *why;
+    weft_task_t task;
+
+    /* What a short message touches comes last, next to the first protocol's state. */
+    weft_lane_t lane; /* the ordered one */
+    weft_ep_state_t state;
+    uint64_t serial; /* never the same twice in a process, as its address may be */
+    weft_worker_t *worker;
+    /* A message shorter than its limit goes straight to the lane. They are 0 while none may. */
+    size_t inject_limit, send_limit;
+};
+
+/* The lane for data that needs no order: puts, gets, and that of rendezvous. */
+static inline weft_lane_t *weft_ep_bulk_lane(weft_ep_t *ep)
+{
+    return &ep->lane;
+}
+
+static inline void *weft_ep_state(weft_ep_t *ep, const weft_protocol_t *protocol)
+{
+    return (char *)ep + protocol->ep_offset;
+}
+
+static inline void weft_ep_announce(weft_ep_t *ep, weft_ep_moment_t moment)
+{
+    const weft_protocol_table_t *table = ep->worker->table;
+
+    for (size_t i = 0; i < table->count; i++) {
+        const weft_protocol_t *row = table->rows[moment == WEFT_EP_FREED ? table->count - 1 - i : i];
+
+        if (row->on_ep[moment])
+            row->on_ep[moment](ep);
+    }
+}
+
+#endif

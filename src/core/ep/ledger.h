@@ -1,0 +1,48 @@
+/* Keeps an endpoint's ledger: what was sent, and how much of it is known to have arrived. */
+#ifndef WEFT_CORE_LEDGER_H
+#define WEFT_CORE_LEDGER_H
+
+#include "core/ep/lane.h"
+
+/* The segments up to the last that carried the application's data. */
+static inline uint64_t weft_ep_data_end(const weft_ep_t *ep)
+{
+    const weft_tl_link_t *link = ep->lane.link;
+
+    /* Data segments are not counted apart, so that the fast path has nothing to do for this. */
+    return !link || link->sent == ep->ledger.control_end ? ep->ledger.data_end : link->sent;
+}
+
+/* Sends a segment whose loss would lose nothing of the application's: 0 or -EAGAIN. */
+static inline int weft_ep_send_control(weft_ep_t *ep, uint32_t id, const void *data, size_t length)
+{
+    uint64_t data_end = weft_ep_data_end(ep);
+    int status = weft_lane_send(&ep->lane, id, data, length, 0);
+
+    if (status == 0) {
+        ep->ledger.data_end = data_end;
+        ep->ledger.control_end = ep->lane.link->sent;
+    }
+    return status;
+}
+
+/* Notes a put, get or atomic that the transport has taken, for flush and fence. */
+static inline void weft_ep_note_rma(weft_ep_t *ep)
+{
+    /* A transport that needs no fence has finished with it. */
+    if (ep->lane.link->iface->ops->fence) {
+        ep->ledger.rma_posted++;
+        ep->ledger.rma_end = ep->lane.link->sent;
+    }
+}
+
+/* Says whether all that the application gave to an ended endpoint is known to have arrived. */
+static inline bool weft_ep_all_arrived(const weft_ep_t *ep)
+{
+    const weft_ledger_t *ledger = &ep->ledger;
+
+    return !ledger->lost && ledger->data_end <= ledger->confirmed &&
+           (ledger->rma_flushed == ledger->rma_posted || ledger->rma_end < ledger->confirmed);
+}
+
+#endif

@@ -1,0 +1,165 @@
+/* Makes endpoints, takes the transports' upcalls, and winds up those that have ended. */
+#include "core/ep/life.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/ep/close.h"
+#include "core/ep/refusal.h"
+#include "core/ep/reply.h"
+#include "core/mem/cache.h"
+
+static const weft_message_t messages[] = {
+    {WEFT_ID_BYE, WEFT_CONNECTED, weft_on_bye, NULL},
+    {WEFT_ID_FAULT, WEFT_IN_HANDSHAKE | WEFT_CONNECTED, weft_on_fault, NULL},
+    {WEFT_ID_SYNC, WEFT_CONNECTED, weft_on_sync, NULL},
+    {WEFT_ID_REPLY, WEFT_CONNECTED, weft_on_reply, NULL},
+    {WEFT_ID_REFUSAL, WEFT_CONNECTED, weft_on_refusal, NULL},
+    {0},
+};
+
+weft_protocol_t weft_ep_protocol = {.messages = messages};
+
+void weft_ep_free(weft_ep_t *ep)
+{
+    weft_ep_announce(ep, WEFT_EP_FREED);
+    weft_task_cancel(&ep->task);
+    weft_list_remove(&ep->node);
+    weft_list_remove(&ep->used_node);
+    ep->worker->ep_count--;
+    ep->worker->uninvited -= ep->uninvited;
+    free(ep->why);
+    free(ep->peer);
+    free(ep);
+}
+
+static void report(weft_ep_t *ep)
+{
+    weft_worker_t *worker = ep->worker;
+    bool expected = worker->on_error || ep->status == -ESHUTDOWN;
+
+    ep->reported = true;
+    weft_ep_error(ep);
+    weft_log(expected ? WEFT_LOG_DEBUG : WEFT_LOG_WARN, "%s", weft_last_error());
+    if (worker->on_error)
+        worker->on_error(worker->error_arg, ep, ep->status,
+                         ep->why ? ep->why : weft_strerror(ep->status));
+}
+
+/* The task of an endpoint that has ended. It is posted again by whatever it has to wait for. */
+static void wind_up(weft_task_t *task)
+{
+    weft_ep_t *ep = weft_container_of(task, weft_ep_t, task);
+    weft_op_t *op;
+    int status;
+
+    if (ep->links)
+        return; /* the card may still hold buffers, and those requests are the oldest */
+    weft_requests_fail(ep);
+    if (!ep->silent) {
+        weft_ep_announce(ep, WEFT_EP_SILENT);
+        ep->silent = true;
+        weft_ep_settle(ep);
+    }
+    if (ep->queues.open)
+        return;
+    if (!ep->closing && !ep->reported)
+        report(ep);
+    if (!ep->closing && !ep->implicit)
+        return;
+    op = ep->closer.op;
+    status = ep->closer.status ? weft_ep_error(ep) : weft_refusal_take(&ep->ledger.refused);
+    weft_ep_free(ep);
+    if (op)
+        op->done(op, status);
+}
+
+weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
+{
+    static uint64_t serials;
+    weft_ep_t *ep = calloc(1, worker->table->ep_size);
+
+    if (!ep)
+        return NULL;
+    ep->serial = __atomic_add_fetch(&serials, 1, __ATOMIC_RELAXED);
+    ep->worker = worker;
+    ep->state = state;
+    weft_list_init(&ep->used_node);
+    weft_list_init(&ep->queues.replies);
+    weft_list_init(&ep->queues.bulk);
+    weft_list_init(&ep->queues.held);
+    weft_list_init(&ep->queues.sends);
+    weft_list_init(&ep->queues.waiting);
+    weft_task_init(&ep->task, &worker->queue, wind_up);
+    weft_list_append(&worker->eps, &ep->node);
+    worker->ep_count++;
+    weft_ep_announce(ep, WEFT_EP_MADE);
+    return ep;
+}
+
+void *weft_ep_user_data(const weft_ep_t *ep)
+{
+    return ep->user_data;
+}
+
+/* ---- Upcalls ---- */
+
+static weft_worker_t *worker_of(const weft_tl_iface_t *iface)
+{
+    return weft_container_of(iface->worker, weft_worker_t, tl);
+}
+
+static int accepted(weft_tl_link_t *link)
+{
+    weft_worker_t *worker = worker_of(link->iface);
+    /* Past the limit itself, a peer is refused in the handshake, and so hears why. */
+    bool room = !worker->ending && worker->uninvited <= 2 * worker->accept_limit;
+    weft_ep_t *ep = room ? weft_ep_new(worker, WEFT_EP_INCOMING) : NULL;
+
+    if (!ep)
+        return -ENOMEM;
+    ep->uninvited = true;
+    worker->uninvited++;
+    weft_lane_adopt(ep, link);
+    return 0;
+}
+
+static void writable(weft_tl_link_t *link)
+{
+    if (link == link->owner->lane.link)
+        weft_ep_pump(link->owner);
+}
+
+static void failed(weft_tl_link_t *link, int status, const char *why)
+{
+    weft_ep_t *ep = link->owner;
+
+    if (ep->state == WEFT_EP_CONNECTING)
+        ep->worker->table->connector->failed(ep, status, why);
+    else
+        weft_ep_end(ep, status, why, false);
+}
+
+static void closed(weft_tl_link_t *link)
+{
+    weft_ep_t *ep = link->owner;
+
+    weft_lane_forget(link);
+    if (!ep->links && ep->state == WEFT_EP_ENDED)
+        weft_task_post(&ep->task);
+}
+
+static void *direct_receive(weft_tl_link_t *link, uint32_t id, size_t length)
+{
+    weft_ep_t *ep = link->owner;
+    const weft_message_t *message = ep->worker->table->messages[id];
+
+    return message && message->place ? message->place(ep, length) : NULL;
+}
+
+static bool evict(weft_tl_iface_t *iface)
+{
+    return weft_cache_shrink(worker_of(iface)->context, SIZE_MAX);
+}
+
+const weft_tl_upcalls_t weft_upcalls = {accepted, writable, failed, closed, direct_receive, evict};

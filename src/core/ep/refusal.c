@@ -1,0 +1,39 @@
+/* The causes of refusals. */
+#include "core/ep/refusal.h"
+
+#include <errno.h>
+
+#include <weft/tl/log.h>
+
+/* A refusal is its place here, plus 1. The first stands for any other cause. */
+static const struct {
+    int status;
+    const char *what;
+} causes[] = {
+    {-EIO, "an atomic that its card could not do"},
+    {-ENOKEY, "a key that is bad, or whose region has been released"},
+    {-ERANGE, "an address outside its region"},
+    {-EACCES, "an operation that its region does not allow"},
+    {-EINVAL, "an atomic that is malformed or misaligned"},
+};
+
+enum { CAUSES = sizeof(causes) / sizeof(causes[0]) };
+
+uint8_t weft_refusal_for(int status)
+{
+    uint8_t refusal = CAUSES;
+
+    while (refusal > 1 && causes[refusal - 1].status != status)
+        refusal--;
+    return refusal;
+}
+
+int weft_refusal_take(uint8_t *refusal)
+{
+    unsigned place = *refusal <= CAUSES ? *refusal : 1;
+
+    *refusal = 0;
+    return place
+               ? weft_fail(causes[place - 1].status, "the peer refuses %s", causes[place - 1].what)
+               : 0;
+}

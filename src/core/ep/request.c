@@ -1,0 +1,321 @@
+/* An endpoint's queues of requests: back-pressure, order, replies and completion. */
+#include "core/ep/request.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/ep/refusal.h"
+#include "core/mem/local.h"
+
+static weft_request_t *request_of(weft_list_t *node)
+{
+    return weft_container_of(node, weft_request_t, node);
+}
+
+static weft_request_t *waiter_of(weft_list_t *node)
+{
+    return weft_container_of(node, weft_request_t, wait_node);
+}
+
+int weft_request_check(const weft_op_t *op, uint32_t flags, uint32_t known)
+{
+    if (!op || !op->done)
+        return weft_fail(-EINVAL, "the operation needs a weft_op_t whose `done` is set");
+    if (flags & ~known)
+        return weft_fail(-EINVAL, "flags 0x%x are unknown to this call of Weft %s", flags & ~known,
+                         weft_version());
+    return 0;
+}
+
+static bool clear_to_send(const weft_ep_t *ep)
+{
+    return ep->state == WEFT_EP_OPEN && !ep->queues.paused && weft_list_empty(&ep->queues.sends);
+}
+
+static void update_limits(weft_ep_t *ep)
+{
+    const weft_worker_t *worker = ep->worker;
+
+    ep->inject_limit = ep->send_limit = 0;
+    if (!clear_to_send(ep) || !weft_list_empty(&ep->queues.held) || weft_list_empty(&ep->used_node))
+        return;
+    ep->inject_limit = WEFT_MAX_INJECT + 1;
+    ep->send_limit = weft_lane_max_segment(&ep->lane) + 1;
+    if (ep->lane.device->caps & WEFT_CAP_ZCOPY && ep->send_limit > worker->zcopy_min)
+        ep->send_limit = worker->zcopy_min;
+    if (worker->rndv_min && ep->send_limit > worker->rndv_min)
+        ep->send_limit = worker->rndv_min;
+}
+
+/* Puts a request before `place`, which is a list for its end. */
+static void enqueue(weft_request_t *request, weft_list_t *place)
+{
+    weft_list_append(place, &request->node);
+    request->ep->queues.unsent += request->kind->carries_data;
+    update_limits(request->ep);
+}
+
+static weft_request_t *dequeue(weft_list_t *queue)
+{
+    weft_request_t *request = request_of(weft_list_pop(queue));
+
+    request->ep->queues.unsent -= request->kind->carries_data;
+    update_limits(request->ep);
+    return request;
+}
+
+static weft_request_t *take_waiter(weft_ep_t *ep)
+{
+    weft_request_t *request = waiter_of(weft_list_pop(&ep->queues.waiting));
+
+    ep->queues.waiting_count--;
+    ep->queues.unsent -= request->kind->carries_data;
+    return request;
+}
+
+/* ---- Completion ---- */
+
+/* The final status of a request, with weft_last_error() set for a failure. */
+static int conclude(weft_request_t *request)
+{
+    weft_ep_t *ep = request->ep;
+    int status = request->completion.status;
+
+    /* A peer that has what it needs may close before its card or its core has confirmed it. */
+    if (status && ep->status && !request->why)
+        status = request->mark && request->mark <= ep->ledger.confirmed ? 0 : ep->status;
+    if (request->kind->finish)
+        status = request->kind->finish(request, status);
+    weft_reg_put(request->reg);
+    if (request->why)
+        weft_set_error("%s", request->why);
+    else if (status && status == ep->status)
+        weft_ep_error(ep);
+    free(request->why);
+    if (--ep->queues.open == 0 && ep->state == WEFT_EP_ENDED)
+        weft_task_post(&ep->task);
+    return status;
+}
+
+static void complete(weft_tl_completion_t *completion)
+{
+    weft_request_t *request = weft_container_of(completion, weft_request_t, completion);
+    weft_op_t *op = weft_request_op(request);
+
+    op->done(op, conclude(request));
+}
+
+void weft_request_fail(weft_request_t *request, int status)
+{
+    if (status && !request->completion.status) {
+        request->completion.status = status;
+        request->why = request->ep->status ? NULL : strdup(weft_last_error());
+    }
+}
+
+/* The reply is one more part of the request. */
+void weft_request_await(weft_request_t *request)
+{
+    weft_queues_t *queues = &request->ep->queues;
+
+    weft_list_append(&queues->waiting, &request->wait_node);
+    queues->waiting_count++;
+    queues->unsent += request->kind->carries_data;
+    request->completion.parts++;
+}
+
+/* Takes the last result of a request's step. */
+static void stepped(weft_request_t *request, int status)
+{
+    if (status == WEFT_PENDING)
+        weft_request_await(request);
+    else
+        weft_request_fail(request, status);
+}
+
+void weft_requests_fail(weft_ep_t *ep)
+{
+    weft_queues_t *queues = &ep->queues;
+    weft_list_t *all[] = {&queues->bulk, &queues->held, &queues->sends, &queues->replies};
+
+    while (!weft_list_empty(&queues->waiting))
+        weft_tl_complete(&take_waiter(ep)->completion, ep->status);
+    for (size_t i = 0; i < sizeof(all) / sizeof(all[0]); i++)
+        while (!weft_list_empty(all[i]))
+            weft_tl_complete(&dequeue(all[i])->completion, ep->status);
+}
+
+/* ---- Submission ---- */
+
+void weft_ep_pause(weft_ep_t *ep, bool paused)
+{
+    ep->queues.paused = paused;
+    update_limits(ep);
+}
+
+void weft_ep_set_unused(weft_ep_t *ep)
+{
+    weft_list_remove(&ep->used_node);
+    update_limits(ep);
+}
+
+int weft_ep_ready(weft_ep_t *ep)
+{
+    if (weft_list_empty(&ep->used_node)) {
+        weft_list_append(&ep->worker->used, &ep->used_node);
+        update_limits(ep);
+    }
+    if (ep->state == WEFT_EP_IDLE)
+        ep->worker->table->connector->connect(ep);
+    if (ep->state == WEFT_EP_ENDED)
+        return weft_ep_error(ep);
+    return clear_to_send(ep) ? 0 : -EAGAIN;
+}
+
+/* `status` is 0 if the request may step now, or -EAGAIN. Its first part is its step. */
+static int submit(weft_request_t *request, weft_list_t *queue, int status)
+{
+    weft_ep_t *ep = request->ep;
+
+    request->completion = (weft_tl_completion_t){complete, 1, 0};
+    ep->queues.open++;
+    if (status == 0)
+        status = request->kind->step(request);
+    if (status == -EAGAIN || status == WEFT_HELD) {
+        enqueue(request, status == WEFT_HELD ? &ep->queues.held : queue);
+        ep->counters.queued += queue == &ep->queues.sends;
+        return WEFT_PENDING;
+    }
+    stepped(request, status);
+    return --request->completion.parts ? WEFT_PENDING : conclude(request);
+}
+
+int weft_request_submit(weft_request_t *request)
+{
+    int status = weft_ep_ready(request->ep);
+
+    return status && status != -EAGAIN ? status : submit(request, &request->ep->queues.sends, status);
+}
+
+int weft_request_submit_reply(weft_request_t *request)
+{
+    weft_ep_t *ep = request->ep;
+    bool clear = ep->state == WEFT_EP_OPEN && weft_list_empty(&ep->queues.replies);
+
+    return submit(request, &ep->queues.replies, clear ? 0 : -EAGAIN);
+}
+
+/* ---- Pumping ---- */
+
+static void finish_step(weft_request_t *request, int status)
+{
+    stepped(request, status);
+    weft_tl_complete(&request->completion, 0);
+}
+
+static void pump_in_order(weft_ep_t *ep, weft_list_t *queue)
+{
+    while (ep->state == WEFT_EP_OPEN && !weft_list_empty(queue)) {
+        weft_request_t *request = request_of(queue->next);
+        int status = request->kind->step(request);
+
+        if (status == -EAGAIN)
+            return;
+        finish_step(dequeue(queue), status);
+    }
+}
+
+/* A request that has started is first in `sends` until it has finished: no two ever interleave. */
+static void pump_sends(weft_ep_t *ep)
+{
+    weft_list_t *held = &ep->queues.held, *sends = &ep->queues.sends;
+    bool still_held = false;
+
+    while (ep->state == WEFT_EP_OPEN && !ep->queues.paused) {
+        bool under_way = !weft_list_empty(sends) && request_of(sends->next)->started;
+        weft_list_t *queue = under_way || still_held || weft_list_empty(held) ? sends : held;
+        weft_request_t *request = request_of(queue->next);
+        int status = weft_list_empty(queue) ? -EAGAIN : request->kind->step(request);
+
+        if (status == -EAGAIN) {
+            if (queue == held && request->started)
+                enqueue(dequeue(held), sends->next);
+            return;
+        }
+        if (status != WEFT_HELD)
+            finish_step(dequeue(queue), status);
+        else if (queue == sends)
+            enqueue(dequeue(sends), held);
+        else
+            still_held = true;
+    }
+}
+
+void weft_ep_pump(weft_ep_t *ep)
+{
+    if (ep->worker->table->connector->pump(ep))
+        return;
+    update_limits(ep);
+    pump_in_order(ep, &ep->queues.replies);
+    pump_in_order(ep, &ep->queues.bulk);
+    pump_sends(ep);
+}
+
+void weft_request_resume(weft_request_t *request, const weft_request_kind_t *kind)
+{
+    weft_ep_t *ep = request->ep;
+
+    request->kind = kind;
+    request->completion.parts++;
+    enqueue(request, &ep->queues.bulk);
+    if (ep->queues.bulk.next == &request->node)
+        pump_in_order(ep, &ep->queues.bulk);
+}
+
+/* ---- Replies ---- */
+
+/* The last of the oldest waiting request's reply has come. */
+static void answered(weft_ep_t *ep)
+{
+    weft_request_t *request = take_waiter(ep);
+
+    request->answered = true;
+    weft_tl_complete(&request->completion, 0);
+    pump_sends(ep);
+}
+
+static int take_synced(weft_request_t *request, const void *data, size_t length)
+{
+    if (length != 1)
+        return -EPROTO;
+    weft_refusal_keep(&request->ep->ledger.refused, *(const uint8_t *)data);
+    return 0;
+}
+
+void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    weft_request_t *request = waiter_of(ep->queues.waiting.next);
+    int status = -EPROTO;
+
+    (void)arg;
+    if (!weft_list_empty(&ep->queues.waiting))
+        status = (request->kind->reply ? request->kind->reply : take_synced)(request, data, length);
+    if (status < 0)
+        weft_ep_violation(ep, "a reply that nothing awaits");
+    else if (status == 0)
+        answered(ep);
+}
+
+void weft_on_refusal(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    weft_request_t *request = waiter_of(ep->queues.waiting.next);
+    uint8_t refusal = length == 1 ? *(const uint8_t *)data : 0;
+
+    (void)arg;
+    if (!refusal || weft_list_empty(&ep->queues.waiting) || !request->kind->reply) {
+        weft_ep_violation(ep, "a refusal of nothing");
+        return;
+    }
+    weft_request_fail(request, weft_refusal_take(&refusal));
+    answered(ep);
+}

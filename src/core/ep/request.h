@@ -1,0 +1,115 @@
+/*
+ * A request: an operation that did not finish at once, kept in the caller's weft_op_t.
+ *
+ * Its `step` hands it to a lane, as far as there is room. Requests step in the order in which they
+ * were made. One completes when its step has finished and nobody holds a part of it. A protocol puts
+ * its own fields after these, in a struct that starts with a request.
+ */
+#ifndef WEFT_CORE_REQUEST_H
+#define WEFT_CORE_REQUEST_H
+
+#include <assert.h>
+
+#include "core/ep/end.h"
+#include "core/ep/ledger.h"
+#include "core/mem/buffer.h"
+
+enum { WEFT_MAX_WAITING = 256 }; /* requests that await replies; it bounds the peer's memory */
+
+enum { WEFT_HELD = WEFT_PENDING + 1 }; /* a step's result: it waits aside, and others may pass */
+
+enum { WEFT_OP_ROOM = sizeof(((weft_op_t *)0)->internal) };
+
+typedef struct weft_request weft_request_t;
+
+typedef struct weft_request_kind {
+    /* 0 when all is handed over, WEFT_PENDING if a REPLY must come too, WEFT_HELD, -EAGAIN, or an
+     * error. */
+    int (*step)(weft_request_t *request);
+    /* Takes one REPLY: 0 if it was the last, else WEFT_PENDING or -EPROTO. NULL: it answers a SYNC. */
+    int (*reply)(weft_request_t *request, const void *data, size_t length);
+    /* Returns the final status, given that so far. May be NULL. */
+    int (*finish)(weft_request_t *request, int status);
+    bool carries_data;
+} weft_request_kind_t;
+
+struct __attribute__((may_alias)) weft_request {
+    const weft_request_kind_t *kind;
+    weft_list_t node, wait_node;
+    weft_tl_completion_t completion;
+    weft_ep_t *ep;
+    uint64_t mark; /* it has arrived once the peer has this many segments; 0 if that says nothing */
+    uint32_t flags;
+    bool started;
+    bool answered; /* the reply that it awaited has come */
+    weft_cursor_t cursor;
+    struct weft_reg *reg; /* of its buffer; given up when it completes */
+    char *why;            /* of a failure of its own */
+};
+
+static inline weft_op_t *weft_request_op(weft_request_t *request)
+{
+    return weft_container_of(request, weft_op_t, internal);
+}
+
+/* Sets all but the cursor. */
+static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
+                                                const weft_request_kind_t *kind, uint32_t flags)
+{
+    weft_request_t *request = (weft_request_t *)op->internal;
+
+    request->kind = kind;
+    request->ep = ep;
+    request->mark = 0;
+    request->flags = flags;
+    request->started = request->answered = false;
+    request->reg = NULL;
+    request->why = NULL;
+    return request;
+}
+
+/* Refuses an op without a callback, and flags outside `known`. */
+int weft_request_check(const weft_op_t *op, uint32_t flags, uint32_t known);
+
+/* Steps a request now, or queues it. The result is that of the public call. */
+int weft_request_submit(weft_request_t *request);
+
+/* The same for a reply, which waits only behind other replies. */
+int weft_request_submit_reply(weft_request_t *request);
+
+/* In a handler: steps an open request again, as another kind, and in the order of bulk data. */
+void weft_request_resume(weft_request_t *request, const weft_request_kind_t *kind);
+
+/* For a step that must see the reply to what it has just sent, and holds the queue meanwhile. */
+void weft_request_await(weft_request_t *request);
+
+/* Notes a request's own failure, unless `status` is 0, with the last error as its cause. */
+void weft_request_fail(weft_request_t *request, int status);
+
+/* Says whether requests that are held come before this one. */
+static inline bool weft_request_is_behind_held(const weft_request_t *request)
+{
+    const weft_list_t *held = &request->ep->queues.held;
+
+    return !weft_list_empty(held) && held->next != &request->node;
+}
+
+/* 0 if a new operation may go straight to a lane; else -EAGAIN or the endpoint's error. */
+int weft_ep_ready(weft_ep_t *ep);
+
+/* Keeps later operations back, or lets them go with the next weft_ep_pump(). */
+void weft_ep_pause(weft_ep_t *ep, bool paused);
+
+/* Takes an endpoint off its worker's `used` list. Its next operation puts it back. */
+void weft_ep_set_unused(weft_ep_t *ep);
+
+/* Sends what the endpoint owes and has queued. It runs callbacks, so it is for progress only. */
+void weft_ep_pump(weft_ep_t *ep);
+
+/* Completes the queued and waiting requests of an endpoint that has ended. */
+void weft_requests_fail(weft_ep_t *ep);
+
+void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length);
+void weft_on_refusal(void *arg, weft_ep_t *ep, const void *data, size_t length);
+
+#endif

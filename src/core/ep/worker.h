@@ -1,0 +1,73 @@
+/* A worker: one thread's interfaces, endpoints and callback queue. The protocols' state follows it. */
+#ifndef WEFT_CORE_WORKER_H
+#define WEFT_CORE_WORKER_H
+
+#include "base/queue.h"
+#include "core/ep/protocol.h"
+#include "core/mem/context.h"
+#include "core/mem/scratch.h"
+
+enum { WEFT_MAX_IFACES = 12 };
+
+typedef struct weft_iface {
+    weft_tl_iface_t *tl;
+    size_t links;    /* that its worker's endpoints hold */
+    weft_ep_t *loop; /* from the worker to itself, or NULL */
+} weft_iface_t;
+
+typedef struct weft_poller {
+    int (*progress)(weft_tl_iface_t *iface);
+    weft_tl_iface_t *iface;
+} weft_poller_t;
+
+typedef struct weft_packed_address {
+    size_t length, count_at;
+    uint8_t bytes[WEFT_MAX_ADDRESS];
+} weft_packed_address_t;
+
+struct weft_worker {
+    bool in_progress;
+    bool ending;
+    uint32_t poller_count;
+    weft_poller_t pollers[WEFT_MAX_IFACES]; /* the interfaces that have links */
+    weft_queue_t queue;
+
+    weft_tl_worker_t tl;
+    weft_context_t *context;
+    const weft_protocol_table_t *table;
+    weft_list_t node; /* in the context */
+    int fd;           /* -1 until it is asked for */
+    weft_list_t subscriptions;
+
+    size_t iface_count;
+    weft_iface_t ifaces[WEFT_MAX_IFACES]; /* best first */
+    char *unopened;                       /* why some interfaces did not open, or NULL */
+    weft_packed_address_t address;
+
+    weft_list_t eps;
+    weft_list_t used; /* the endpoints that weft_worker_flush() has to look at */
+    size_t ep_count;
+    size_t uninvited, accept_limit; /* endpoints that peers have caused */
+    weft_ep_error_handler_t on_error;
+    void *error_arg;
+
+    size_t zcopy_min;
+    uint64_t rndv_min;
+    weft_scratch_t spare;
+    void *stage; /* WEFT_STAGE bytes for any call that runs no callback meanwhile; or NULL */
+    weft_tl_handler_t handlers[WEFT_TL_IDS];
+};
+
+static inline void *weft_worker_state(weft_worker_t *worker, const weft_protocol_t *protocol)
+{
+    return (char *)worker + protocol->worker_offset;
+}
+
+static inline void weft_worker_announce(weft_worker_t *worker, weft_worker_moment_t moment)
+{
+    for (size_t i = 0; i < worker->table->count; i++)
+        if (worker->table->rows[i]->on_worker[moment])
+            worker->table->rows[i]->on_worker[moment](worker);
+}
+
+#endif

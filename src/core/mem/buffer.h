@@ -1,0 +1,86 @@
+/*
+ * A cursor: what is left of an operation's buffer, whatever its kind.
+ *
+ * Protocols see only this. They ask it for bytes in place where that saves a copy, and else have it
+ * pack or unpack. It is a value, so a copy can be advanced, and kept only if the link took the bytes.
+ */
+#ifndef WEFT_CORE_BUFFER_H
+#define WEFT_CORE_BUFFER_H
+
+#include <stdbool.h>
+
+#include <weft/weft.h>
+
+typedef struct weft_cursor {
+    size_t left;
+    size_t offset; /* from the start of the buffer; of an iovec, from that of its present piece */
+    weft_buffer_kind_t kind;
+    int failure; /* of the first unpack that failed; later ones only advance */
+    union {
+        uint8_t *bytes;
+        const struct iovec *iov; /* it is not empty, unless nothing is left */
+        struct {
+            weft_pack_t pack;
+            weft_unpack_t unpack;
+            void *arg;
+        } packed;
+        struct {
+            const weft_domain_t *domain;
+            void *context;
+            uint64_t address;
+        } foreign;
+    };
+} weft_cursor_t;
+
+static inline void weft_cursor_of_bytes(weft_cursor_t *cursor, const void *data, size_t length)
+{
+    cursor->left = length;
+    cursor->offset = 0;
+    cursor->kind = WEFT_BUFFER_BYTES;
+    cursor->failure = 0;
+    cursor->bytes = (uint8_t *)data;
+}
+
+typedef enum weft_direction { WEFT_SOURCE, WEFT_SINK } weft_direction_t;
+
+/* Checks a caller's buffer. One piece, or one in the host's domain, becomes plain bytes. */
+int weft_cursor_init(weft_cursor_t *cursor, const weft_context_t *context,
+                     const weft_buffer_t *buffer, weft_direction_t direction);
+
+/* The same for the buffer of a general call, whose parameters it reads into `transfer`. */
+int weft_cursor_of_transfer(weft_cursor_t *cursor, const weft_context_t *context,
+                            const weft_transfer_t *given, weft_transfer_t *transfer,
+                            weft_direction_t direction);
+
+void weft_cursor_advance(weft_cursor_t *cursor, size_t length);
+
+/* Describes up to `*length` bytes in up to `count` pieces, and returns how many. It sets `*length`,
+ * which is 0 for a buffer that only callbacks reach. */
+size_t weft_cursor_peek(const weft_cursor_t *cursor, struct iovec *iov, size_t count,
+                        size_t *length);
+
+/* The place of the next `length` bytes if they lie in one piece of host memory; else NULL. */
+uint8_t *weft_cursor_place(const weft_cursor_t *cursor, size_t length);
+
+/* Says whether a processor can reach it. If not, only a card can, through weft_cursor_translate(). */
+bool weft_cursor_is_copyable(const weft_cursor_t *cursor);
+
+/* Copies the next bytes out, and advances. */
+int weft_cursor_pack(weft_cursor_t *cursor, void *to, size_t length);
+
+/* Copies the next bytes in, unless they are there already, and advances. */
+void weft_cursor_unpack(weft_cursor_t *cursor, const void *from, size_t length);
+
+/* 0 if every unpack has worked; else the failure, with weft_last_error() set. */
+int weft_cursor_status(const weft_cursor_t *cursor);
+
+bool weft_cursor_translates(const weft_cursor_t *cursor);
+
+/*
+ * Asks its domain for the keys of what is left. It returns the number of pieces; 0 if the domain
+ * wants the rest copied; or an error. The caller has set the translation's card and queue pair.
+ */
+int weft_cursor_translate(const weft_cursor_t *cursor, weft_translation_t translation,
+                          weft_keyed_iov_t *pieces, size_t capacity);
+
+#endif

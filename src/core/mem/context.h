@@ -1,0 +1,55 @@
+/* A context: the settings, devices, event thread and memory that its workers share. */
+#ifndef WEFT_CORE_CONTEXT_H
+#define WEFT_CORE_CONTEXT_H
+
+#include "base/devices.h"
+#include "base/env.h"
+#include "base/spans.h"
+#include "base/version.h"
+
+struct weft_domain {
+    weft_domain_type_t type;
+    weft_context_t *context;
+    weft_list_t node; /* guarded by the dispatcher's lock */
+    weft_domain_params_t params;
+    char name[64];
+};
+
+typedef struct weft_regions {
+    pthread_rwlock_t lock; /* held for reading while a peer's request touches a region */
+    weft_list_t all;
+    weft_hash_t by_id;
+    weft_span_node_t *by_address;
+} weft_regions_t;
+
+enum { WEFT_CACHE_REFUSALS = 8 };
+
+/* A mapping that could not be watched. */
+typedef struct weft_cache_refusal {
+    weft_span_t span;
+    uint32_t uses; /* for so many more, it is taken to be the same */
+} weft_cache_refusal_t;
+
+/* The registration cache. */
+typedef struct weft_cache {
+    pthread_mutex_t lock;
+    weft_list_t regs; /* the most recently used first */
+    weft_span_node_t *by_address;
+    size_t count, bytes;
+    uint64_t limit;
+    bool joined;    /* it listens to the unmap monitor */
+    uint64_t place; /* in that monitor's news */
+    size_t refused;
+    weft_cache_refusal_t refusals[WEFT_CACHE_REFUSALS];
+} weft_cache_t;
+
+struct weft_context {
+    weft_env_t env;
+    weft_devices_t devices;
+    weft_list_t workers, domains; /* guarded by the dispatcher's lock */
+    weft_domain_t host_domain, rdma_domain;
+    weft_regions_t regions;
+    weft_cache_t cache;
+};
+
+#endif

@@ -1,0 +1,201 @@
+/*
+ * Atomics, as their initiator sees them.
+ *
+ * A card's atomics are not atomic against a processor's, or another card's. So a key says, for each
+ * width, whether the region's atomics belong to one card or to processors. A peer that can take
+ * that way does. Any other sends the operation to the owner, who takes it.
+ */
+#include "core/proto/atomic.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "core/ep/request.h"
+#include "core/proto/rkey.h"
+#include "core/wireup/handshake.h"
+
+typedef struct __attribute__((may_alias)) update {
+    weft_request_t request;
+    weft_atomic_t atomic;
+    void *old; /* or NULL */
+    uint64_t address;
+    weft_rkey_t *rkey;
+} update_t;
+
+static_assert(sizeof(update_t) <= WEFT_OP_ROOM, "it fits in an op");
+
+uint64_t weft_atomic_result(const weft_atomic_t *atomic, uint64_t old)
+{
+    uint64_t compare = atomic->width == 4 ? (uint32_t)atomic->compare : atomic->compare;
+
+    switch (atomic->op) {
+    case WEFT_ATOMIC_ADD:
+        return old + atomic->value;
+    case WEFT_ATOMIC_AND:
+        return old & atomic->value;
+    case WEFT_ATOMIC_OR:
+        return old | atomic->value;
+    case WEFT_ATOMIC_XOR:
+        return old ^ atomic->value;
+    default:
+        return atomic->op == WEFT_ATOMIC_SWAP || old == compare ? atomic->value : old;
+    }
+}
+
+uint64_t weft_atomic_apply(void *word, const weft_atomic_t *atomic)
+{
+    uint64_t *wide = word, old = 0;
+    uint32_t *narrow = word, old32 = 0;
+
+    if (atomic->op == WEFT_ATOMIC_ADD)
+        return atomic->width == 8
+                   ? __atomic_fetch_add(wide, atomic->value, __ATOMIC_SEQ_CST)
+                   : __atomic_fetch_add(narrow, (uint32_t)atomic->value, __ATOMIC_SEQ_CST);
+    if (atomic->width == 8) {
+        old = __atomic_load_n(wide, __ATOMIC_RELAXED);
+        while (!__atomic_compare_exchange_n(wide, &old, weft_atomic_result(atomic, old), true,
+                                            __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
+            continue;
+        return old;
+    }
+    old32 = __atomic_load_n(narrow, __ATOMIC_RELAXED);
+    while (!__atomic_compare_exchange_n(narrow, &old32, (uint32_t)weft_atomic_result(atomic, old32),
+                                        true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))
+        continue;
+    return old32;
+}
+
+static void store_old(void *old, uint64_t value, uint32_t width)
+{
+    uint32_t narrow = (uint32_t)value;
+
+    if (old && width == 8)
+        memcpy(old, &value, sizeof(value));
+    else if (old)
+        memcpy(old, &narrow, sizeof(narrow));
+}
+
+static int send_atomic(update_t *update, bool on_card)
+{
+    const weft_request_t *request = &update->request;
+    const weft_atomic_t *atomic = &update->atomic;
+    weft_ep_t *ep = request->ep;
+    /* The owner's card takes a while, and only a reply tells a fence when it is done. */
+    bool reply = update->old || on_card;
+    uint8_t head[WEFT_ATOMIC_HEAD], *at = head;
+
+    if (weft_wireup(ep)->route.loop) /* it would wait for itself */
+        return weft_fail(-EIO, "%s cannot reach its own region", ep->lane.device->name);
+    if (update->rkey->dmabuf)
+        return weft_fail(-EOPNOTSUPP, "%s cannot do this atomic on a dma-buf",
+                         ep->lane.device->component->name);
+    weft_pack(&at, update->rkey->id, 8);
+    weft_pack(&at, update->address, 8);
+    weft_pack(&at, atomic->value, 8);
+    weft_pack(&at, atomic->compare, 8);
+    weft_pack(&at, atomic->op, 1);
+    weft_pack(&at, atomic->width, 1);
+    weft_pack(&at, reply, 1);
+    if ((reply && ep->queues.waiting_count == WEFT_MAX_WAITING) ||
+        weft_lane_send(&ep->lane, WEFT_ID_ATOMIC, head, sizeof(head), request->flags))
+        return -EAGAIN;
+    ep->ledger.unapplied |= !reply;
+    return reply ? WEFT_PENDING : 0;
+}
+
+static int step(weft_request_t *request)
+{
+    update_t *update = (update_t *)request;
+    weft_lane_t *lane = weft_ep_bulk_lane(request->ep);
+    const weft_atomic_t *atomic = &update->atomic;
+    weft_rkey_t *rkey = update->rkey;
+    weft_ep_t *ep = request->ep;
+    weft_tl_rma_t rma = {update->old,
+                         atomic->width,
+                         update->address,
+                         &rkey->remote,
+                         0,
+                         request->flags};
+    bool on_card = rkey->card_widths & atomic->width;
+    int status = weft_rkey_resolve(rkey, ep);
+
+    if (status)
+        return status;
+    if (!on_card && rkey->remote.mapped) {
+        uint8_t *word = weft_rkey_mapped(rkey, rma.address);
+
+        if (!word)
+            return weft_rkey_released();
+        store_old(rma.local, weft_atomic_apply(word, atomic), atomic->width);
+        return 0;
+    }
+    if (!on_card || rkey->way != WEFT_WAY_DIRECT || weft_lane_peer_memory(lane) != rkey->atomic_memory ||
+        !(lane->device->atomics & weft_tl_atomic_bit(atomic->op, atomic->width)))
+        return send_atomic(update, on_card);
+    status = weft_lane_atomic(lane, &rma, atomic, &request->completion);
+    if (status < 0)
+        return status;
+    weft_ep_note_rma(ep);
+    return 0;
+}
+
+static int take_old(weft_request_t *request, const void *data, size_t length)
+{
+    const update_t *update = (update_t *)request;
+
+    if (length != sizeof(uint64_t))
+        return -EPROTO;
+    store_old(update->old, weft_load64(data, 0), update->atomic.width);
+    return 0;
+}
+
+bool weft_atomic_valid(const weft_atomic_t *atomic)
+{
+    return atomic && atomic->op <= WEFT_ATOMIC_CAS && (atomic->width == 4 || atomic->width == 8);
+}
+
+static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
+                 weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
+{
+    static const weft_request_kind_t kind = {
+        .step = step, .reply = take_old, .carries_data = true};
+    update_t *update;
+    uint8_t *word;
+
+    if (!weft_atomic_valid(atomic))
+        return weft_fail(-EINVAL, "an atomic has a WEFT_ATOMIC_* operation, and a width of 4 or 8");
+    if (!weft_rkey_allows(rkey, ep, address, atomic->width, WEFT_ACCESS_ATOMIC, flags))
+        return weft_rkey_refuse(rkey, ep, address, atomic->width, WEFT_ACCESS_ATOMIC, flags);
+    word = ep->inject_limit && !(rkey->card_widths & atomic->width) ? weft_rkey_mapped(rkey, address)
+                                                                    : NULL;
+    if (address & (atomic->width - 1))
+        return weft_fail(-EINVAL,
+                         "the address 0x%" PRIx64 " of an atomic is not aligned to %u bytes",
+                         address, atomic->width);
+    if (word) {
+        store_old(old, weft_atomic_apply(word, atomic), atomic->width);
+        return 0;
+    }
+    if (weft_request_check(op, 0, 0))
+        return -EINVAL;
+    update = (update_t *)weft_request_init(op, ep, &kind, flags);
+    update->atomic = *atomic;
+    update->old = old;
+    update->address = address;
+    update->rkey = rkey;
+    return weft_request_submit(&update->request);
+}
+
+int weft_atomic(weft_ep_t *ep, const weft_atomic_t *atomic, uint64_t address, weft_rkey_t *rkey,
+                uint32_t flags, weft_op_t *op)
+{
+    return start(ep, atomic, NULL, address, rkey, flags, op);
+}
+
+int weft_atomic_fetch(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
+                      weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
+{
+    if (!old)
+        return weft_fail(-EINVAL, "weft_atomic_fetch needs a place for the old value");
+    return start(ep, atomic, old, address, rkey, flags, op);
+}

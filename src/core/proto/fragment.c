@@ -1,0 +1,86 @@
+/* Sends a request's data in segments: gathered, packed, or read in place by a card. */
+#include "core/proto/fragment.h"
+
+#include <errno.h>
+
+#include "core/proto/keyed.h"
+
+static uint32_t flags_for(const weft_request_t *request, size_t length)
+{
+    return length == request->cursor.left ? request->flags & WEFT_MORE : 0;
+}
+
+static int send_packed(weft_request_t *request, weft_lane_t *lane, uint32_t id, struct iovec header,
+                       size_t length)
+{
+    weft_cursor_t rest = request->cursor;
+    uint8_t *place;
+    int status;
+
+    if (length > WEFT_STAGE - header.iov_len)
+        length = WEFT_STAGE - header.iov_len;
+    status = weft_lane_reserve(lane, header.iov_len + length, &place);
+    if (status)
+        return status;
+    weft_copy(place, header.iov_base, header.iov_len);
+    status = weft_cursor_pack(&rest, place + header.iov_len, length);
+    if (!status)
+        status = weft_lane_commit(lane, id, header.iov_len + length, flags_for(request, length));
+    if (!status)
+        request->cursor = rest;
+    return status;
+}
+
+int weft_send_fragment(weft_request_t *request, weft_lane_t *lane, uint32_t id, struct iovec header)
+{
+    weft_cursor_t *cursor = &request->cursor;
+    size_t room = weft_lane_max_segment(lane) - header.iov_len, first = header.iov_len != 0;
+    size_t length = cursor->left < room ? cursor->left : room, gathered = length, count;
+    struct iovec iov[WEFT_TL_MAX_IOV];
+
+    iov[0] = header;
+    count = first + weft_cursor_peek(cursor, iov + first, WEFT_TL_MAX_IOV - first, &gathered);
+    if (gathered < length && gathered < WEFT_STAGE)
+        return send_packed(request, lane, id, header, length);
+    if (weft_lane_sendv(lane, id, iov, count, header.iov_len + gathered,
+                        flags_for(request, gathered)))
+        return -EAGAIN;
+    weft_cursor_advance(cursor, gathered);
+    return 0;
+}
+
+typedef struct destination {
+    weft_lane_t *lane;
+    uint32_t id;
+} destination_t;
+
+static int send_in_place(weft_request_t *request, weft_keyed_iov_t *piece, const void *arg)
+{
+    const destination_t *to = arg;
+    int status;
+
+    if (piece->length > weft_lane_max_segment(to->lane))
+        piece->length = weft_lane_max_segment(to->lane);
+    status = weft_lane_send_zcopy(to->lane, to->id, piece, flags_for(request, piece->length),
+                                  &request->completion);
+    if (status < 0)
+        return status;
+    request->ep->counters.zcopy_bytes += piece->length;
+    return 0;
+}
+
+int weft_send_rest(weft_request_t *request, weft_lane_t *lane, uint32_t id, uint32_t abort_id)
+{
+    int status = request->completion.status;
+
+    if (!request->cursor.left)
+        return 0;
+    if (!status)
+        status = weft_keyed_post(request, lane, send_in_place, &(destination_t){lane, id});
+    while (!status && request->cursor.left)
+        status = weft_send_fragment(request, lane, id, (struct iovec){NULL, 0});
+    if (!status || status == -EAGAIN)
+        return status;
+    weft_request_fail(request, status);
+    return weft_lane_send(lane, abort_id, NULL, 0, 0);
+}

@@ -1,0 +1,112 @@
+/*
+ * Fills a receive. Bytes that arrive in host memory cannot be copied to a buffer that only a card
+ * reaches, so they take a detour: they gather in a region, from which the card gets them.
+ */
+#include "core/proto/recv.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/proto/rma.h"
+#include "core/wireup/create.h"
+
+typedef struct weft_detour {
+    weft_op_t op;
+    weft_recv_t *recv;
+    weft_cursor_t target;
+    weft_mem_t *mem;
+    weft_rkey_t *rkey;
+} weft_detour_t;
+
+static const weft_tl_device_t *best_card(const weft_worker_t *worker)
+{
+    for (size_t i = 0; i < worker->iface_count; i++)
+        if (worker->ifaces[i].tl->device->verbs_pd)
+            return worker->ifaces[i].tl->device;
+    return NULL;
+}
+
+static int start_detour(weft_recv_t *recv)
+{
+    weft_mem_params_t params = {sizeof(params), NULL, recv->cursor.left, WEFT_ACCESS_READ,
+                                .flags = WEFT_TL_MEM_FROM_DEVICE};
+    weft_detour_t *detour;
+    weft_mem_t *mem;
+    int status = best_card(recv->worker) ? weft_mem_alloc(recv->worker->context, &params, &mem)
+                                         : -EOPNOTSUPP;
+
+    if (status)
+        return status;
+    detour = malloc(sizeof(*detour));
+    if (!detour) {
+        weft_mem_release(mem);
+        return -ENOMEM;
+    }
+    *detour = (weft_detour_t){.recv = recv, .target = recv->cursor, .mem = mem};
+    recv->detour = detour;
+    weft_cursor_of_bytes(&recv->cursor, weft_mem_address(mem), params.length);
+    return 0;
+}
+
+static int end_detour(weft_detour_t *detour, int status)
+{
+    weft_rkey_release(detour->rkey);
+    weft_mem_release(detour->mem);
+    free(detour);
+    return status;
+}
+
+static void arrived(weft_op_t *op, int status)
+{
+    weft_detour_t *detour = weft_container_of(op, weft_detour_t, op);
+    weft_recv_t *recv = detour->recv;
+
+    recv->done(recv, end_detour(detour, status));
+}
+
+static int let_card_get(weft_detour_t *detour)
+{
+    weft_worker_t *worker = detour->recv->worker;
+    const void *key;
+    weft_ep_t *loop;
+    size_t length;
+    int status = weft_loop_on(worker, best_card(worker), &loop);
+
+    if (!status)
+        status = weft_rkey_pack(detour->mem, &key, &length);
+    if (!status)
+        status = weft_rkey_unpack(loop, key, length, &detour->rkey);
+    if (status)
+        return status;
+    detour->op.done = arrived;
+    return weft_rma_start(loop, false, &detour->target, (uintptr_t)weft_mem_address(detour->mem),
+                          detour->rkey, 0, &detour->op);
+}
+
+void weft_recv_fill(weft_recv_t *recv, const void *data, size_t length)
+{
+    weft_cursor_t *cursor = &recv->cursor;
+
+    if (length > cursor->left)
+        length = cursor->left;
+    if (length && !cursor->failure && !weft_cursor_is_copyable(cursor))
+        cursor->failure = start_detour(recv);
+    weft_cursor_unpack(cursor, data, length);
+}
+
+int weft_recv_finish(weft_recv_t *recv, int status)
+{
+    if (!status)
+        status = weft_cursor_status(&recv->cursor);
+    if (!recv->detour)
+        return status;
+    if (!status)
+        status = let_card_get(recv->detour);
+    return status == WEFT_PENDING ? status : end_detour(recv->detour, status);
+}
+
+int weft_recv_aborted(const weft_ep_t *from)
+{
+    return weft_fail(-EIO, "%s could not pack all of its message: see the failure of its send",
+                     from->peer);
+}

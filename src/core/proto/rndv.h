@@ -1,0 +1,94 @@
+/*
+ * The rendezvous: a message's data stays with its sender until the receiver has a place for it.
+ *
+ *   sender                           receiver
+ *     RTS  ------------------------>   matches it, perhaps much later
+ *          <-- reads it in place ---   if the RTS has a key, and that is the faster way; or else
+ *          <------------------------   CTS
+ *     DATA ------------------------>
+ *          <------------------------   FIN
+ *
+ * The RTS belongs to the protocol above: that one's header, then length (8), request id (8), and, if
+ * the buffer can be read in place, its address (8) and the transport's key (24).
+ */
+#ifndef WEFT_CORE_RNDV_H
+#define WEFT_CORE_RNDV_H
+
+#include "core/ep/request.h"
+#include "core/proto/recv.h"
+
+enum {
+    WEFT_ID_CTS = 152,  /* request id (8), how much to send (8), 1 if it can never read in place (8) */
+    WEFT_ID_RNDV_DATA,  /* data, for the oldest CTS that has not had all of its own */
+    WEFT_ID_RNDV_ABORT, /* that one gets no more: the sender could not pack it */
+    WEFT_ID_FIN,        /* request id (8), 1 if the message is refused as its receiver closes (8) */
+};
+
+enum { WEFT_RTS = 16, WEFT_KEYED_RTS = WEFT_RTS + 8 + WEFT_TL_KEY };
+
+/* ---- rndv_send.c ---- */
+
+typedef enum weft_rndv_phase {
+    WEFT_NO_RTS,
+    WEFT_RTS_SENT,
+    WEFT_STREAMING,
+    WEFT_STREAMED,
+} weft_rndv_phase_t;
+
+/* A send that may await a FIN. Its request's kind has weft_rndv_finish() as its `finish`. */
+typedef struct __attribute__((may_alias)) weft_rndv_send {
+    weft_request_t request;
+    weft_list_t node;
+    weft_hash_node_t by_id;
+    weft_rndv_phase_t phase;
+    bool ordered; /* the endpoint's later operations wait for its FIN */
+    bool refused;
+} weft_rndv_send_t;
+
+static inline weft_rndv_send_t *weft_rndv_send_init(weft_op_t *op, weft_ep_t *ep,
+                                                    const weft_request_kind_t *kind, uint32_t flags)
+{
+    weft_rndv_send_t *send = (weft_rndv_send_t *)weft_request_init(op, ep, kind, flags);
+
+    send->phase = WEFT_NO_RTS;
+    send->ordered = send->refused = false;
+    return send;
+}
+
+/* The shortest message that its receiver would read in place (WEFT_RNDV_MIN), or SIZE_MAX. */
+size_t weft_rndv_min(weft_ep_t *ep);
+
+/* Says whether the peer has turned out to be unable to read in place. */
+bool weft_rndv_is_unreadable(weft_ep_t *ep);
+
+/* Registers the buffer for the peer to read, if that is worthwhile. Says whether it has. */
+bool weft_rndv_expose(weft_rndv_send_t *send);
+
+/* Sends the RTS, and awaits the FIN: 0 or -EAGAIN. */
+int weft_rndv_start(weft_rndv_send_t *send, uint32_t id, struct iovec header);
+
+/* For an eager send that must learn of its match: the id that weft_rndv_await() will give it. */
+uint64_t weft_rndv_next_id(weft_ep_t *ep);
+void weft_rndv_await(weft_rndv_send_t *send);
+
+int weft_rndv_finish(weft_request_t *request, int status);
+
+/* ---- rndv_recv.c ---- */
+
+/*
+ * Gets as much of a message as a receive wants, given the RTS after its header, which is at least
+ * WEFT_RTS bytes. It has the results of weft_recv_finish().
+ */
+int weft_rndv_receive(weft_ep_t *ep, weft_recv_t *recv, const void *rts, size_t size);
+
+/* Sends the FIN for a message that has needed no data, or that nobody will receive. */
+void weft_rndv_answer(weft_ep_t *ep, uint64_t request_id, bool refused);
+
+/* Says whether the receiver times reading against streaming: see read_choice.h. */
+static inline bool weft_rndv_is_timed(weft_ep_t *ep)
+{
+    return !(weft_ep_bulk_lane(ep)->device->caps & WEFT_CAP_HOSTS) &&
+           ep->worker->rndv_min == WEFT_AUTO;
+}
+
+#endif

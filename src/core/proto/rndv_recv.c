@@ -1,0 +1,243 @@
+/* The receiver's side of a rendezvous: it reads the data in place, or has it streamed. Then FIN. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "core/ep/close.h"
+#include "core/ep/reply.h"
+#include "core/proto/direct.h"
+#include "core/proto/read_choice.h"
+#include "core/proto/rndv.h"
+
+typedef struct ep_state {
+    weft_list_t streams; /* receives that have sent a CTS, in order */
+    size_t reads;
+    uint64_t streamed_bytes; /* of the oldest stream */
+    weft_read_choice_t choice;
+} ep_state_t;
+
+typedef struct __attribute__((may_alias)) read {
+    weft_request_t request;
+    weft_recv_t *recv;
+    weft_tl_remote_t remote;
+    uint64_t began; /* 0 if it is not timed */
+} read_t;
+
+static_assert(sizeof(read_t) <= WEFT_OP_ROOM, "it fits in an op");
+
+extern weft_protocol_t weft_rndv_recv_protocol;
+
+static ep_state_t *state_of(weft_ep_t *ep)
+{
+    return weft_ep_state(ep, &weft_rndv_recv_protocol);
+}
+
+/* Only the application's own receives may leave any number of answers waiting for room. */
+static void answer(weft_ep_t *ep, const weft_recv_t *recv, uint32_t id, uint64_t second,
+                   uint64_t third)
+{
+    uint64_t words[] = {htole64(recv->request_id), htole64(second), htole64(third)};
+
+    (recv->awaited ? weft_reply_freely : weft_reply)(ep, id, words, id == WEFT_ID_CTS ? 24 : 16);
+}
+
+void weft_rndv_answer(weft_ep_t *ep, uint64_t request_id, bool refused)
+{
+    uint64_t words[] = {htole64(request_id), htole64(refused)};
+
+    weft_reply_freely(ep, WEFT_ID_FIN, words, sizeof(words));
+}
+
+static int finish(weft_ep_t *ep, weft_recv_t *recv, int status)
+{
+    answer(ep, recv, WEFT_ID_FIN, 0, 0);
+    return weft_recv_finish(recv, status);
+}
+
+/* ---- Streaming ---- */
+
+static int ask_for_stream(weft_ep_t *ep, weft_recv_t *recv, bool unreadable)
+{
+    ep_state_t *state = state_of(ep);
+
+    if (ep->state == WEFT_EP_ENDED)
+        return weft_ep_error(ep);
+    if (weft_list_empty(&state->streams))
+        state->choice.streamed = weft_now();
+    weft_list_append(&state->streams, &recv->node);
+    answer(ep, recv, WEFT_ID_CTS, recv->cursor.left, unreadable);
+    return WEFT_PENDING;
+}
+
+static weft_recv_t *oldest_stream(weft_ep_t *ep)
+{
+    weft_list_t *streams = &state_of(ep)->streams;
+
+    return weft_list_empty(streams) ? NULL : weft_container_of(streams->next, weft_recv_t, node);
+}
+
+static void end_stream(weft_ep_t *ep, weft_recv_t *recv, int status)
+{
+    weft_list_remove(&recv->node);
+    state_of(ep)->streamed_bytes = 0;
+    answer(ep, recv, WEFT_ID_FIN, 0, 0);
+    weft_recv_complete(recv, status);
+    weft_ep_settle(ep);
+}
+
+static void on_data(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    ep_state_t *state = state_of(ep);
+    weft_recv_t *recv = oldest_stream(ep);
+    uint64_t now;
+
+    (void)arg;
+    if (!recv || length > recv->cursor.left) {
+        weft_ep_violation(ep, "data that no CTS has asked for");
+        return;
+    }
+    weft_recv_fill(recv, data, length);
+    state->streamed_bytes += length;
+    if (recv->cursor.left)
+        return;
+    now = weft_now();
+    if (now > state->choice.streamed && recv->cursor.kind == WEFT_BUFFER_BYTES)
+        weft_read_note(&state->choice, true, state->streamed_bytes, now - state->choice.streamed);
+    state->choice.streamed = now;
+    end_stream(ep, recv, 0);
+}
+
+static void on_abort(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    (void)arg, (void)data, (void)length;
+    if (oldest_stream(ep))
+        end_stream(ep, oldest_stream(ep), weft_recv_aborted(ep));
+    else
+        weft_ep_violation(ep, "the abort of no message");
+}
+
+/* ---- Reading in place ---- */
+
+static int step_read(weft_request_t *request)
+{
+    const read_t *read = (read_t *)request;
+    weft_tl_remote_t remote = read->remote;
+    weft_detach_t detach;
+    int status = weft_lane_attach(weft_ep_bulk_lane(request->ep), &remote, &detach);
+
+    if (!status)
+        status = weft_direct_move(request,
+                                  &(weft_direct_t){&remote, remote.address + remote.length, false});
+    if (detach)
+        detach(&remote);
+    return status == WEFT_BY_MESSAGES ? -EOPNOTSUPP : status;
+}
+
+/* After a failure the stream is tried, unless a callback of the receive's domain may be the cause.
+ */
+static int end_read(weft_op_t *op, int status)
+{
+    const read_t *read = (read_t *)op->internal;
+    weft_ep_t *ep = read->request.ep;
+    weft_recv_t *recv = read->recv;
+    ep_state_t *state = state_of(ep);
+
+    if (read->began && !status) {
+        uint64_t time = weft_now() - read->began;
+
+        weft_read_note(&state->choice, false, recv->cursor.left, time);
+        state->choice.streamed += time; /* no stream could move meanwhile */
+    }
+    free(op);
+    state->reads--;
+    if (status && recv->cursor.kind != WEFT_BUFFER_DOMAIN)
+        return ask_for_stream(ep, recv, status == -EOPNOTSUPP);
+    if (status == -EOPNOTSUPP)
+        return ask_for_stream(ep, recv, false);
+    return finish(ep, recv, status);
+}
+
+static void read_done(weft_op_t *op, int status)
+{
+    weft_recv_t *recv = ((read_t *)op->internal)->recv;
+    weft_ep_t *ep = ((read_t *)op->internal)->request.ep;
+
+    status = end_read(op, status);
+    if (status != WEFT_PENDING)
+        recv->done(recv, status);
+    weft_ep_settle(ep);
+}
+
+static bool should_read(weft_ep_t *ep, const weft_recv_t *recv)
+{
+    const weft_cursor_t *cursor = &recv->cursor;
+
+    if (weft_cursor_translates(cursor))
+        return weft_ep_bulk_lane(ep)->device->verbs_pd;
+    return weft_cursor_place(cursor, cursor->left) &&
+           !(weft_rndv_is_timed(ep) && weft_read_streams(&state_of(ep)->choice, cursor->left));
+}
+
+int weft_rndv_receive(weft_ep_t *ep, weft_recv_t *recv, const void *rts, size_t size)
+{
+    static const weft_request_kind_t kind = {.step = step_read};
+    weft_op_t *op = NULL;
+    read_t *read;
+    int status;
+
+    recv->request_id = weft_load64(rts, 1);
+    if (ep->state == WEFT_EP_ENDED)
+        return weft_ep_error(ep);
+    if (!recv->cursor.left)
+        return finish(ep, recv, 0);
+    if (size >= WEFT_KEYED_RTS && should_read(ep, recv))
+        op = malloc(sizeof(*op));
+    if (!op)
+        return ask_for_stream(ep, recv, false);
+    op->done = read_done;
+    read = (read_t *)weft_request_init(op, ep, &kind, 0);
+    read->request.cursor = recv->cursor;
+    read->recv = recv;
+    read->remote =
+        (weft_tl_remote_t){weft_load64(rts, 2), recv->cursor.left, .access = WEFT_ACCESS_READ};
+    memcpy(read->remote.key, (const uint8_t *)rts + WEFT_RTS + 8, WEFT_TL_KEY);
+    read->began = weft_rndv_is_timed(ep) ? weft_now() : 0;
+    state_of(ep)->reads++;
+    status = weft_request_submit_reply(&read->request);
+    return status == WEFT_PENDING ? status : end_read(op, status);
+}
+
+/* ---- The row ---- */
+
+static void *place(weft_ep_t *ep, size_t length)
+{
+    return weft_recv_place(oldest_stream(ep), length);
+}
+
+static void make_ep(weft_ep_t *ep)
+{
+    weft_list_init(&state_of(ep)->streams);
+}
+
+static void fail(weft_ep_t *ep)
+{
+    while (oldest_stream(ep))
+        end_stream(ep, oldest_stream(ep), weft_ep_error(ep));
+}
+
+static bool is_busy(weft_ep_t *ep)
+{
+    return oldest_stream(ep) || state_of(ep)->reads;
+}
+
+static const weft_message_t messages[] = {
+    {WEFT_ID_RNDV_DATA, WEFT_CONNECTED, on_data, place},
+    {WEFT_ID_RNDV_ABORT, WEFT_CONNECTED, on_abort, NULL},
+    {0},
+};
+
+weft_protocol_t weft_rndv_recv_protocol = {
+    .messages = messages,
+    .ep_size = sizeof(ep_state_t),
+    .on_ep = {[WEFT_EP_MADE] = make_ep, [WEFT_EP_SILENT] = fail},
+    .is_busy = is_busy,
+};

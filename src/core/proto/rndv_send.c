@@ -1,0 +1,242 @@
+/* The sender's side of a rendezvous: RTS, the data if a CTS asks for it, and the wait for FIN. */
+#include <errno.h>
+
+#include "core/ep/close.h"
+#include "core/mem/local.h"
+#include "core/proto/fragment.h"
+#include "core/proto/keyed.h"
+#include "core/proto/rndv.h"
+
+typedef struct worker_state {
+    weft_hash_t by_id;
+    uint64_t last_id;
+} worker_state_t;
+
+typedef struct ep_state {
+    weft_list_t sends; /* that await their FINs; each of those is a part of its request */
+    bool unreadable;   /* the peer cannot read from this process */
+} ep_state_t;
+
+extern weft_protocol_t weft_rndv_send_protocol;
+
+static worker_state_t *worker_state(weft_worker_t *worker)
+{
+    return weft_worker_state(worker, &weft_rndv_send_protocol);
+}
+
+static ep_state_t *ep_state(weft_ep_t *ep)
+{
+    return weft_ep_state(ep, &weft_rndv_send_protocol);
+}
+
+/* ---- RTS ---- */
+
+size_t weft_rndv_min(weft_ep_t *ep)
+{
+    const weft_tl_device_t *device = weft_ep_bulk_lane(ep)->device;
+    size_t min = ep->worker->rndv_min == WEFT_AUTO ? device->rndv_min : ep->worker->rndv_min;
+
+    return device->caps & WEFT_CAP_RMA && device->rndv_min && min ? min : SIZE_MAX;
+}
+
+bool weft_rndv_is_unreadable(weft_ep_t *ep)
+{
+    return ep_state(ep)->unreadable;
+}
+
+static void unregister(weft_request_t *request)
+{
+    weft_reg_put(request->reg);
+    request->reg = NULL;
+}
+
+bool weft_rndv_expose(weft_rndv_send_t *send)
+{
+    weft_request_t *request = &send->request;
+    const weft_cursor_t *cursor = &request->cursor;
+    weft_ep_t *ep = request->ep;
+    const uint8_t *bytes = weft_cursor_place(cursor, cursor->left);
+
+    if (!bytes || cursor->left < weft_rndv_min(ep) || ep_state(ep)->unreadable)
+        return false;
+    if (!request->reg)
+        request->reg = weft_reg_get(ep->worker->context, weft_ep_bulk_lane(ep)->device, bytes,
+                                    cursor->left, WEFT_ACCESS_READ);
+    if (request->reg && (request->reg->count > 1 || !(request->reg->access & WEFT_ACCESS_READ)))
+        unregister(request); /* it has no one key that the peer could use */
+    return request->reg;
+}
+
+uint64_t weft_rndv_next_id(weft_ep_t *ep)
+{
+    return worker_state(ep->worker)->last_id + 1;
+}
+
+void weft_rndv_await(weft_rndv_send_t *send)
+{
+    weft_ep_t *ep = send->request.ep;
+    worker_state_t *all = worker_state(ep->worker);
+
+    send->request.completion.parts++;
+    ep->queues.unsent++;
+    weft_list_append(&ep_state(ep)->sends, &send->node);
+    weft_hash_add(&all->by_id, &send->by_id, ++all->last_id);
+    if (send->ordered)
+        weft_ep_pause(ep, true);
+}
+
+int weft_rndv_start(weft_rndv_send_t *send, uint32_t id, struct iovec header)
+{
+    weft_request_t *request = &send->request;
+    weft_ep_t *ep = request->ep;
+    uint64_t rts[WEFT_KEYED_RTS / 8] = {htole64(request->cursor.left), htole64(weft_rndv_next_id(ep))};
+    struct iovec iov[] = {header, {rts, request->reg ? WEFT_KEYED_RTS : WEFT_RTS}};
+
+    if (request->reg) {
+        rts[2] = htole64((uintptr_t)weft_cursor_place(&request->cursor, request->cursor.left));
+        memcpy(rts + 3, request->reg->pieces[0].key, WEFT_TL_KEY);
+    }
+    if (weft_lane_sendv(&ep->lane, id, iov, 2, header.iov_len + iov[1].iov_len,
+                        send->ordered ? 0 : request->flags & WEFT_MORE))
+        return -EAGAIN;
+    request->started = true;
+    send->phase = WEFT_RTS_SENT;
+    ep->counters.rts_sent++;
+    weft_rndv_await(send);
+    return 0;
+}
+
+/* The send that an answer names. NULL ends the endpoint. */
+static weft_rndv_send_t *find(weft_ep_t *ep, const void *data, size_t length, size_t words)
+{
+    const weft_hash_t *by_id = &worker_state(ep->worker)->by_id;
+    weft_hash_node_t *node =
+        length < 8 * words ? NULL : weft_hash_find(by_id, weft_load64(data, 0), NULL);
+    weft_rndv_send_t *send = node ? weft_container_of(node, weft_rndv_send_t, by_id) : NULL;
+
+    if (send && send->request.ep == ep && send->phase != WEFT_STREAMING)
+        return send;
+    weft_ep_violation(ep, "an answer that no message awaits");
+    return NULL;
+}
+
+/* ---- CTS and the data ---- */
+
+static int step_stream(weft_request_t *request)
+{
+    int status = weft_send_rest(request, weft_ep_bulk_lane(request->ep), WEFT_ID_RNDV_DATA,
+                                WEFT_ID_RNDV_ABORT);
+
+    if (!status)
+        ((weft_rndv_send_t *)request)->phase = WEFT_STREAMED;
+    return status;
+}
+
+static void on_cts(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    static const weft_request_kind_t kind = {.step = step_stream, .finish = weft_rndv_finish};
+    weft_rndv_send_t *send = find(ep, data, length, 3);
+    weft_request_t *request;
+
+    (void)arg;
+    if (!send)
+        return;
+    request = &send->request;
+    if (send->phase != WEFT_RTS_SENT || weft_load64(data, 1) > request->cursor.left) {
+        weft_ep_violation(ep, "a CTS for data that no RTS has named");
+        return;
+    }
+    ep_state(ep)->unreadable |= weft_load64(data, 2) != 0;
+    send->phase = WEFT_STREAMING;
+    request->flags = 0;
+    request->cursor.left = weft_load64(data, 1);
+    unregister(request);
+    weft_keyed_register(request, weft_ep_bulk_lane(ep), 0);
+    weft_request_resume(request, &kind);
+}
+
+/* ---- FIN ---- */
+
+static void stop_awaiting(weft_rndv_send_t *send, int status)
+{
+    weft_ep_t *ep = send->request.ep;
+
+    ep->queues.unsent--;
+    weft_list_remove(&send->node);
+    weft_hash_remove(&worker_state(ep->worker)->by_id, &send->by_id);
+    if (send->ordered)
+        weft_ep_pause(ep, false);
+    weft_tl_complete(&send->request.completion, status);
+}
+
+static void on_fin(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    weft_rndv_send_t *send = find(ep, data, length, 2);
+    bool ordered = send && send->ordered;
+
+    (void)arg;
+    if (!send)
+        return;
+    send->refused = weft_load64(data, 1) != 0;
+    if (send->phase == WEFT_RTS_SENT && send->request.reg && !send->refused)
+        ep->counters.zcopy_bytes += send->request.cursor.left;
+    /* The peer may close before its card has confirmed what it has plainly got. */
+    if (send->phase == WEFT_STREAMED)
+        send->request.mark = 1;
+    stop_awaiting(send, 0);
+    if (ordered)
+        weft_ep_pump(ep);
+    weft_ep_settle(ep);
+}
+
+int weft_rndv_finish(weft_request_t *request, int status)
+{
+    if (status || !((weft_rndv_send_t *)request)->refused)
+        return status;
+    return weft_fail(-ESHUTDOWN, "%s closed its endpoint before it had received a message",
+                     request->ep->peer);
+}
+
+/* ---- The row ---- */
+
+static void make_worker(weft_worker_t *worker)
+{
+    weft_hash_init(&worker_state(worker)->by_id);
+}
+
+static void free_worker(weft_worker_t *worker)
+{
+    weft_hash_free(&worker_state(worker)->by_id);
+}
+
+static void make_ep(weft_ep_t *ep)
+{
+    weft_list_init(&ep_state(ep)->sends);
+}
+
+static bool is_busy(weft_ep_t *ep)
+{
+    return !weft_list_empty(&ep_state(ep)->sends);
+}
+
+static void fail(weft_ep_t *ep)
+{
+    while (is_busy(ep))
+        stop_awaiting(weft_container_of(ep_state(ep)->sends.next, weft_rndv_send_t, node),
+                      ep->status);
+}
+
+static const weft_message_t messages[] = {
+    {WEFT_ID_CTS, WEFT_CONNECTED, on_cts, NULL},
+    {WEFT_ID_FIN, WEFT_CONNECTED, on_fin, NULL},
+    {0},
+};
+
+weft_protocol_t weft_rndv_send_protocol = {
+    .messages = messages,
+    .worker_size = sizeof(worker_state_t),
+    .ep_size = sizeof(ep_state_t),
+    .on_worker = {[WEFT_WORKER_MADE] = make_worker, [WEFT_WORKER_FREED] = free_worker},
+    .on_ep = {[WEFT_EP_MADE] = make_ep, [WEFT_EP_SILENT] = fail},
+    .is_busy = is_busy,
+};

@@ -1,0 +1,193 @@
+/* Matches tagged messages as they arrive, and hands each to the eager protocol or the rendezvous. */
+#include "core/proto/tag_arrive.h"
+
+#include "core/proto/eager.h"
+#include "core/proto/rndv.h"
+#include "core/proto/tag_credit.h"
+#include "core/proto/tag_recv.h"
+
+static inline void note_last_receive(weft_ep_t *ep, const weft_posted_queue_t *queue)
+{
+    if (weft_list_empty(&queue->fresh) && !queue->passed)
+        weft_lane_note_out_of_receives(&ep->lane);
+}
+
+static inline weft_tag_recv_t *find_recv(weft_ep_t *ep, uint64_t tag)
+{
+    weft_posted_queue_t *queue = &weft_tag_worker(ep->worker)->posted;
+    weft_posted_t *posted = ep->closing ? NULL : weft_posted_take(queue, ep, tag);
+
+    if (posted)
+        note_last_receive(ep, queue);
+    return posted ? weft_container_of(posted, weft_tag_recv_t, posted) : NULL;
+}
+
+/* ---- Eager messages ---- */
+
+static inline bool affordable(const weft_tag_ep_t *tags, uint64_t length)
+{
+    int64_t credit = tags->left + tags->window / 2 - WEFT_TAG_OVERHEAD;
+
+    return credit >= 0 && length <= (uint64_t)credit;
+}
+
+/* Takes the price of a message from the peer's credit. If that is too little, it ends the endpoint. */
+static inline bool charge(weft_ep_t *ep, uint64_t length)
+{
+    weft_tag_ep_t *tags = weft_tag_ep(ep);
+
+    if (__builtin_expect(!affordable(tags, length), 0)) {
+        weft_ep_violation(ep, "a tagged message that is short, or beyond its credit");
+        return false;
+    }
+    tags->left -= (int64_t)length + WEFT_TAG_OVERHEAD;
+    return true;
+}
+
+/* Starts a message with its first `size` bytes. `recv` is its match, or NULL. */
+static __attribute__((noinline)) void begin(weft_ep_t *ep, const weft_tag_head_t *head,
+                                            weft_tag_recv_t *recv, const void *data, size_t size)
+{
+    int status;
+
+    if (recv)
+        weft_tag_recv_match(recv, ep, head);
+    if (head->request_id && (recv || ep->closing))
+        weft_rndv_answer(ep, head->request_id, !recv);
+    if (!recv && !ep->closing)
+        weft_msg_keep_eager(ep, head, data, size);
+    if (weft_tag_ep(ep)->left < 0)
+        weft_tag_grant(ep);
+    if (!recv && !ep->closing)
+        return;
+    status = weft_eager_receive(ep, recv ? &recv->recv : NULL, head->length, data, size);
+    if (recv && status != WEFT_PENDING)
+        recv->recv.done(&recv->recv, status);
+}
+
+static inline void note_whole(weft_ep_t *ep, weft_tag_recv_t *recv, uint64_t tag, uint64_t user,
+                              size_t length)
+{
+    recv->mark = NULL;
+    if (recv->info)
+        *recv->info = (weft_tag_info_t){ep, tag, user, length};
+}
+
+static __attribute__((noinline)) void any_whole(weft_ep_t *ep, const uint8_t *segment, size_t head,
+                                                size_t size)
+{
+    size_t length = size - head; /* if it wraps, it is beyond any credit */
+    uint64_t tag, user;
+    weft_tag_recv_t *recv;
+
+    if (!charge(ep, length))
+        return;
+    tag = weft_load64(segment, 0);
+    user = head > 8 ? weft_load64(segment, 1) : 0;
+    recv = find_recv(ep, tag);
+    if (!recv || length > recv->plain_room) {
+        begin(ep, &(weft_tag_head_t){tag, user, length, 0}, recv, segment + head, length);
+        return;
+    }
+    note_whole(ep, recv, tag, user, length);
+    weft_copy(recv->recv.cursor.bytes, segment + head, length);
+    if (weft_tag_ep(ep)->left < 0)
+        weft_tag_grant(ep);
+    weft_tag_recv_report(recv, 0);
+}
+
+/* A short message for the oldest receive, with no grant due, makes no call but the callback. */
+static inline __attribute__((always_inline)) void whole(weft_ep_t *ep, const uint8_t *segment,
+                                                        size_t head, size_t size)
+{
+    weft_posted_queue_t *queue = &weft_tag_worker(ep->worker)->posted;
+    weft_posted_t *oldest = weft_posted_oldest(queue);
+    weft_tag_ep_t *tags = weft_tag_ep(ep);
+    size_t length = size - head;
+
+    if (__builtin_expect(
+            length <= WEFT_SHORT_COPY && oldest && tags->left >= WEFT_SHORT_COPY + WEFT_TAG_OVERHEAD,
+            1)) {
+        weft_tag_recv_t *recv = weft_container_of(oldest, weft_tag_recv_t, posted);
+        uint64_t tag = weft_load64(segment, 0);
+
+        if (__builtin_expect(
+                weft_filter_takes(&oldest->filter, ep, tag) && length <= recv->plain_room, 1)) {
+            weft_list_pop(&queue->fresh);
+            note_last_receive(ep, queue);
+            note_whole(ep, recv, tag, head > 8 ? weft_load64(segment, 1) : 0, length);
+            tags->left -= (int64_t)length + WEFT_TAG_OVERHEAD;
+            weft_copy_short(recv->recv.cursor.bytes, segment + head, length);
+            weft_tag_recv_report(recv, 0);
+            return;
+        }
+    }
+    any_whole(ep, segment, head, size);
+}
+
+void weft_on_tag(void *arg, weft_ep_t *ep, const void *data, size_t size)
+{
+    (void)arg;
+    whole(ep, data, 8, size);
+}
+
+void weft_on_tag_user(void *arg, weft_ep_t *ep, const void *data, size_t size)
+{
+    (void)arg;
+    whole(ep, data, 16, size);
+}
+
+void weft_on_tag_first(void *arg, weft_ep_t *ep, const void *data, size_t size)
+{
+    weft_tag_head_t head;
+
+    (void)arg;
+    if (size < WEFT_TAG_FIRST_HEAD) {
+        weft_ep_violation(ep, "a tagged message that is shorter than its head");
+        return;
+    }
+    head = (weft_tag_head_t){weft_load64(data, 0), weft_load64(data, 1), weft_load64(data, 2),
+                             weft_load64(data, 3)};
+    size -= WEFT_TAG_FIRST_HEAD;
+    if (weft_eager_may_start(ep, head.length, size) && charge(ep, head.length))
+        begin(ep, &head, find_recv(ep, head.tag), (const uint8_t *)data + WEFT_TAG_FIRST_HEAD, size);
+}
+
+/* ---- The rendezvous ---- */
+
+void weft_on_tag_rts(void *arg, weft_ep_t *ep, const void *data, size_t size)
+{
+    weft_tag_ep_t *tags = weft_tag_ep(ep);
+    weft_tag_recv_t *recv;
+    weft_tag_head_t head;
+    const uint8_t *rts;
+
+    (void)arg;
+    if (size < WEFT_TAG_RTS_HEAD + WEFT_RTS || !tags->rts_left) {
+        weft_ep_violation(ep, "an RTS that is short, or beyond its credit");
+        return;
+    }
+    rts = (const uint8_t *)data + WEFT_TAG_RTS_HEAD;
+    size -= WEFT_TAG_RTS_HEAD;
+    head = (weft_tag_head_t){weft_load64(data, 0), weft_load64(data, 1), weft_load64(rts, 0),
+                             weft_load64(rts, 1)};
+    tags->rts_left--;
+    ep->counters.rts_received++;
+    /* If enough credit is on its way, the window is not what held the sender back. */
+    if (weft_load64(data, 2) && !affordable(tags, head.length))
+        weft_tag_grant(ep);
+    recv = find_recv(ep, head.tag);
+    if (recv) {
+        int status;
+
+        weft_tag_recv_match(recv, ep, &head);
+        status = weft_rndv_receive(ep, &recv->recv, rts, size);
+        if (status != WEFT_PENDING)
+            recv->recv.done(&recv->recv, status);
+    } else if (ep->closing) {
+        weft_rndv_answer(ep, head.request_id, true);
+    } else {
+        weft_msg_keep_rts(ep, &head, rts, size);
+    }
+    weft_tag_grant_rts(ep);
+}

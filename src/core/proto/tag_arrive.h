@@ -1,0 +1,12 @@
+/* The handlers of the segments that start tagged messages. */
+#ifndef WEFT_CORE_TAG_ARRIVE_H
+#define WEFT_CORE_TAG_ARRIVE_H
+
+#include <weft/weft.h>
+
+void weft_on_tag(void *arg, weft_ep_t *ep, const void *data, size_t size);
+void weft_on_tag_user(void *arg, weft_ep_t *ep, const void *data, size_t size);
+void weft_on_tag_first(void *arg, weft_ep_t *ep, const void *data, size_t size);
+void weft_on_tag_rts(void *arg, weft_ep_t *ep, const void *data, size_t size);
+
+#endif

@@ -1,0 +1,12 @@
+# Addresses, choosing a transport, and the handshake.
+libweft_la_SOURCES += \
+    src/core/wireup/address.c \
+    src/core/wireup/address.h \
+    src/core/wireup/create.c \
+    src/core/wireup/create.h \
+    src/core/wireup/handshake.c \
+    src/core/wireup/handshake.h \
+    src/core/wireup/ifaces.c \
+    src/core/wireup/ifaces.h \
+    src/core/wireup/route.c \
+    src/core/wireup/route.h

@@ -1,0 +1,409 @@
+/*
+ * The handshake that turns a link into an open endpoint: HELLO, answered by ACCEPT.
+ *
+ * A link that a peer has made waits in an incoming endpoint until its HELLO names that peer. It then
+ * goes to the application's unconnected endpoint for the peer, or its own becomes an implicit one.
+ *
+ * When both sides connect at once, each holds the other's link and answers nothing. The side with
+ * the higher worker id sends YIELD on its own link. The other answers CROSSED and closes that
+ * link, and the first then accepts the one that it holds. No link is given up before both sides
+ * know that the other one works, and no data flows before ACCEPT, so nothing can be lost.
+ */
+#include "core/wireup/handshake.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "core/ep/request.h"
+
+enum { HELLO_HEAD = 12 };
+
+typedef struct worker_state {
+    weft_hash_t pairable; /* endpoints that can be merged with a new connection */
+    uint32_t attempts;
+} worker_state_t;
+
+static void pair(weft_wireup_t *incoming);
+
+static worker_state_t *state_of(weft_worker_t *worker)
+{
+    return weft_worker_state(worker, &weft_wireup_protocol);
+}
+
+/* ---- Finding endpoints by their peers ---- */
+
+static void unlist(weft_wireup_t *own)
+{
+    weft_hash_remove(&state_of(own->ep->worker)->pairable, &own->by_peer);
+}
+
+/* The state is part of the key, so that a search does not pass a peer's other endpoints. */
+static void enlist(weft_wireup_t *own)
+{
+    unlist(own);
+    weft_hash_add(&state_of(own->ep->worker)->pairable, &own->by_peer,
+                  own->peer_id + own->ep->state);
+}
+
+/* The oldest of those for a peer, or the next one after `after`. */
+static weft_wireup_t *find(weft_worker_t *worker, uint64_t peer_id, weft_ep_state_t state,
+                           const weft_wireup_t *after)
+{
+    const weft_hash_node_t *node = after ? &after->by_peer : NULL;
+
+    while ((node = weft_hash_find(&state_of(worker)->pairable, peer_id + state, node)))
+        if (weft_container_of(node, weft_wireup_t, by_peer)->ep->state == state)
+            return weft_container_of(node, weft_wireup_t, by_peer);
+    return NULL;
+}
+
+int weft_wireup_set_peer(weft_ep_t *ep, const void *bytes, const weft_address_t *address)
+{
+    weft_wireup_t *own = weft_wireup(ep);
+    char peer[280];
+
+    snprintf(peer, sizeof(peer), "%.*s:%u", (int)address->host.length, address->host.data,
+             address->pid);
+    ep->peer = strdup(peer);
+    own->route.address = malloc(address->length);
+    if (!ep->peer || !own->route.address)
+        return weft_fail(-ENOMEM, "out of memory for an endpoint");
+    memcpy(own->route.address, bytes, address->length);
+    own->route.address_length = address->length;
+    own->peer_id = address->id;
+    if (ep->state == WEFT_EP_IDLE)
+        enlist(own);
+    return 0;
+}
+
+weft_ep_t *weft_wireup_claim(weft_worker_t *worker, uint64_t peer_id)
+{
+    weft_wireup_t *own = find(worker, peer_id, WEFT_EP_OPEN, NULL);
+
+    if (!own)
+        return NULL;
+    unlist(own);
+    worker->uninvited -= own->ep->uninvited;
+    own->ep->implicit = own->ep->uninvited = false;
+    return own->ep;
+}
+
+/* ---- Both sides ---- */
+
+static int send_hello(const weft_wireup_t *own)
+{
+    const weft_packed_address_t *address = &own->ep->worker->address;
+    uint8_t hello[HELLO_HEAD + WEFT_MAX_ADDRESS], *at = hello;
+
+    weft_pack(&at, own->peer_id, 8);
+    weft_pack(&at, own->attempt, 4);
+    weft_pack_bytes(&at, address->bytes, address->length);
+    return weft_ep_send_control(own->ep, WEFT_ID_HELLO, hello, (size_t)(at - hello));
+}
+
+static uint32_t bit_of(uint32_t id)
+{
+    return 1U << (id - WEFT_ID_HELLO);
+}
+
+static int pump(weft_ep_t *ep)
+{
+    weft_wireup_t *own = weft_wireup(ep);
+
+    while (own->owes) {
+        uint32_t id = WEFT_ID_HELLO + (uint32_t)__builtin_ctz(own->owes);
+
+        if (id == WEFT_ID_HELLO ? send_hello(own) : weft_ep_send_control(ep, id, NULL, 0))
+            return -EAGAIN;
+        own->owes &= ~bit_of(id);
+        if (id == WEFT_ID_ACCEPT)
+            weft_ep_pause(ep, false);
+        if (id == WEFT_ID_CROSSED)
+            weft_ep_end(ep, -ECANCELED, "both sides connected at once", true);
+    }
+    return 0;
+}
+
+static void owe(weft_wireup_t *own, uint32_t id)
+{
+    own->owes |= bit_of(id);
+    pump(own->ep);
+}
+
+/* Lets go of the incoming link that the endpoint holds, which finds its place anew. */
+static void release_crossing(weft_wireup_t *own)
+{
+    weft_wireup_t *incoming = own->crossing;
+
+    if (!incoming)
+        return;
+    own->crossing = incoming->crossing = NULL;
+    pair(incoming);
+}
+
+static void open_ep(weft_wireup_t *own, bool accepting)
+{
+    weft_ep_t *ep = own->ep;
+
+    ep->state = WEFT_EP_OPEN;
+    own->owes = accepting ? bit_of(WEFT_ID_ACCEPT) : 0;
+    weft_ep_pause(ep, accepting);
+    weft_lane_listen(ep);
+    if (ep->implicit)
+        enlist(own);
+    else
+        unlist(own);
+    if (own->route.detours)
+        weft_log(WEFT_LOG_WARN, "%s is reached over %s, as better paths failed: %s", ep->peer,
+                 ep->lane.device->component->name, own->route.detours);
+    else
+        weft_log(WEFT_LOG_INFO, "%s is reached over %s", ep->peer,
+                 ep->lane.device->component->name);
+    release_crossing(own);
+    weft_ep_pump(ep);
+}
+
+/* ---- Connecting ---- */
+
+/* Moves on from a way that has failed. If it was the last, it ends the endpoint and says no. */
+static bool find_next_way(weft_wireup_t *own, int status, const char *why)
+{
+    char text[WEFT_MAX_ERROR] = "";
+
+    weft_append(text, WEFT_TL_WHY, "%s", why);
+    if (weft_route_next(own->ep, &own->route, text) == 0)
+        return true;
+    if (own->route.detours)
+        weft_append(text, sizeof(text), "; before that, %s", own->route.detours);
+    weft_ep_end(own->ep, status, text, false);
+    return false;
+}
+
+static void connect_ep(weft_ep_t *ep)
+{
+    weft_wireup_t *own = weft_wireup(ep);
+    int status;
+
+    while ((status = weft_route_connect(ep, &own->route)))
+        if (!find_next_way(own, status, weft_last_error()))
+            return;
+    ep->state = WEFT_EP_CONNECTING;
+    enlist(own);
+    own->attempt = ++state_of(ep->worker)->attempts;
+    owe(own, WEFT_ID_HELLO);
+}
+
+/* Drops the endpoint's own link. Says whether the one that it held has then opened it. */
+static bool hang_up(weft_wireup_t *own)
+{
+    weft_ep_t *ep = own->ep;
+
+    weft_lane_close(ep, false);
+    own->owes = 0;
+    ep->ledger = (weft_ledger_t){0};
+    ep->state = WEFT_EP_IDLE;
+    enlist(own);
+    release_crossing(own);
+    return ep->state != WEFT_EP_IDLE;
+}
+
+static void connect_failed(weft_ep_t *ep, int status, const char *why)
+{
+    char cause[WEFT_TL_WHY] = "";
+
+    weft_append(cause, sizeof(cause), "%s", why);
+    if (!hang_up(weft_wireup(ep)) && find_next_way(weft_wireup(ep), status, cause))
+        connect_ep(ep);
+}
+
+static void on_accept(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    (void)arg, (void)data, (void)length;
+    if (ep->state == WEFT_EP_CONNECTING)
+        open_ep(weft_wireup(ep), false);
+    else
+        weft_ep_violation(ep, "ACCEPT out of turn");
+}
+
+static void on_crossed(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    (void)arg, (void)data, (void)length;
+    if (ep->state != WEFT_EP_CONNECTING)
+        weft_ep_violation(ep, "CROSSED out of turn");
+    else if (!hang_up(weft_wireup(ep)))
+        connect_ep(ep); /* the link that it held has gone meanwhile */
+}
+
+/* ---- Accepting ---- */
+
+static void hand_over(weft_wireup_t *incoming, weft_wireup_t *to, bool accepting)
+{
+    weft_lane_hand_over(incoming->ep, to->ep);
+    weft_ep_end(incoming->ep, -ECANCELED, "its link has moved", false);
+    open_ep(to, accepting);
+}
+
+static void turn_away(weft_wireup_t *incoming)
+{
+    incoming->crossing->crossing = NULL;
+    incoming->crossing = NULL;
+    owe(incoming, WEFT_ID_CROSSED);
+}
+
+static void hold(weft_wireup_t *own, weft_wireup_t *incoming)
+{
+    own->crossing = incoming;
+    incoming->crossing = own;
+    if (own->ep->worker->tl.id > own->peer_id)
+        owe(own, WEFT_ID_YIELD);
+    else if (incoming->yielded)
+        turn_away(incoming);
+}
+
+/* The oldest endpoint for the same peer that is in `state`, and free to take the link. */
+static weft_wireup_t *find_taker(const weft_wireup_t *incoming, weft_ep_state_t state)
+{
+    weft_worker_t *worker = incoming->ep->worker;
+    bool loop = incoming->peer_id == worker->tl.id;
+    weft_wireup_t *own = NULL;
+
+    while ((own = find(worker, incoming->peer_id, state, own)))
+        if (!own->crossing && (!loop || own->attempt == incoming->attempt))
+            break;
+    return own;
+}
+
+static void pair(weft_wireup_t *incoming)
+{
+    weft_worker_t *worker = incoming->ep->worker;
+    weft_wireup_t *connecting = find_taker(incoming, WEFT_EP_CONNECTING);
+    weft_wireup_t *idle = find_taker(incoming, WEFT_EP_IDLE);
+
+    incoming->attempt = 0;
+    if (incoming->peer_id == worker->tl.id && connecting) {
+        hand_over(incoming, connecting, false);
+    } else if (incoming->peer_id == worker->tl.id || worker->ending) {
+        weft_ep_end(incoming->ep, -ECANCELED, "its endpoint is gone", false);
+    } else if (idle && (idle->attempt || !connecting)) {
+        idle->attempt = 0;
+        hand_over(incoming, idle, true);
+    } else if (connecting) {
+        hold(connecting, incoming);
+    } else if (worker->uninvited > worker->accept_limit) {
+        weft_ep_refuse(incoming->ep,
+                       "a worker already has %zu connections that its peers made: close some, or "
+                       "raise its WEFT_ACCEPT_LIMIT",
+                       worker->accept_limit);
+    } else {
+        incoming->ep->implicit = true;
+        open_ep(incoming, true);
+    }
+}
+
+static void on_hello(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    weft_wireup_t *own = weft_wireup(ep);
+    const uint8_t *at = data;
+    weft_address_t address;
+
+    (void)arg;
+    if (ep->state == WEFT_EP_CONNECTING && own->peer_id == ep->worker->tl.id) {
+        open_ep(own, false); /* the link is its own other end */
+        return;
+    }
+    if (ep->state != WEFT_EP_INCOMING || ep->peer || length < HELLO_HEAD ||
+        weft_unpack(&at, 8) != ep->worker->tl.id) {
+        weft_ep_violation(ep, "HELLO out of turn, or to another worker");
+        return;
+    }
+    own->attempt = (uint32_t)weft_unpack(&at, 4);
+    if (weft_address_parse(at, length - HELLO_HEAD, &address) ||
+        weft_wireup_set_peer(ep, at, &address)) {
+        weft_log(WEFT_LOG_WARN, "a connection is refused: %s", weft_last_error());
+        weft_ep_end(ep, -EPROTO, "it was refused", false);
+        return;
+    }
+    pair(own);
+}
+
+/* One that has passed the ACCEPT on its way means nothing. */
+static void on_yield(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    weft_wireup_t *own = weft_wireup(ep);
+
+    (void)arg, (void)data, (void)length;
+    if (ep->state != WEFT_EP_INCOMING)
+        return;
+    own->yielded = true;
+    if (own->crossing)
+        turn_away(own);
+}
+
+/* ---- The row ---- */
+
+static void make_worker(weft_worker_t *worker)
+{
+    weft_hash_init(&state_of(worker)->pairable);
+}
+
+static void free_worker(weft_worker_t *worker)
+{
+    weft_hash_free(&state_of(worker)->pairable);
+}
+
+static void make_ep(weft_ep_t *ep)
+{
+    weft_wireup(ep)->ep = ep;
+}
+
+static void let_go(weft_ep_t *ep)
+{
+    if (ep->implicit)
+        unlist(weft_wireup(ep));
+}
+
+static void withdraw(weft_ep_t *ep)
+{
+    weft_wireup_t *own = weft_wireup(ep), *other = own->crossing;
+
+    own->owes = 0;
+    unlist(own);
+    if (own->route.loop)
+        own->route.loop->loop = NULL;
+    if (other && other->ep->state == WEFT_EP_INCOMING)
+        release_crossing(own);
+    else if (other)
+        own->crossing = other->crossing = NULL;
+}
+
+static void free_ep(weft_ep_t *ep)
+{
+    weft_wireup_t *own = weft_wireup(ep);
+
+    unlist(own);
+    free(own->route.address);
+    free(own->route.detours);
+}
+
+static const weft_message_t messages[] = {
+    {WEFT_ID_HELLO, WEFT_IN_HANDSHAKE, on_hello, NULL},
+    {WEFT_ID_YIELD, WEFT_IN_HANDSHAKE | WEFT_CONNECTED, on_yield, NULL},
+    {WEFT_ID_CROSSED, WEFT_IN_HANDSHAKE, on_crossed, NULL},
+    {WEFT_ID_ACCEPT, WEFT_IN_HANDSHAKE, on_accept, NULL},
+    {0},
+};
+
+weft_protocol_t weft_wireup_protocol = {
+    .messages = messages,
+    .worker_size = sizeof(worker_state_t),
+    .ep_size = sizeof(weft_wireup_t),
+    .on_worker = {[WEFT_WORKER_MADE] = make_worker, [WEFT_WORKER_FREED] = free_worker},
+    .on_ep = {[WEFT_EP_MADE] = make_ep,
+              [WEFT_EP_LET_GO] = let_go,
+              [WEFT_EP_ENDING] = withdraw,
+              [WEFT_EP_FREED] = free_ep},
+};
+
+const weft_connector_t weft_connector = {connect_ep, connect_failed, pump};

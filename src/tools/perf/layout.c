@@ -1,0 +1,113 @@
+/*
+ * The buffers of --layout. In both `iov` and `strided`, a message lies in blocks with gaps of the same
+ * length between them. An iovec describes those in the one, and two callbacks in the other.
+ *
+ * Each buffer starts with room for the message in one piece, where --verify makes and checks it. The
+ * blocks follow, and then the iovec.
+ */
+#include <string.h>
+
+#include "tools/perf/perf.h"
+
+enum { PAGE = 4096, BLOCK = 256 };
+
+const char *const perf_layouts[] = {"contiguous", "iov", "strided", NULL};
+
+bool perf_find_layout(const char *name, perf_layout_t *layout)
+{
+    for (*layout = PERF_CONTIGUOUS; perf_layouts[*layout]; ++*layout)
+        if (strcmp(perf_layouts[*layout], name) == 0)
+            return true;
+    return false;
+}
+
+static uint64_t in_pages(uint64_t bytes)
+{
+    return (bytes / PAGE + 1) * PAGE;
+}
+
+static uint64_t block_count(const perf_side_t *side)
+{
+    return (side->size + BLOCK - 1) / BLOCK;
+}
+
+static uint8_t *blocks_of(const perf_side_t *side, uint8_t *buffer)
+{
+    return buffer + in_pages(side->size);
+}
+
+static struct iovec *iov_of(const perf_side_t *side, uint8_t *buffer)
+{
+    return (struct iovec *)(void *)(buffer + 3 * in_pages(side->size));
+}
+
+uint64_t perf_buffer_bytes(const perf_side_t *side)
+{
+    if (side->options.layout == PERF_CONTIGUOUS)
+        return in_pages(side->size);
+    return 3 * in_pages(side->size) + in_pages(block_count(side) * sizeof(struct iovec));
+}
+
+void perf_buffer_prepare(const perf_side_t *side, uint8_t *buffer)
+{
+    for (uint64_t i = 0; side->options.layout == PERF_IOV && i < block_count(side); i++) {
+        uint64_t left = side->size - i * BLOCK;
+
+        iov_of(side, buffer)[i] =
+            (struct iovec){blocks_of(side, buffer) + 2 * i * BLOCK, left < BLOCK ? left : BLOCK};
+    }
+}
+
+static inline void copy_blocks(uint8_t *blocks, size_t offset, uint8_t *packed, size_t length,
+                               bool out)
+{
+    for (size_t take; length; offset += take, packed += take, length -= take) {
+        uint8_t *place = blocks + offset + offset / BLOCK * BLOCK;
+
+        take = BLOCK - offset % BLOCK < length ? BLOCK - offset % BLOCK : length;
+        if (take == BLOCK) /* a constant length is copied without a call */
+            memcpy(out ? packed : place, out ? place : packed, BLOCK);
+        else
+            memcpy(out ? packed : place, out ? place : packed, take);
+    }
+}
+
+static int pack(void *blocks, size_t offset, void *to, size_t length)
+{
+    copy_blocks(blocks, offset, to, length, true);
+    return 0;
+}
+
+static int unpack(void *blocks, size_t offset, const void *from, size_t length)
+{
+    copy_blocks(blocks, offset, (uint8_t *)from, length, false);
+    return 0;
+}
+
+const weft_transfer_t *perf_transfer(perf_side_t *side, uint8_t *buffer, weft_tag_info_t *info)
+{
+    weft_transfer_t *transfer = &side->transfer;
+
+    *transfer = (weft_transfer_t){.size = sizeof(*transfer), .info = info};
+    if (side->options.layout == PERF_IOV)
+        transfer->buffer =
+            (weft_buffer_t){WEFT_BUFFER_IOV, .iov = {iov_of(side, buffer), block_count(side)}};
+    else
+        transfer->buffer = (weft_buffer_t){
+            WEFT_BUFFER_PACKED, .packed = {pack, unpack, blocks_of(side, buffer), side->size}};
+    return transfer;
+}
+
+void perf_buffer_fill(const perf_side_t *side, uint8_t *buffer, uint64_t message)
+{
+    perf_pattern_fill(side, buffer, message);
+    if (side->options.layout != PERF_CONTIGUOUS)
+        unpack(blocks_of(side, buffer), 0, buffer, side->size);
+}
+
+void perf_buffer_check(perf_side_t *side, uint8_t *buffer, uint64_t message)
+{
+    if (side->options.layout != PERF_CONTIGUOUS)
+        pack(blocks_of(side, buffer), 0, buffer, side->size);
+    perf_pattern_check(side, buffer, message);
+}
