@@ -3,6 +3,10 @@ noinst_PROGRAMS += examples/hello
 examples_hello_SOURCES = examples/hello.c
 examples_hello_LDADD = libweft.la
 
+noinst_PROGRAMS += examples/pair
+examples_pair_SOURCES = examples/pair.c
+examples_pair_LDADD = libweft.la
+
 noinst_PROGRAMS += examples/tags
 examples_tags_SOURCES = examples/tags.c
 examples_tags_LDADD = libweft.la
