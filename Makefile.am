@@ -14,8 +14,8 @@ pkglib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 TESTS =
-EXTRA_DIST = README.md autogen.sh contrib/check contrib/common.sh contrib/coverage contrib/debian \
-    contrib/layers contrib/quickstart contrib/vm
+EXTRA_DIST = README.md CHANGELOG.md autogen.sh contrib/check contrib/common.sh contrib/coverage \
+    contrib/debian contrib/layers contrib/quickstart contrib/vm
 
 include src/Makefile.am
 include src/base/Makefile.am

@@ -46,6 +46,7 @@ use_installation() {
     FI_PROVIDER=weft FI_PROVIDER_PATH=$prefix/lib/libfabric fi_info -p weft | grep 'provider: weft'
     grep -q "'$prefix/lib/libfabric'" "$prefix/bin/weft-mpirun"
     test -s "$prefix/share/man/man3/weft_open.3"
+    test -s "$prefix/share/man/man7/weft.7"
     (cd "$prefix/share/doc/weft" && grep -ohE '\]\([^)#:]+' ./*.md | cut -c 3- | xargs ls >/dev/null)
 }
 

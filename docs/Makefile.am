@@ -1,6 +1,7 @@
-# The manual pages, which are made from the headers and from each command's --help.
-EXTRA_DIST += docs/man/calls.awk docs/man/tool.awk
+# The manual pages, which are made from the headers, each command's --help and the overview.
+EXTRA_DIST += docs/man/calls.awk docs/man/overview.awk docs/man/tool.awk
 
+top_pages = README.md CHANGELOG.md
 public_headers = $(weftinclude_HEADERS) $(wefttlinclude_HEADERS)
 
 man/calls.stamp: $(public_headers) docs/man/calls.awk
@@ -15,7 +16,12 @@ man/tools.stamp: $(bin_PROGRAMS) $(bin_SCRIPTS) docs/man/tool.awk
 	        -f $(srcdir)/docs/man/tool.awk >man/man1/$$tool.1 || exit; \
 	done && touch $@
 
-man_stamps = man/calls.stamp
+man/man7/weft.7: docs/overview.md docs/man/overview.awk Makefile
+	$(AM_V_GEN)$(MKDIR_P) man/man7 && \
+	$(AWK) -v version=$(VERSION) -v docdir='$(docdir)' -f $(srcdir)/docs/man/overview.awk \
+	    $(srcdir)/docs/overview.md >man/weft.new && mv man/weft.new $@
+
+man_stamps = man/calls.stamp man/man7/weft.7
 if RUNS_HERE
 man_stamps += man/tools.stamp
 endif
@@ -29,8 +35,12 @@ install-data-local: $(man_stamps)
 	done
 	$(MKDIR_P) man/docs '$(DESTDIR)$(docdir)/examples/component'
 	for page in $$(cd $(srcdir)/docs && echo *.md *.svg); do \
-	    sed 's|](\.\./include/|]($(includedir)/|; s|](\.\./examples/|](examples/|' \
+	    sed 's|](\.\./include/|]($(includedir)/|; s|](\.\./|](|g' \
 	        $(srcdir)/docs/$$page >man/docs/$$page || exit; \
+	done
+	for page in $(top_pages); do \
+	    sed 's|](include/|]($(includedir)/|g; s|](docs/|](|g' \
+	        $(srcdir)/$$page >man/docs/$$page || exit; \
 	done
 	$(INSTALL_DATA) man/docs/* '$(DESTDIR)$(docdir)' && rm -r man/docs
 	$(INSTALL_DATA) $(srcdir)/examples/*.c '$(DESTDIR)$(docdir)/examples'
@@ -38,7 +48,9 @@ install-data-local: $(man_stamps)
 
 uninstall-local:
 	for page in $$(cd man && echo man?/*); do rm -f '$(DESTDIR)$(mandir)'/$$page; done
-	for page in $$(cd $(srcdir)/docs && echo *.md *.svg); do rm -f '$(DESTDIR)$(docdir)'/$$page; done
+	for page in $$(cd $(srcdir)/docs && echo *.md *.svg) $(top_pages); do \
+	    rm -f '$(DESTDIR)$(docdir)'/$$page; \
+	done
 	rm -rf '$(DESTDIR)$(docdir)/examples'
 
 clean-local:

@@ -75,7 +75,7 @@ function take_type(text) {
 
 function print_types(name, page, wanted, shown, round, i, text) {
     wanted = declaration[name] about[name] (declaration[name] ~ /flags/ ? notes[section_of[name]] : "")
-    for (round = 0; round < 2; round++)
+    for (round = 0; round < 4; round++)
         for (i = 1; i <= type_count; i++)
             if (!(i in shown) && wanted ~ "(" names[i] ")") {
                 shown[i]
@@ -103,7 +103,7 @@ function print_page(name, page, i) {
     for (i = 1; i <= call_count; i++)
         if (calls[i] != name && section_of[calls[i]] == section_of[name])
             printf ".BR %s (3),\n", calls[i] >page
-    print ".BR weft\\-info (1)" >page
+    print ".BR weft (7),\n.BR weft\\-info (1)" >page
     close(page)
 }
 

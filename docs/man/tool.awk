@@ -25,5 +25,5 @@ END {
         exit 1
     printf ".TH %s 1 \"\" \"Weft %s\"\n.SH NAME\n%s \\- %s\n", name, version, name, summary
     printf ".SH SYNOPSIS\n.nf\n%s.fi\n.SH DESCRIPTION\n.nf\n%s.fi\n", synopsis, text
-    print ".SH SEE ALSO\n.BR weft_open (3)"
+    print ".SH SEE ALSO\n.BR weft (7),\n.BR weft_open (3)"
 }

@@ -24,7 +24,7 @@ part() {
 }
 
 # The cases of the model's own tests that ask for nothing but verbs, and on which Soft-RoCE follows
-# the InfiniBand rules. docs/soft-roce.md lists where it does not.
+# the InfiniBand rules. docs/hardware.md lists where it does not.
 model_cases=(
     Kernel.{RefusesAWrongTransition,KeepsWhatIsInUse,LetsAResetQpConnectAgain}
     Kernel.LosesNoDoorbellAmongThreads
