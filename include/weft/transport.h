@@ -40,6 +40,11 @@ enum {
     /* A peer is silent after this many ticks without a sign of life from its event thread.
      * Counting ticks, not time, lets a job that was suspended as a whole resume. */
     WEFT_TL_SILENT_TICKS = 8,
+    /* Another flag of `send` and `sendv`, for a device that `batches`. The transport may keep its
+     * copy in the process, to share a system call, and return WEFT_PENDING. It then sends it soon,
+     * raises link->handed_over past it, and calls `writable`. The application's send is open until
+     * then. */
+    WEFT_TL_MAY_BATCH = 1 << 9,
 };
 
 typedef struct weft_tl_iface weft_tl_iface_t;
@@ -84,6 +89,7 @@ typedef struct weft_tl_device {
     void *verbs_pd;
     void *data;         /* the component's own */
     uint32_t max_keyed; /* if not 0, the longest put or get with WEFT_TL_KEYED that it takes */
+    bool batches;       /* see WEFT_TL_MAY_BATCH */
 } weft_tl_device_t;
 
 /* What a component is told while it looks for devices. */
@@ -222,6 +228,7 @@ struct weft_tl_link {
     weft_tl_iface_t *iface;
     uint64_t sent; /* the transport counts each segment that it takes */
     uint64_t received;
+    uint64_t handed_over; /* if it batches: so many of those sent would outlive the process */
     /* The core sets it in a handler when the application has no receive left, so that a next
      * message would be copied twice. A transport may clear it, and leave those to the next poll. */
     bool out_of_receives;

@@ -80,6 +80,7 @@ static void describe(const choice_t *choice, bool named, weft_tcp_device_t *data
     device->caps = WEFT_CAP_PROCESSES | (data->count ? WEFT_CAP_HOSTS : 0);
     device->max_inline = WEFT_TCP_INLINE;
     device->max_segment = WEFT_TCP_SEGMENT;
+    device->batches = true;
     device->data = data;
 }
 

@@ -1,6 +1,7 @@
 /*
  * Writes frames to a socket. A frame counts as taken only when all of it is in the kernel, which
  * outlives the process, unless it has WEFT_MORE: short ones of those gather in the link's buffer.
+ * So do those of a burst whose sends may stay open meanwhile.
  *
  * A socket that was thought to have room may still take only part of a frame. The rest then goes
  * from the buffer, with a last byte that makes the peer drop the frame, and the core tries again.
@@ -182,15 +183,19 @@ static bool admits(weft_tcp_link_t *link, size_t size)
            (ahead && weft_tcp_write_backlog(link) && !link->tx.error && weft_tcp_fits(link, size));
 }
 
+static bool is_in_burst(const weft_tcp_link_t *link)
+{
+    return link->tx.epoch == link->iface->epoch && weft_now() - link->tx.written_at < BURST_GAP;
+}
+
 static bool write_now(weft_tcp_link_t *link, uint64_t header, const struct iovec *iov, size_t count,
                       size_t length)
 {
     weft_tcp_tx_t *tx = &link->tx;
     size_t size = weft_tcp_frame_size(length);
-    bool burst = tx->epoch == link->iface->epoch && weft_now() - tx->written_at < BURST_GAP;
     bool cork;
 
-    tx->streak = burst ? tx->streak + (tx->streak < SECOND_SOCKET_WRITES) : 0;
+    tx->streak = is_in_burst(link) ? tx->streak + (tx->streak < SECOND_SOCKET_WRITES) : 0;
     cork = tx->streak >= BURST_WRITES && size <= SHORT_FRAME && tx->second == WEFT_TCP_SECOND_USED;
     if (tx->streak == SECOND_SOCKET_WRITES)
         weft_tcp_second_want(link);
@@ -203,19 +208,22 @@ static bool write_now(weft_tcp_link_t *link, uint64_t header, const struct iovec
     return true;
 }
 
-static inline bool take(weft_tcp_link_t *link, uint32_t id, const struct iovec *iov, size_t count,
-                        size_t length, uint32_t flags)
+/* 0, WEFT_PENDING for one that is batched, or -EAGAIN. */
+static inline int take(weft_tcp_link_t *link, uint32_t id, const struct iovec *iov, size_t count,
+                       size_t length, uint32_t flags)
 {
     weft_tcp_tx_t *tx = &link->tx;
     size_t size = weft_tcp_frame_size(length);
+    bool batched = flags == WEFT_TL_MAY_BATCH && tx->streak + 1 >= BURST_WRITES &&
+                   (tx->tail || is_in_burst(link));
 
-    if (!(flags & WEFT_MORE) || size > SHORT_FRAME || tx->tail + size > BATCH)
-        return write_now(link, header_of(id, length), iov, count, length);
+    if (!(flags & WEFT_MORE || batched) || size > SHORT_FRAME || tx->tail + size > BATCH)
+        return write_now(link, header_of(id, length), iov, count, length) ? 0 : -EAGAIN;
     if (!have_buffer(link))
-        return false;
+        return -EAGAIN;
     flatten(tx->buffer + tx->tail, header_of(id, length), iov, count, size);
     tx->tail += size;
-    return true;
+    return batched ? WEFT_PENDING : 0;
 }
 
 /* A segment that is too long by now will come back in shorter ones. */
@@ -243,6 +251,8 @@ static inline void settle(weft_tcp_link_t *link, bool soon)
     link->tl.max_segment = longest < WEFT_TCP_SEGMENT ? longest : WEFT_TCP_SEGMENT;
     if (link->state != WEFT_TCP_OPEN)
         return;
+    if (!tx->tail && !tx->error)
+        link->tl.handed_over = link->tl.sent;
     if ((left || tx->buffer) && weft_list_empty(&link->dirty_node))
         weft_list_append(&link->iface->dirty, &link->dirty_node);
     if (left && soon && !tx->due) {
@@ -257,17 +267,17 @@ int weft_tcp_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, siz
                    size_t length, uint32_t flags)
 {
     weft_tcp_link_t *link = weft_tcp_link(tl);
-    bool took;
+    int status = -EAGAIN;
 
     pthread_mutex_lock(&link->tx.lock);
-    took = link->state == WEFT_TCP_OPEN && !link->tx.error && length <= tl->max_segment &&
-           take(link, id, iov, count, length, flags);
-    if (!took)
-        block(link, length);
-    settle(link, !took || !(flags & WEFT_MORE));
+    if (link->state == WEFT_TCP_OPEN && !link->tx.error && length <= tl->max_segment)
+        status = take(link, id, iov, count, length, flags);
+    tl->sent += status >= 0;
+    if (status < 0 || (status && !link->tx.wanted))
+        block(link, status < 0 ? length : 0);
+    settle(link, status || !(flags & WEFT_MORE));
     pthread_mutex_unlock(&link->tx.lock);
-    tl->sent += took;
-    return took ? 0 : -EAGAIN;
+    return status;
 }
 
 int weft_tcp_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags)

@@ -285,3 +285,23 @@ TEST_P(CardPath, TheSmallestQueuesStillCarryEverything)
     for (const Message &message : b->inbox)
         ASSERT_TRUE(message.data == pattern(400 * turns[message.from]++, 1));
 }
+
+// A transport may keep the sends of a burst open, to batch them.
+TEST_P(PointToPoint, ABurstOfSendsArrivesWithoutProgressAtItsSenderAndEndsBeforeAFlush)
+{
+    establish();
+    Op ops[20], all;
+    a->paused = true;
+    for (Op &op : ops)
+        op.started(weft_am_send(ep, 0, "x", 1, 0, &op));
+    EXPECT_TRUE(run_until([&] { return b->inbox.size() == std::size(ops); }));
+    a->paused = false;
+    for (Op &op : ops)
+        ASSERT_OK(wait(op));
+    for (Op &op : ops)
+        op.started(weft_am_send(ep, 0, "x", 1, 0, &op));
+    all.then = [&] { EXPECT_TRUE(ops[std::size(ops) - 1].finished); };
+    EXPECT_OK(wait(all.started(weft_ep_flush(ep, &all))));
+    for (Op &op : ops)
+        EXPECT_OK(op.status);
+}

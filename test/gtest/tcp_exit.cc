@@ -21,6 +21,7 @@ struct Scene {
     bool sender_calls;
     bool wide; // the connection has carried a long message before
     size_t length, most;
+    bool batches = false;
 };
 
 // The sender sends until an operation is not done at once, and ends.
@@ -60,13 +61,22 @@ protected:
         const Scene &scene = GetParam();
         Node node("WEFT_PEER_TIMEOUT=20s");
         weft_ep_t *ep = meet(node, true);
-        weft_op_t op = {[](weft_op_t *, int) {}, nullptr, {}};
+        weft_op_t op = {
+            [](weft_op_t *self, int status) { *static_cast<int *>(self->arg) = status; },
+            nullptr,
+            {}};
         std::string message;
         shared->ready = true;
         eventually([&] { return shared->go.load(); });
         for (size_t i = 0; i < scene.most; shared->done = ++i) {
             message.assign(scene.length, static_cast<char>(i));
-            if (weft_am_send(ep, 0, message.data(), message.size(), 0, &op) != 0)
+            int status = scene.length <= WEFT_MAX_INJECT && !scene.batches
+                             ? weft_am_inject(ep, 0, message.data(), message.size(), 0)
+                             : weft_am_send(ep, 0, message.data(), message.size(), 0, &op);
+            // A send of a burst stays open until a progress has handed it to the kernel.
+            for (op.arg = &status; scene.batches && status == WEFT_PENDING;)
+                node.progress();
+            if (status != 0)
                 break;
         }
         const rlimit no_core = {0, 0};
@@ -105,6 +115,7 @@ const Scene scenes[] = {
     {"BurstOnOneSocket", Ending::Exit, true, false, 64, SIZE_MAX},
     {"AnswersOnOneSocket", Ending::Kill, false, false, 4000, SIZE_MAX},
     {"ShortBurst", Ending::Exit, true, true, 64, 100},
+    {"BatchedSends", Ending::Exit, true, true, 64, 99, true},
     {"ShortBurstOfAnswers", Ending::Abort, false, true, 64, 100},
     {"FullSocket", Ending::Kill, true, true, 1000, SIZE_MAX},
     {"FullSocketOfLongMessages", Ending::Abort, true, true, 200001, SIZE_MAX},

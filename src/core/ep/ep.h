@@ -13,9 +13,9 @@
 enum {
     WEFT_ID_BYE = WEFT_AM_IDS, /* segments received (8), a refusal (1); a link's last segment */
     WEFT_ID_FAULT,             /* a sentence: the limit for which the link ends */
-    WEFT_ID_SYNC,              /* asks for a REPLY with the refusal (1) of an earlier request, or 0 */
-    WEFT_ID_REPLY,             /* data, for the oldest request that has not had all of its own */
-    WEFT_ID_REFUSAL,           /* a refusal (1), in place of a REPLY or of the rest of one */
+    WEFT_ID_SYNC,    /* asks for a REPLY with the refusal (1) of an earlier request, or 0 */
+    WEFT_ID_REPLY,   /* data, for the oldest request that has not had all of its own */
+    WEFT_ID_REFUSAL, /* a refusal (1), in place of a REPLY or of the rest of one */
 };
 
 typedef enum weft_ep_state {
@@ -42,6 +42,7 @@ typedef struct weft_queues {
     weft_list_t held;    /* set aside by their protocol */
     weft_list_t sends;   /* all else */
     weft_list_t waiting; /* for a REPLY */
+    weft_list_t batched; /* for the transport to hand over their last segments */
     uint32_t reply_count, waiting_count;
     bool paused;   /* nothing leaves `held` or `sends` */
     size_t open;   /* all that have not completed */
@@ -56,10 +57,10 @@ typedef struct weft_ledger {
     uint64_t confirmed;
     uint64_t rma_posted, rma_flushed; /* operations that the transport does in its own time */
     uint64_t rma_end;                 /* the segments before the last of those */
-    bool unapplied;                   /* a request that awaits no reply has gone since the last SYNC */
-    bool lost;                        /* an operation had not left when the endpoint ended */
-    uint8_t refused;                  /* such a request, until a flush or the close reports it */
-    uint8_t refusing;                 /* one of the peer's, until a REPLY or the BYE has told it */
+    bool unapplied;   /* a request that awaits no reply has gone since the last SYNC */
+    bool lost;        /* an operation had not left when the endpoint ended */
+    uint8_t refused;  /* such a request, until a flush or the close reports it */
+    uint8_t refusing; /* one of the peer's, until a REPLY or the BYE has told it */
 } weft_ledger_t;
 
 typedef struct weft_closer {
@@ -118,7 +119,8 @@ static inline void weft_ep_announce(weft_ep_t *ep, weft_ep_moment_t moment)
     const weft_protocol_table_t *table = ep->worker->table;
 
     for (size_t i = 0; i < table->count; i++) {
-        const weft_protocol_t *row = table->rows[moment == WEFT_EP_FREED ? table->count - 1 - i : i];
+        const weft_protocol_t *row =
+            table->rows[moment == WEFT_EP_FREED ? table->count - 1 - i : i];
 
         if (row->on_ep[moment])
             row->on_ep[moment](ep);

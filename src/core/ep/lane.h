@@ -23,17 +23,19 @@ static inline int weft_lane_sendv(weft_lane_t *lane, uint32_t id, const struct i
     return lane->link->iface->ops->sendv(lane->link, id, iov, count, length, flags);
 }
 
-static inline int weft_lane_send_zcopy(weft_lane_t *lane, uint32_t id, const weft_keyed_iov_t *piece,
-                                       uint32_t flags, weft_tl_completion_t *completion)
+static inline int weft_lane_send_zcopy(weft_lane_t *lane, uint32_t id,
+                                       const weft_keyed_iov_t *piece, uint32_t flags,
+                                       weft_tl_completion_t *completion)
 {
     return lane->link->iface->ops->send_zcopy(lane->link, id, (void *)(uintptr_t)piece->address,
                                               piece->length, piece->lkey, flags, completion);
 }
 
-/* Finds a place to pack a segment of up to WEFT_STAGE bytes into: the transport's own, if it can. */
+/* Finds a place to pack a segment of up to WEFT_STAGE bytes into: the transport's own, if it can.
+ */
 int weft_lane_reserve(weft_lane_t *lane, size_t length, uint8_t **place);
 
-/* Sends what has been packed there: 0 or -EAGAIN. */
+/* Sends what has been packed there. It has the results of weft_lane_send(). */
 int weft_lane_commit(weft_lane_t *lane, uint32_t id, size_t length, uint32_t flags);
 
 static inline int weft_lane_room(weft_lane_t *lane)

@@ -90,6 +90,7 @@ weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
     weft_list_init(&ep->queues.held);
     weft_list_init(&ep->queues.sends);
     weft_list_init(&ep->queues.waiting);
+    weft_list_init(&ep->queues.batched);
     weft_task_init(&ep->task, &worker->queue, wind_up);
     weft_list_append(&worker->eps, &ep->node);
     worker->ep_count++;

@@ -40,6 +40,8 @@ static void update_limits(weft_ep_t *ep)
     if (!clear_to_send(ep) || !weft_list_empty(&ep->queues.held) || weft_list_empty(&ep->used_node))
         return;
     ep->inject_limit = WEFT_MAX_INJECT + 1;
+    if (ep->lane.device->batches)
+        return; /* only a request can stay open while it is batched */
     ep->send_limit = weft_lane_max_segment(&ep->lane) + 1;
     if (ep->lane.device->caps & WEFT_CAP_ZCOPY && ep->send_limit > worker->zcopy_min)
         ep->send_limit = worker->zcopy_min;
@@ -124,6 +126,24 @@ void weft_request_await(weft_request_t *request)
     request->completion.parts++;
 }
 
+void weft_request_await_batch(weft_request_t *request)
+{
+    request->batched_at = weft_lane_sent(&request->ep->lane);
+    weft_list_append(&request->ep->queues.batched, &request->wait_node);
+    request->completion.parts++;
+}
+
+/* Completes those that the transport has handed over; or all, once the endpoint has ended. */
+static void finish_batched(weft_ep_t *ep, int status)
+{
+    weft_list_t *batched = &ep->queues.batched;
+
+    while (!weft_list_empty(batched) &&
+           (status ||
+            (ep->lane.link && waiter_of(batched->next)->batched_at <= ep->lane.link->handed_over)))
+        weft_tl_complete(&waiter_of(weft_list_pop(batched))->completion, status);
+}
+
 /* Takes the last result of a request's step. */
 static void stepped(weft_request_t *request, int status)
 {
@@ -138,6 +158,7 @@ void weft_requests_fail(weft_ep_t *ep)
     weft_queues_t *queues = &ep->queues;
     weft_list_t *all[] = {&queues->bulk, &queues->held, &queues->sends, &queues->replies};
 
+    finish_batched(ep, ep->status);
     while (!weft_list_empty(&queues->waiting))
         weft_tl_complete(&take_waiter(ep)->completion, ep->status);
     for (size_t i = 0; i < sizeof(all) / sizeof(all[0]); i++)
@@ -194,7 +215,8 @@ int weft_request_submit(weft_request_t *request)
 {
     int status = weft_ep_ready(request->ep);
 
-    return status && status != -EAGAIN ? status : submit(request, &request->ep->queues.sends, status);
+    return status && status != -EAGAIN ? status
+                                       : submit(request, &request->ep->queues.sends, status);
 }
 
 int weft_request_submit_reply(weft_request_t *request)
@@ -256,6 +278,7 @@ void weft_ep_pump(weft_ep_t *ep)
     if (ep->worker->table->connector->pump(ep))
         return;
     update_limits(ep);
+    finish_batched(ep, 0);
     pump_in_order(ep, &ep->queues.replies);
     pump_in_order(ep, &ep->queues.bulk);
     pump_sends(ep);
@@ -279,6 +302,7 @@ static void answered(weft_ep_t *ep)
 {
     weft_request_t *request = take_waiter(ep);
 
+    finish_batched(ep, 0); /* a flush completes after them */
     request->answered = true;
     weft_tl_complete(&request->completion, 0);
     pump_sends(ep);

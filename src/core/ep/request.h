@@ -2,8 +2,8 @@
  * A request: an operation that did not finish at once, kept in the caller's weft_op_t.
  *
  * Its `step` hands it to a lane, as far as there is room. Requests step in the order in which they
- * were made. One completes when its step has finished and nobody holds a part of it. A protocol puts
- * its own fields after these, in a struct that starts with a request.
+ * were made. One completes when its step has finished and nobody holds a part of it. A protocol
+ * puts its own fields after these, in a struct that starts with a request.
  */
 #ifndef WEFT_CORE_REQUEST_H
 #define WEFT_CORE_REQUEST_H
@@ -26,7 +26,8 @@ typedef struct weft_request_kind {
     /* 0 when all is handed over, WEFT_PENDING if a REPLY must come too, WEFT_HELD, -EAGAIN, or an
      * error. */
     int (*step)(weft_request_t *request);
-    /* Takes one REPLY: 0 if it was the last, else WEFT_PENDING or -EPROTO. NULL: it answers a SYNC. */
+    /* Takes one REPLY: 0 if it was the last, else WEFT_PENDING or -EPROTO. NULL: it answers a SYNC.
+     */
     int (*reply)(weft_request_t *request, const void *data, size_t length);
     /* Returns the final status, given that so far. May be NULL. */
     int (*finish)(weft_request_t *request, int status);
@@ -39,6 +40,7 @@ struct __attribute__((may_alias)) weft_request {
     weft_tl_completion_t completion;
     weft_ep_t *ep;
     uint64_t mark; /* it has arrived once the peer has this many segments; 0 if that says nothing */
+    uint64_t batched_at; /* the number of its last segment, while that is batched */
     uint32_t flags;
     bool started;
     bool answered; /* the reply that it awaited has come */
@@ -82,6 +84,9 @@ void weft_request_resume(weft_request_t *request, const weft_request_kind_t *kin
 
 /* For a step that must see the reply to what it has just sent, and holds the queue meanwhile. */
 void weft_request_await(weft_request_t *request);
+
+/* For a step whose last segment the transport has batched: the request stays open meanwhile. */
+void weft_request_await_batch(weft_request_t *request);
 
 /* Notes a request's own failure, unless `status` is 0, with the last error as its cause. */
 void weft_request_fail(weft_request_t *request, int status);

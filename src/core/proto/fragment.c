@@ -10,6 +10,25 @@ static uint32_t flags_for(const weft_request_t *request, size_t length)
     return length == request->cursor.left ? request->flags & WEFT_MORE : 0;
 }
 
+/* The same for a segment that the transport copies. */
+static uint32_t copy_flags_for(const weft_request_t *request, const weft_lane_t *lane,
+                               size_t length)
+{
+    uint32_t flags = flags_for(request, length);
+
+    return !flags && length == request->cursor.left && lane->device->batches ? WEFT_TL_MAY_BATCH
+                                                                             : flags;
+}
+
+/* The result of a step, given that of such a send. */
+static int taken(weft_request_t *request, int status)
+{
+    if (status != WEFT_PENDING)
+        return status;
+    weft_request_await_batch(request);
+    return 0;
+}
+
 static int send_packed(weft_request_t *request, weft_lane_t *lane, uint32_t id, struct iovec header,
                        size_t length)
 {
@@ -25,7 +44,8 @@ static int send_packed(weft_request_t *request, weft_lane_t *lane, uint32_t id, 
     weft_copy(place, header.iov_base, header.iov_len);
     status = weft_cursor_pack(&rest, place + header.iov_len, length);
     if (!status)
-        status = weft_lane_commit(lane, id, header.iov_len + length, flags_for(request, length));
+        status = taken(request, weft_lane_commit(lane, id, header.iov_len + length,
+                                                 copy_flags_for(request, lane, length)));
     if (!status)
         request->cursor = rest;
     return status;
@@ -42,8 +62,8 @@ int weft_send_fragment(weft_request_t *request, weft_lane_t *lane, uint32_t id, 
     count = first + weft_cursor_peek(cursor, iov + first, WEFT_TL_MAX_IOV - first, &gathered);
     if (gathered < length && gathered < WEFT_STAGE)
         return send_packed(request, lane, id, header, length);
-    if (weft_lane_sendv(lane, id, iov, count, header.iov_len + gathered,
-                        flags_for(request, gathered)))
+    if (taken(request, weft_lane_sendv(lane, id, iov, count, header.iov_len + gathered,
+                                       copy_flags_for(request, lane, gathered))))
         return -EAGAIN;
     weft_cursor_advance(cursor, gathered);
     return 0;

@@ -181,7 +181,8 @@ static __attribute__((noinline)) int send_any(weft_ep_t *ep, uint64_t tag, uint6
                                               const void *data, size_t length, uint32_t flags,
                                               weft_op_t *op)
 {
-    if (goes_whole(ep, length, flags) && send_whole(ep, tag, user, data, length, flags) == 0)
+    if (ep->send_limit && goes_whole(ep, length, flags) &&
+        send_whole(ep, tag, user, data, length, flags) == 0)
         return 0;
     return submit_bytes(ep, tag, user, (struct iovec){(void *)data, length}, flags, op);
 }
@@ -199,7 +200,7 @@ int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, 
     int64_t credit = weft_tag_ep(ep)->credit - (int64_t)length - WEFT_TAG_OVERHEAD;
 
     if (__builtin_expect(
-            (user | flags) || length > WEFT_SHORT_COPY || !ep->inject_limit || credit < 0, 0))
+            (user | flags) || length > WEFT_SHORT_COPY || !ep->send_limit || credit < 0, 0))
         return send_any(ep, tag, user, data, length, flags, op);
     weft_tag_ep(ep)->credit = credit;
     call.segment[0] = htole64(tag);
@@ -207,18 +208,20 @@ int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, 
     call.data = data;
     call.length = length;
     weft_copy_short((uint8_t *)(call.segment + 1), data, length);
-    if (__builtin_expect(weft_lane_send(&ep->lane, WEFT_ID_TAG, call.segment, 8 + length, 0) == 0, 1))
+    if (__builtin_expect(weft_lane_send(&ep->lane, WEFT_ID_TAG, call.segment, 8 + length, 0) == 0,
+                         1))
         return 0;
     weft_tag_ep(call.ep)->credit += (int64_t)call.length + WEFT_TAG_OVERHEAD;
     return submit_bytes(call.ep, le64toh(call.segment[0]), 0,
-                  (struct iovec){(void *)call.data, call.length}, 0, op);
+                        (struct iovec){(void *)call.data, call.length}, 0, op);
 }
 
 int weft_tag_send_ex(weft_ep_t *ep, uint64_t tag, const weft_transfer_t *given, weft_op_t *op)
 {
     weft_transfer_t transfer;
     weft_cursor_t cursor;
-    int status = weft_cursor_of_transfer(&cursor, ep->worker->context, given, &transfer, WEFT_SOURCE);
+    int status =
+        weft_cursor_of_transfer(&cursor, ep->worker->context, given, &transfer, WEFT_SOURCE);
 
     if (status)
         return status;
