@@ -57,7 +57,8 @@ int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *given)
 
     weft_lane_describe(&ep->lane, &info);
     name_protocol(ep, words->protocol);
-    weft_route_explain(ep, &wireup->route, !wireup->attempt && ep->state != WEFT_EP_IDLE, words->why);
+    weft_route_explain(ep, &wireup->route, !wireup->attempt && ep->state != WEFT_EP_IDLE,
+                       words->why);
     return weft_info_write(given, &info, sizeof(info), "weft_ep_info_t");
 }
 
@@ -70,7 +71,7 @@ static void print_stats(weft_ep_t *ep)
         return;
     dprintf(STDERR_FILENO,
             "weft: process %d to %s over %s: %" PRIu64 " segments sent, %" PRIu64
-            " received, %" PRIu64 " bytes in place, %" PRIu64 " offers sent, %" PRIu64
+            " received, %" PRIu64 " bytes in place, %" PRIu64 " rendezvous sent, %" PRIu64
             " received, %" PRIu64 " operations queued, %" PRIu64 " messages unexpected (%s)\n",
             (int)getpid(), info.peer, info.transport, info.segments_sent, info.segments_received,
             info.zcopy_bytes, info.offers_sent, info.offers_received, info.queued, info.unexpected,

@@ -115,8 +115,7 @@ TEST_P(EachTransport, AShortageAtAnyStepIsAnErrorOrADetourAndLeaksNothing)
         SCOPED_TRACE("call " + std::to_string(nth) + ", " +
                      (result.failed ? result.failed : "none") + ": " + error);
         EXPECT_TRUE(result.failed || error.empty());
-        // xrc keeps a note of each handle that libmlx5 cannot destroy: see docs/rdma.md.
-        EXPECT_LE(result.blocks, GetParam().from.name == "xrc" ? 4U : 0U);
+        EXPECT_EQ(result.blocks, 0U);
         EXPECT_EQ(result.mapped_bytes, 0);
         EXPECT_EQ(footprint().descriptors, descriptors);
     }

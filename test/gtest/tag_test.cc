@@ -219,7 +219,7 @@ TEST_P(PointToPoint, CountersShowWhatWaitedAndArePrintedOnRequest)
     destroy_b();
     std::string printed = testing::internal::GetCapturedStderr();
     EXPECT_HAS(printed, "over " + GetParam().from.name + ": ");
-    EXPECT_HAS(printed, "1 offers sent, 0 received");
+    EXPECT_HAS(printed, "1 rendezvous sent, 0 received");
     EXPECT_HAS(printed, "2 messages unexpected");
 }
 

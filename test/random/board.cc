@@ -61,12 +61,13 @@ bool may_fail(uint32_t id)
         return true;
     if (end.partner)
         return harmed(end.partner);
-    // Neither side has heard the other, so any of the peer's unpaired ends may be the one.
+    // Neither side has heard the other, so any of the peer's unpaired ends may be the one. So may
+    // a connection that one of them gave up for a timeout, before it found another.
     for (uint32_t i = std::max(own.first_end, peer.first_end); i <= board->ends.last; i++) {
         const End &other = board->ends[i];
         uint32_t partner = other.partner;
-        if (other.life == end.peer && other.peer == end.life && (!partner || partner == id) &&
-            harmed(i))
+        if (other.life == end.peer && other.peer == end.life &&
+            (!partner || partner == id ? harmed(i) : cut_off_here(i)))
             return true;
     }
     return false;
