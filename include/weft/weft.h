@@ -83,11 +83,11 @@ typedef struct weft_iov_buffer {
 } weft_iov_buffer_t;
 
 /*
- * They copy `length` bytes, which lie `offset` bytes into the packed data, and return 0. A range may
- * start and end at any byte. Ranges come in order, but one may be packed again if the link had no
- * room for it. They run on the worker's thread, perhaps inside the call that starts the operation,
- * and must not call Weft. A negative errno fails that operation alone; if part of a message had left,
- * the receive that takes it fails with -EIO.
+ * They copy `length` bytes, which lie `offset` bytes into the packed data, and return 0. A range
+ * may start and end at any byte. Ranges come in order, but one may be packed again if the link had
+ * no room for it. They run on the worker's thread, perhaps inside the call that starts the
+ * operation, and must not call Weft. A negative errno fails that operation alone; if part of a
+ * message had left, the receive that takes it fails with -EIO.
  */
 typedef int (*weft_pack_t)(void *arg, size_t offset, void *to, size_t length);
 typedef int (*weft_unpack_t)(void *arg, size_t offset, const void *from, size_t length);

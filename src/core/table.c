@@ -1,4 +1,4 @@
-/* The rows of the table of protocols, and the handlers and the layout of state that follow from them. */
+/* The rows of the table of protocols, and the handlers and offsets that follow from them. */
 #include "core/table.h"
 
 #include <pthread.h>
@@ -26,9 +26,8 @@ static weft_protocol_t *const rows[] = {  /* its file, and its first id */
 };
 /* clang-format on */
 
-static weft_protocol_table_t table = {
-    rows, sizeof(rows) / sizeof(rows[0]), &weft_connector, sizeof(weft_worker_t),
-    .ep_size = sizeof(weft_ep_t)};
+static weft_protocol_table_t table = {rows, sizeof(rows) / sizeof(rows[0]), &weft_connector,
+                                      sizeof(weft_worker_t), .ep_size = sizeof(weft_ep_t)};
 static uint32_t clash; /* an id that two rows have, or 0 */
 
 static void ignore(void *arg, weft_ep_t *ep, const void *data, size_t length)

@@ -20,7 +20,8 @@ static void aim(const pair_t *pair, uint8_t id, uint64_t *words)
         words[0] += pair->mem->id;
         words[1] += pair->mem->span.start;
     } else if ((id == WEFT_ID_CTS || id == WEFT_ID_FIN) && !weft_list_empty(&pair->far->eps)) {
-        words[0] = weft_rndv_next_id(weft_container_of(pair->far->eps.prev, weft_ep_t, node)) - 1 - words[0];
+        words[0] = weft_rndv_next_id(weft_container_of(pair->far->eps.prev, weft_ep_t, node)) - 1 -
+                   words[0];
     } else if (id == WEFT_ID_AM_RTS || id == WEFT_ID_TAG_RTS) {
         uint64_t *keyed = words + ((id == WEFT_ID_AM_RTS ? 8 : WEFT_TAG_RTS_HEAD) + WEFT_RTS) / 8;
 

@@ -5,8 +5,8 @@
 #include "tags.h"
 
 extern "C" {
-#include "core/proto/tag.h"
 #include "core/ep/lane.h"
+#include "core/proto/tag.h"
 }
 
 namespace

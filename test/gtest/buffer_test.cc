@@ -54,10 +54,9 @@ public:
     std::vector<const void *> places; // that its callbacks were given
 
     Buffer(const Node *node, weft_buffer_kind_t kind, const Bytes &contents)
-        : kind_(kind), length_(contents.size()),
-          block_(kind == WEFT_BUFFER_BYTES ? SIZE_MAX
-                 : length_ == 300000       ? 20011
-                                           : 253),
+        : kind_(kind), length_(contents.size()), block_(kind == WEFT_BUFFER_BYTES ? SIZE_MAX
+                                                        : length_ == 300000       ? 20011
+                                                                                  : 253),
           memory_(place_of(length_) + 1, gap)
     {
         copy(0, const_cast<uint8_t *>(contents.data()), length_, false);
@@ -248,7 +247,8 @@ TEST_P(EachTransport, ACallbackThatFailsFailsThatOperationAlone)
             EXPECT_EQ(bad.move(false, ep, region), -ENOSPC);
             EXPECT_EQ(bad.send_active(ep), -ENOSPC);
 
-            // A receive that has matched part of the failed message fails too, and else gets the next.
+            // A receive that has matched part of the failed message fails too, and else gets the
+            // next.
             Recv first(b, {nullptr, 1, exact}, size);
             Op send, recv;
             EXPECT_EQ(wait(bad.send(send, ep)), -ENOSPC);
@@ -289,7 +289,8 @@ TEST(Buffers, AStridedMessageOnShmIsCopiedOnceOnEachSide)
     Node a({"WEFT_TLS=shm"}), b({"WEFT_TLS=shm"});
     weft_ep_t *ep = a.connect(b);
     for (size_t size : {size_t{8}, size_t{50000}, size_t{3} << 20}) {
-        Buffer from(&a, WEFT_BUFFER_PACKED, pattern(size, 1)), to(&b, WEFT_BUFFER_PACKED, Bytes(size));
+        Buffer from(&a, WEFT_BUFFER_PACKED, pattern(size, 1)),
+            to(&b, WEFT_BUFFER_PACKED, Bytes(size));
         Op send, recv;
         to.receive(recv, &b);
         EXPECT_OK(wait(from.send(send, ep)));

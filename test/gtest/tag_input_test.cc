@@ -46,7 +46,8 @@ TEST_P(PointToPoint, MalformedTaggedSegmentsEndTheEndpointAndItsOperations)
         SCOPED_TRACE("case " + std::to_string(i));
         restart({});
         weft_ep_t *from = establish();
-        Send eager(from, 1, Bytes(8), WEFT_SYNC), long_one(from, 2, Bytes(1 << 20)); // request ids 1, 2
+        Send eager(from, 1, Bytes(8), WEFT_SYNC),
+            long_one(from, 2, Bytes(1 << 20)); // request ids 1, 2
         Recv recv(b, {from, 1, exact}, 64);
         EXPECT_TRUE(arrives(a, 2));
         a->paused = true;

@@ -24,7 +24,8 @@ static void copy(const Buffer &buffer, size_t offset, void *packed, size_t lengt
 {
     auto *at = static_cast<uint8_t *>(packed);
     for (const iovec &piece : buffer.pieces) {
-        size_t skip = std::min(offset, piece.iov_len), take = std::min(piece.iov_len - skip, length);
+        size_t skip = std::min(offset, piece.iov_len),
+               take = std::min(piece.iov_len - skip, length);
         uint8_t *own = static_cast<uint8_t *>(piece.iov_base) + skip;
         memcpy(out ? at : own, out ? own : at, take);
         offset -= skip;
@@ -43,16 +44,16 @@ static weft_transfer_t transfer_of(Operation &operation, uint32_t flags, uint64_
         transfer.buffer.iov = {buffer.pieces.data(), buffer.pieces.size()};
         return transfer;
     }
-    transfer.buffer.packed = {
-        [](void *arg, size_t offset, void *to, size_t length) {
-            copy(*static_cast<Buffer *>(arg), offset, to, length, true);
-            return 0;
-        },
-        [](void *arg, size_t offset, const void *from, size_t length) {
-            copy(*static_cast<Buffer *>(arg), offset, const_cast<void *>(from), length, false);
-            return 0;
-        },
-        &buffer, buffer.length};
+    transfer.buffer.packed = {[](void *arg, size_t offset, void *to, size_t length) {
+                                  copy(*static_cast<Buffer *>(arg), offset, to, length, true);
+                                  return 0;
+                              },
+                              [](void *arg, size_t offset, const void *from, size_t length) {
+                                  copy(*static_cast<Buffer *>(arg), offset,
+                                       const_cast<void *>(from), length, false);
+                                  return 0;
+                              },
+                              &buffer, buffer.length};
     return transfer;
 }
 

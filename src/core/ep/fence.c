@@ -11,7 +11,8 @@
  */
 static bool needs_round_trip(const weft_ep_t *ep)
 {
-    return ep->queues.waiting_count || (ep->ledger.unapplied && ep->lane.device->caps & WEFT_CAP_RMA);
+    return ep->queues.waiting_count ||
+           (ep->ledger.unapplied && ep->lane.device->caps & WEFT_CAP_RMA);
 }
 
 static int fence_transport(weft_ep_t *ep)
@@ -20,7 +21,8 @@ static int fence_transport(weft_ep_t *ep)
 
     /* For copies through a mapping. It pairs with whatever the peer's program uses to read them. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
-    return ops->fence && ep->ledger.rma_posted != ep->ledger.rma_flushed ? ops->fence(ep->lane.link) : 0;
+    return ops->fence && ep->ledger.rma_posted != ep->ledger.rma_flushed ? ops->fence(ep->lane.link)
+                                                                         : 0;
 }
 
 static int step(weft_request_t *request)

@@ -14,7 +14,8 @@ typedef struct __attribute__((may_alias)) flush {
 
 int weft_ep_sync(weft_ep_t *ep)
 {
-    if (ep->queues.waiting_count == WEFT_MAX_WAITING || weft_ep_send_control(ep, WEFT_ID_SYNC, NULL, 0))
+    if (ep->queues.waiting_count == WEFT_MAX_WAITING ||
+        weft_ep_send_control(ep, WEFT_ID_SYNC, NULL, 0))
         return -EAGAIN;
     ep->ledger.asked = ep->ledger.data_end;
     ep->ledger.unapplied = false;

@@ -10,7 +10,7 @@
 
 #include <weft/transport.h>
 
-/* When an endpoint takes a message. At other times it is a violation, unless it is just too late. */
+/* When an endpoint takes a message. One that is merely too late is dropped; any other ends it. */
 enum {
     WEFT_IN_HANDSHAKE = 1 << 0,
     WEFT_WHILE_OPEN = 1 << 1,
@@ -23,8 +23,8 @@ typedef struct weft_message {
     uint32_t id;
     uint32_t when;
     weft_am_handler_t handle;
-    /* Where `handle` would copy such a segment to, for a direct receive; or NULL. Only that segment,
-     * or the end of the endpoint's links, may change the place. May be NULL. */
+    /* Where `handle` would copy such a segment to, for a direct receive; or NULL. Only that
+     * segment, or the end of the endpoint's links, may change the place. May be NULL. */
     void *(*place)(weft_ep_t *ep, size_t length);
 } weft_message_t;
 
@@ -38,10 +38,10 @@ typedef enum weft_worker_moment {
 
 typedef enum weft_ep_moment {
     WEFT_EP_MADE,
-    WEFT_EP_LET_GO,  /* the application has closed it; this may also come after the next two */
-    WEFT_EP_ENDING,  /* it has failed or been closed, perhaps inside any call: run no callback */
-    WEFT_EP_SILENT,  /* its links are gone, so nobody touches its buffers: complete its operations */
-    WEFT_EP_FREED,   /* the last row hears this first */
+    WEFT_EP_LET_GO, /* the application has closed it; this may also come after the next two */
+    WEFT_EP_ENDING, /* it has failed or been closed, perhaps inside any call: run no callback */
+    WEFT_EP_SILENT, /* its links are gone, so nobody touches its buffers: complete its operations */
+    WEFT_EP_FREED,  /* the last row hears this first */
     WEFT_EP_MOMENTS,
 } weft_ep_moment_t;
 

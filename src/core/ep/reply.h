@@ -5,8 +5,8 @@
 #include "core/ep/request.h"
 
 /*
- * Sends a few bytes that the peer has caused. It ends the endpoint if memory is short, or if the peer
- * causes more of them than one that reads its answers could.
+ * Sends a few bytes that the peer has caused. It ends the endpoint if memory is short, or if the
+ * peer causes more of them than one that reads its answers could.
  */
 void weft_reply(weft_ep_t *ep, uint32_t id, const void *data, size_t length);
 

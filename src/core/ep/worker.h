@@ -1,4 +1,4 @@
-/* A worker: one thread's interfaces, endpoints and callback queue. The protocols' state follows it. */
+/* A worker: one thread's interfaces, endpoints and callbacks. The protocols' state follows it. */
 #ifndef WEFT_CORE_WORKER_H
 #define WEFT_CORE_WORKER_H
 

@@ -219,8 +219,8 @@ static inline int copy(weft_cursor_t *cursor, uint8_t *other, size_t length, boo
         void *context = cursor->foreign.context;
 
         status = !domain->pull ? -EOPNOTSUPP
-                 : out         ? domain->pull(domain->arg, context, address_of(cursor), other, length)
-                               : domain->push(domain->arg, context, address_of(cursor), other, length);
+                 : out ? domain->pull(domain->arg, context, address_of(cursor), other, length)
+                       : domain->push(domain->arg, context, address_of(cursor), other, length);
     }
     weft_cursor_advance(cursor, length);
     return status;

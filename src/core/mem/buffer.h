@@ -2,7 +2,7 @@
  * A cursor: what is left of an operation's buffer, whatever its kind.
  *
  * Protocols see only this. They ask it for bytes in place where that saves a copy, and else have it
- * pack or unpack. It is a value, so a copy can be advanced, and kept only if the link took the bytes.
+ * pack or unpack. It is a value, so a copy can advance, and be kept if the link took the bytes.
  */
 #ifndef WEFT_CORE_BUFFER_H
 #define WEFT_CORE_BUFFER_H
@@ -62,7 +62,7 @@ size_t weft_cursor_peek(const weft_cursor_t *cursor, struct iovec *iov, size_t c
 /* The place of the next `length` bytes if they lie in one piece of host memory; else NULL. */
 uint8_t *weft_cursor_place(const weft_cursor_t *cursor, size_t length);
 
-/* Says whether a processor can reach it. If not, only a card can, through weft_cursor_translate(). */
+/* Says whether a processor can reach it. If not, only a card can, by its keys. */
 bool weft_cursor_is_copyable(const weft_cursor_t *cursor);
 
 /* Copies the next bytes out, and advances. */

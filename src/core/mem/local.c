@@ -5,7 +5,7 @@
 #include "core/mem/region.h"
 
 weft_reg_t *weft_reg_get(weft_context_t *context, const weft_tl_device_t *device, const void *data,
-                     size_t length, uint32_t access)
+                         size_t length, uint32_t access)
 {
     weft_tl_range_t range = {.address = (void *)data, .length = length, .access = access};
     weft_reg_t *reg;
@@ -14,7 +14,7 @@ weft_reg_t *weft_reg_get(weft_context_t *context, const weft_tl_device_t *device
     if (!(device->caps & WEFT_CAP_ZCOPY))
         return weft_reg_make(context, device->memory, &range, &reg) ? NULL : reg;
     reg = weft_region_find_reg(context, &(weft_reg_use_t){device->memory, access},
-                          (weft_span_t){(uintptr_t)data, (uintptr_t)data + length});
+                               (weft_span_t){(uintptr_t)data, (uintptr_t)data + length});
     return reg ? reg : weft_cache_get(context, device->memory, &range);
 }
 

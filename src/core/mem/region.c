@@ -79,7 +79,8 @@ static bool serves(const weft_span_node_t *node, const void *use)
     return reg && weft_reg_serves(reg, use);
 }
 
-weft_reg_t *weft_region_find_reg(weft_context_t *context, const weft_reg_use_t *use, weft_span_t span)
+weft_reg_t *weft_region_find_reg(weft_context_t *context, const weft_reg_use_t *use,
+                                 weft_span_t span)
 {
     const weft_span_node_t *found;
     weft_reg_t *reg;
@@ -137,7 +138,8 @@ static int reg_everywhere(weft_mem_t *mem, const weft_mem_params_t *params)
         const weft_tl_device_t *device = devices->all[i];
 
         /* Other processes can neither map a lender's pages nor copy from them. */
-        if (weft_device_usable(device) && device->memory && (!mem->lender || device->caps & WEFT_CAP_ZCOPY) &&
+        if (weft_device_usable(device) && device->memory &&
+            (!mem->lender || device->caps & WEFT_CAP_ZCOPY) &&
             !weft_region_reg_on(mem, device->memory))
             status = reg_on(mem, device, range);
     }

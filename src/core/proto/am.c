@@ -123,8 +123,9 @@ int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t co
                   weft_op_t *op)
 {
     weft_cursor_t cursor;
-    int status = weft_cursor_init(&cursor, ep->worker->context,
-                                  &(weft_buffer_t){WEFT_BUFFER_IOV, .iov = {iov, count}}, WEFT_SOURCE);
+    int status =
+        weft_cursor_init(&cursor, ep->worker->context,
+                         &(weft_buffer_t){WEFT_BUFFER_IOV, .iov = {iov, count}}, WEFT_SOURCE);
 
     if (status)
         return status;
@@ -138,7 +139,8 @@ int weft_am_send_ex(weft_ep_t *ep, uint32_t id, const weft_transfer_t *given, we
 {
     weft_transfer_t transfer;
     weft_cursor_t cursor;
-    int status = weft_cursor_of_transfer(&cursor, ep->worker->context, given, &transfer, WEFT_SOURCE);
+    int status =
+        weft_cursor_of_transfer(&cursor, ep->worker->context, given, &transfer, WEFT_SOURCE);
 
     return status ? status : submit(ep, id, &cursor, transfer.flags, op);
 }

@@ -125,7 +125,8 @@ static void on_first(void *arg, weft_ep_t *ep, const void *data, size_t size)
     recv = begin(ep, data, size, 16);
     if (!recv)
         return;
-    status = weft_eager_receive(ep, recv, weft_load64(data, 1), (const uint8_t *)data + 16, size - 16);
+    status =
+        weft_eager_receive(ep, recv, weft_load64(data, 1), (const uint8_t *)data + 16, size - 16);
     if (status != WEFT_PENDING)
         deliver(recv, status);
 }
@@ -150,8 +151,9 @@ static void make_worker(weft_worker_t *worker)
 {
     uint64_t limit = weft_setting_number(worker->tl.env, "WEFT_AM_MEMORY");
 
-    state_of(worker)->limit =
-        limit == WEFT_AUTO ? (uint64_t)(sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE)) : limit;
+    state_of(worker)->limit = limit == WEFT_AUTO
+                                  ? (uint64_t)(sysconf(_SC_PHYS_PAGES) / 2 * sysconf(_SC_PAGESIZE))
+                                  : limit;
     for (uint32_t id = 0; id < WEFT_AM_IDS; id++)
         weft_am_handler_set(worker, id, NULL, NULL);
 }

@@ -110,12 +110,8 @@ static int step(weft_request_t *request)
     const weft_atomic_t *atomic = &update->atomic;
     weft_rkey_t *rkey = update->rkey;
     weft_ep_t *ep = request->ep;
-    weft_tl_rma_t rma = {update->old,
-                         atomic->width,
-                         update->address,
-                         &rkey->remote,
-                         0,
-                         request->flags};
+    weft_tl_rma_t rma = {update->old, atomic->width, update->address, &rkey->remote,
+                         0,           request->flags};
     bool on_card = rkey->card_widths & atomic->width;
     int status = weft_rkey_resolve(rkey, ep);
 
@@ -129,7 +125,8 @@ static int step(weft_request_t *request)
         store_old(rma.local, weft_atomic_apply(word, atomic), atomic->width);
         return 0;
     }
-    if (!on_card || rkey->way != WEFT_WAY_DIRECT || weft_lane_peer_memory(lane) != rkey->atomic_memory ||
+    if (!on_card || rkey->way != WEFT_WAY_DIRECT ||
+        weft_lane_peer_memory(lane) != rkey->atomic_memory ||
         !(lane->device->atomics & weft_tl_atomic_bit(atomic->op, atomic->width)))
         return send_atomic(update, on_card);
     status = weft_lane_atomic(lane, &rma, atomic, &request->completion);
@@ -157,8 +154,7 @@ bool weft_atomic_valid(const weft_atomic_t *atomic)
 static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
                  weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
 {
-    static const weft_request_kind_t kind = {
-        .step = step, .reply = take_old, .carries_data = true};
+    static const weft_request_kind_t kind = {.step = step, .reply = take_old, .carries_data = true};
     update_t *update;
     uint8_t *word;
 
@@ -166,8 +162,9 @@ static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t
         return weft_fail(-EINVAL, "an atomic has a WEFT_ATOMIC_* operation, and a width of 4 or 8");
     if (!weft_rkey_allows(rkey, ep, address, atomic->width, WEFT_ACCESS_ATOMIC, flags))
         return weft_rkey_refuse(rkey, ep, address, atomic->width, WEFT_ACCESS_ATOMIC, flags);
-    word = ep->inject_limit && !(rkey->card_widths & atomic->width) ? weft_rkey_mapped(rkey, address)
-                                                                    : NULL;
+    word = ep->inject_limit && !(rkey->card_widths & atomic->width)
+               ? weft_rkey_mapped(rkey, address)
+               : NULL;
     if (address & (atomic->width - 1))
         return weft_fail(-EINVAL,
                          "the address 0x%" PRIx64 " of an atomic is not aligned to %u bytes",

@@ -1,6 +1,6 @@
 /*
- * The owner's side of the atomics that come as messages. It does them with its processor, or, if the
- * region's atomics belong to a card, through its loop on that card.
+ * The owner's side of the atomics that come as messages. It does them with its processor, or, if
+ * the region's atomics belong to a card, through its loop on that card.
  */
 #include <errno.h>
 
@@ -53,7 +53,8 @@ static int try_once(relay_t *relay)
     if (relay->by_swaps)
         atomic = (weft_atomic_t){WEFT_ATOMIC_CAS, 8, weft_atomic_result(&atomic, relay->guess),
                                  relay->guess};
-    status = weft_atomic_fetch(loop, &atomic, &relay->old, relay->address, relay->rkey, 0, &relay->op);
+    status =
+        weft_atomic_fetch(loop, &atomic, &relay->old, relay->address, relay->rkey, 0, &relay->op);
     if (status != WEFT_PENDING)
         weft_rkey_release(relay->rkey);
     return status;
@@ -141,7 +142,8 @@ static void on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)
                              weft_load64(data, 3)};
     wants_reply = bytes[34];
     if (weft_atomic_valid(&atomic) && address % atomic.width == 0)
-        status = weft_region_enter(context, region, address, atomic.width, WEFT_ACCESS_ATOMIC, &mem);
+        status =
+            weft_region_enter(context, region, address, atomic.width, WEFT_ACCESS_ATOMIC, &mem);
     if (status) {
         uint8_t refusal = weft_refusal_for(status);
 

@@ -6,7 +6,8 @@
 
 /* Copies the next bytes into one segment, after a header, which may be empty. It has the results of
  * a step, and sends nothing if packing fails. */
-int weft_send_fragment(weft_request_t *request, weft_lane_t *lane, uint32_t id, struct iovec header);
+int weft_send_fragment(weft_request_t *request, weft_lane_t *lane, uint32_t id,
+                       struct iovec header);
 
 /*
  * Sends all that is left, in place where it can: 0 or -EAGAIN. If a callback fails, so does the

@@ -1,6 +1,6 @@
 /*
- * Chooses how a receiver on shm gets the data of a rendezvous: by reading it in place, or by having it
- * streamed through the ring. Two copies on two cores win where the cores share a cache, and the
+ * Chooses how a receiver on shm gets the data of a rendezvous: by reading it in place, or by having
+ * it streamed through the ring. Two copies on two cores win where the cores share a cache, and the
  * kernel's one copy wins elsewhere, or if the sender is slow to answer. Processes move, so it times
  * both ways as it goes.
  */
@@ -40,7 +40,7 @@ static inline bool weft_read_streams(weft_read_choice_t *choice, uint64_t length
 
 /* A slow message may be bad luck, and a fast one cannot be. */
 static inline void weft_read_note(weft_read_choice_t *choice, bool streamed, uint64_t length,
-                                   uint64_t nanoseconds)
+                                  uint64_t nanoseconds)
 {
     float cost = (float)nanoseconds / (float)length, *known = &choice->cost[streamed];
 

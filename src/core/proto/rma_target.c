@@ -39,13 +39,15 @@ static int step_data(weft_request_t *reply)
     weft_ep_t *ep = reply->ep;
 
     while (get->left) {
-        size_t most = weft_lane_max_segment(&ep->lane), length = get->left < most ? get->left : most;
+        size_t most = weft_lane_max_segment(&ep->lane),
+               length = get->left < most ? get->left : most;
         weft_mem_t *mem;
         int status = weft_region_enter(ep->worker->context, get->region, get->address, get->left,
                                        WEFT_ACCESS_READ, &mem);
 
         if (status)
-            return weft_ep_send_control(ep, WEFT_ID_REFUSAL, &(uint8_t){weft_refusal_for(status)}, 1);
+            return weft_ep_send_control(ep, WEFT_ID_REFUSAL, &(uint8_t){weft_refusal_for(status)},
+                                        1);
         status = weft_ep_send_control(ep, WEFT_ID_REPLY, (void *)(uintptr_t)get->address, length);
         weft_region_leave(ep->worker->context);
         if (status)

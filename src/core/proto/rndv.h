@@ -8,8 +8,8 @@
  *     DATA ------------------------>
  *          <------------------------   FIN
  *
- * The RTS belongs to the protocol above: that one's header, then length (8), request id (8), and, if
- * the buffer can be read in place, its address (8) and the transport's key (24).
+ * The RTS belongs to the protocol above: that one's header, then length (8), request id (8), and,
+ * if the buffer can be read in place, its address (8) and the transport's key (24).
  */
 #ifndef WEFT_CORE_RNDV_H
 #define WEFT_CORE_RNDV_H
@@ -18,7 +18,8 @@
 #include "core/proto/recv.h"
 
 enum {
-    WEFT_ID_CTS = 152,  /* request id (8), how much to send (8), 1 if it can never read in place (8) */
+    WEFT_ID_CTS =
+        152, /* request id (8), how much to send (8), 1 if it can never read in place (8) */
     WEFT_ID_RNDV_DATA,  /* data, for the oldest CTS that has not had all of its own */
     WEFT_ID_RNDV_ABORT, /* that one gets no more: the sender could not pack it */
     WEFT_ID_FIN,        /* request id (8), 1 if the message is refused as its receiver closes (8) */

@@ -89,7 +89,8 @@ int weft_rndv_start(weft_rndv_send_t *send, uint32_t id, struct iovec header)
 {
     weft_request_t *request = &send->request;
     weft_ep_t *ep = request->ep;
-    uint64_t rts[WEFT_KEYED_RTS / 8] = {htole64(request->cursor.left), htole64(weft_rndv_next_id(ep))};
+    uint64_t rts[WEFT_KEYED_RTS / 8] = {htole64(request->cursor.left),
+                                        htole64(weft_rndv_next_id(ep))};
     struct iovec iov[] = {header, {rts, request->reg ? WEFT_KEYED_RTS : WEFT_RTS}};
 
     if (request->reg) {

@@ -2,8 +2,8 @@
  * Tagged messages: their segments, and what a worker and an endpoint keep for them.
  *
  * A short message is eager, and costs its sender credit. Any other goes by a rendezvous, whose data
- * moves once a receive has matched its RTS. tag_credit.c bounds both. A synchronous eager send learns
- * of its match as a rendezvous does, by a FIN.
+ * moves once a receive has matched its RTS. tag_credit.c bounds both. A synchronous eager send
+ * learns of its match as a rendezvous does, by a FIN.
  */
 #ifndef WEFT_CORE_TAG_H
 #define WEFT_CORE_TAG_H
@@ -12,11 +12,11 @@
 #include "core/proto/recv.h"
 
 enum {
-    WEFT_ID_TAG = 168,  /* tag (8), data: a whole message whose `user` is 0 */
-    WEFT_ID_TAG_USER,   /* tag (8), user (8), data */
-    WEFT_ID_TAG_FIRST,  /* tag (8), user (8), length (8), request id (8) or 0, the first data */
-    WEFT_ID_TAG_RTS,    /* tag (8), user (8), 1 if only a lack of credit kept it from being eager (8),
-                           an RTS */
+    WEFT_ID_TAG = 168, /* tag (8), data: a whole message whose `user` is 0 */
+    WEFT_ID_TAG_USER,  /* tag (8), user (8), data */
+    WEFT_ID_TAG_FIRST, /* tag (8), user (8), length (8), request id (8) or 0, the first data */
+    WEFT_ID_TAG_RTS, /* tag (8), user (8), 1 if only a lack of credit kept it from being eager (8),
+                        an RTS */
     WEFT_ID_TAG_CREDIT, /* more bytes that may be sent eagerly (8), more RTSs (8) */
 };
 

@@ -1,4 +1,4 @@
-/* Matches tagged messages as they arrive, and hands each to the eager protocol or the rendezvous. */
+/* Matches tagged messages as they arrive, and hands each to the protocol that has its data. */
 #include "core/proto/tag_arrive.h"
 
 #include "core/proto/eager.h"
@@ -31,7 +31,7 @@ static inline bool affordable(const weft_tag_ep_t *tags, uint64_t length)
     return credit >= 0 && length <= (uint64_t)credit;
 }
 
-/* Takes the price of a message from the peer's credit. If that is too little, it ends the endpoint. */
+/* Takes the price of a message from the peer's credit, or ends the endpoint. */
 static inline bool charge(weft_ep_t *ep, uint64_t length)
 {
     weft_tag_ep_t *tags = weft_tag_ep(ep);
@@ -105,9 +105,9 @@ static inline __attribute__((always_inline)) void whole(weft_ep_t *ep, const uin
     weft_tag_ep_t *tags = weft_tag_ep(ep);
     size_t length = size - head;
 
-    if (__builtin_expect(
-            length <= WEFT_SHORT_COPY && oldest && tags->left >= WEFT_SHORT_COPY + WEFT_TAG_OVERHEAD,
-            1)) {
+    if (__builtin_expect(length <= WEFT_SHORT_COPY && oldest &&
+                             tags->left >= WEFT_SHORT_COPY + WEFT_TAG_OVERHEAD,
+                         1)) {
         weft_tag_recv_t *recv = weft_container_of(oldest, weft_tag_recv_t, posted);
         uint64_t tag = weft_load64(segment, 0);
 
@@ -150,7 +150,8 @@ void weft_on_tag_first(void *arg, weft_ep_t *ep, const void *data, size_t size)
                              weft_load64(data, 3)};
     size -= WEFT_TAG_FIRST_HEAD;
     if (weft_eager_may_start(ep, head.length, size) && charge(ep, head.length))
-        begin(ep, &head, find_recv(ep, head.tag), (const uint8_t *)data + WEFT_TAG_FIRST_HEAD, size);
+        begin(ep, &head, find_recv(ep, head.tag), (const uint8_t *)data + WEFT_TAG_FIRST_HEAD,
+              size);
 }
 
 /* ---- The rendezvous ---- */

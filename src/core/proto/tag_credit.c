@@ -2,7 +2,7 @@
  * Grants credit for eager bytes, and for RTSs.
  *
  * A peer's window of bytes is refilled when half of it is used, and doubles each time, while the
- * worker has memory to spare. So a busy peer is never short of credit, and an idle one ties up little.
+ * worker has memory to spare. So a busy peer never lacks credit, and an idle one ties up little.
  *
  * RTSs come in a window of a fixed size. Once many wait, the peers that have the most of them get
  * no refill, unless a receive or a probe could be waiting for one of their later messages: holding
@@ -60,7 +60,8 @@ void weft_tag_feed_starved(weft_worker_t *worker)
 {
     weft_list_t *node;
 
-    while (has_memory(weft_tag_worker(worker), 0) && (node = weft_list_pop(&weft_tag_worker(worker)->starved)))
+    while (has_memory(weft_tag_worker(worker), 0) &&
+           (node = weft_list_pop(&weft_tag_worker(worker)->starved)))
         weft_tag_grant(weft_ep_of_tag(weft_container_of(node, weft_tag_ep_t, starved_node)));
 }
 
@@ -110,9 +111,8 @@ bool weft_tag_admit(weft_ep_t *ep)
 {
     const weft_tag_worker_t *all = weft_tag_worker(ep->worker);
 
-    if (all->held + all->rts_waiting * WEFT_TAG_OVERHEAD <= all->limit +
-                                                           2 * all->rts_limit * WEFT_TAG_OVERHEAD +
-                                                           ep->worker->ep_count * PEER_ALLOWANCE)
+    if (all->held + all->rts_waiting * WEFT_TAG_OVERHEAD <=
+        all->limit + 2 * all->rts_limit * WEFT_TAG_OVERHEAD + ep->worker->ep_count * PEER_ALLOWANCE)
         return true;
     weft_ep_refuse(ep,
                    "a worker is full of tagged messages from endpoints that have ended: receive "

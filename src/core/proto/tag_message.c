@@ -58,7 +58,8 @@ static void filled(weft_recv_t *recv, int status)
     tags->arriving = NULL;
 }
 
-void weft_msg_keep_eager(weft_ep_t *from, const weft_tag_head_t *head, const void *data, size_t size)
+void weft_msg_keep_eager(weft_ep_t *from, const weft_tag_head_t *head, const void *data,
+                         size_t size)
 {
     weft_tag_ep_t *tags = weft_tag_ep(from);
     weft_msg_t *msg = add(from, head, head->length, false);

@@ -22,7 +22,8 @@ struct weft_msg {
 };
 
 /* These two keep a message, given the rest of its first segment; or they end its endpoint. */
-void weft_msg_keep_eager(weft_ep_t *from, const weft_tag_head_t *head, const void *data, size_t size);
+void weft_msg_keep_eager(weft_ep_t *from, const weft_tag_head_t *head, const void *data,
+                         size_t size);
 void weft_msg_keep_rts(weft_ep_t *from, const weft_tag_head_t *head, const void *rts, size_t size);
 
 /* The oldest that a filter takes, or NULL. */

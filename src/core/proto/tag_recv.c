@@ -63,7 +63,8 @@ static int take(weft_tag_recv_t *recv, weft_msg_t *msg)
     bool arriving = from && weft_tag_ep(from)->arriving == msg;
     int status = WEFT_PENDING;
 
-    weft_tag_recv_match(recv, from, &(weft_tag_head_t){msg->arrival.tag, msg->user, msg->length, 0});
+    weft_tag_recv_match(recv, from,
+                        &(weft_tag_head_t){msg->arrival.tag, msg->user, msg->length, 0});
     if (from && msg->request_id && !msg->is_rts)
         weft_rndv_answer(from, msg->request_id, false);
     if (msg->status) {
@@ -141,7 +142,7 @@ int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *
     return enqueue(worker, filter, recv);
 }
 
-/* Makes a receive of any buffer in an op. NULL stands for -EINVAL or -E2BIG, which is in `status`. */
+/* Makes a receive of any buffer in an op; or returns NULL, with the error in `status`. */
 static weft_tag_recv_t *prepare(weft_worker_t *worker, const weft_transfer_t *given, weft_op_t *op,
                                 int *status)
 {

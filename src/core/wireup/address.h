@@ -6,7 +6,8 @@
  *   for each interface: wire protocol (string), the transport's own address (string)
  *
  * The format also stands for the core's protocols, so two versions that differ in those never
- * connect. Readers ignore wire protocols that they do not know, and the padding that a launcher may add.
+ * connect. Readers ignore wire protocols that they do not know, and the padding that a launcher may
+ * add.
  */
 #ifndef WEFT_CORE_ADDRESS_H
 #define WEFT_CORE_ADDRESS_H

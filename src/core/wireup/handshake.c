@@ -1,8 +1,9 @@
 /*
  * The handshake that turns a link into an open endpoint: HELLO, answered by ACCEPT.
  *
- * A link that a peer has made waits in an incoming endpoint until its HELLO names that peer. It then
- * goes to the application's unconnected endpoint for the peer, or its own becomes an implicit one.
+ * A link that a peer has made waits in an incoming endpoint until its HELLO names that peer. It
+ * then goes to the application's unconnected endpoint for the peer, or its own becomes an implicit
+ * one.
  *
  * When both sides connect at once, each holds the other's link and answers nothing. The side with
  * the higher worker id sends YIELD on its own link. The other answers CROSSED and closes that

@@ -20,7 +20,8 @@ typedef struct weft_wireup {
     uint32_t attempt; /* numbers the connection; 0 once it is one that the peer made */
     uint32_t owes;    /* a bit for each of those segments that has yet to go */
     bool yielded;     /* an incoming link that has had YIELD */
-    struct weft_wireup *crossing; /* pairs a connecting endpoint with the incoming one that it holds */
+    struct weft_wireup
+        *crossing; /* pairs a connecting endpoint with the incoming one that it holds */
     weft_hash_node_t by_peer;
 } weft_wireup_t;
 

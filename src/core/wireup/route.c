@@ -59,7 +59,8 @@ static int first_reached(weft_tl_iface_t *iface, const weft_address_t *address, 
 }
 
 /* Adds why each transport that ranks before `rank` does not lead to the peer. */
-static void add_better(reasons_t *reasons, const weft_ep_t *ep, const weft_route_t *route, int32_t rank)
+static void add_better(reasons_t *reasons, const weft_ep_t *ep, const weft_route_t *route,
+                       int32_t rank)
 {
     const weft_worker_t *worker = ep->worker;
     const weft_devices_t *devices = &worker->context->devices;

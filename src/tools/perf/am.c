@@ -69,7 +69,10 @@ static void send_long(perf_side_t *side)
         perf_poll(side);
     if (side->options.verify)
         perf_buffer_fill(side, slot->buffer, side->sent);
-    status = side->options.layout ? weft_am_send_ex(side->ep, DATA, perf_transfer(side, slot->buffer, NULL), &slot->op) : weft_am_send(side->ep, DATA, slot->buffer, side->size, 0, &slot->op);
+    status =
+        side->options.layout
+            ? weft_am_send_ex(side->ep, DATA, perf_transfer(side, slot->buffer, NULL), &slot->op)
+            : weft_am_send(side->ep, DATA, slot->buffer, side->size, 0, &slot->op);
     slot->busy = perf_check(side, status) == WEFT_PENDING;
 }
 

@@ -1,9 +1,9 @@
 /*
- * The buffers of --layout. In both `iov` and `strided`, a message lies in blocks with gaps of the same
- * length between them. An iovec describes those in the one, and two callbacks in the other.
+ * The buffers of --layout. In both `iov` and `strided`, a message lies in blocks with gaps of the
+ * same length between them. An iovec describes those in the one, and two callbacks in the other.
  *
- * Each buffer starts with room for the message in one piece, where --verify makes and checks it. The
- * blocks follow, and then the iovec.
+ * Each buffer starts with room for the message in one piece, where --verify makes and checks it.
+ * The blocks follow, and then the iovec.
  */
 #include <string.h>
 

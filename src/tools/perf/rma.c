@@ -174,8 +174,10 @@ static void put(perf_side_t *side, uint64_t message)
     if (side->options.verify)
         perf_buffer_fill(side, slot->buffer, message);
     started(side, slot,
-            side->options.layout ? weft_put_ex(side->ep, address, state.rkey, perf_transfer(side, slot->buffer, NULL), &slot->op) : weft_put(side->ep, slot->buffer, side->size, address,
-                     state.rkey, 0, &slot->op));
+            side->options.layout
+                ? weft_put_ex(side->ep, address, state.rkey,
+                              perf_transfer(side, slot->buffer, NULL), &slot->op)
+                : weft_put(side->ep, slot->buffer, side->size, address, state.rkey, 0, &slot->op));
 }
 
 static void put_and_flush(perf_side_t *side, uint64_t message)
@@ -190,8 +192,10 @@ static void get(perf_side_t *side, uint64_t message)
     perf_slot_t *slot = free_slot(side, message);
 
     started(side, slot,
-            side->options.layout ? weft_get_ex(side->ep, address, state.rkey, perf_transfer(side, slot->buffer, NULL), &slot->op) : weft_get(side->ep, slot->buffer, side->size, address,
-                     state.rkey, 0, &slot->op));
+            side->options.layout
+                ? weft_get_ex(side->ep, address, state.rkey,
+                              perf_transfer(side, slot->buffer, NULL), &slot->op)
+                : weft_get(side->ep, slot->buffer, side->size, address, state.rkey, 0, &slot->op));
 }
 
 static void get_and_wait(perf_side_t *side, uint64_t message)

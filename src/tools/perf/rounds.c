@@ -87,7 +87,8 @@ void perf_drive(perf_side_t *side)
         perf_control_close(side);
     } else {
         perf_say(side, "%s %s %s %s %s", protocol, options->test->name,
-                 options->verify ? "verify" : "-", options->sleep ? "sleep" : "-", perf_layouts[options->layout]);
+                 options->verify ? "verify" : "-", options->sleep ? "sleep" : "-",
+                 perf_layouts[options->layout]);
     }
     perf_meet(side);
 

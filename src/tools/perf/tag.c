@@ -41,8 +41,12 @@ static void on_data(weft_op_t *op, int status)
 static inline void post(perf_side_t *side, receive_t *receive, uint64_t tag, size_t length)
 {
     weft_tag_filter_t filter = {side->ep, tag, UINT64_MAX};
-    int status = side->options.layout && tag == DATA ? weft_tag_recv_ex(side->worker, &filter, perf_transfer(side, receive->buffer, &receive->info), &receive->op) :
-        weft_tag_recv(side->worker, &filter, receive->buffer, length, &receive->info, &receive->op);
+    int status =
+        side->options.layout && tag == DATA
+            ? weft_tag_recv_ex(side->worker, &filter,
+                               perf_transfer(side, receive->buffer, &receive->info), &receive->op)
+            : weft_tag_recv(side->worker, &filter, receive->buffer, length, &receive->info,
+                            &receive->op);
 
     receive->busy = true;
     if (status != WEFT_PENDING)
@@ -92,7 +96,10 @@ static inline void send_message(perf_side_t *side, uint64_t tag, size_t length)
     }
     if (side->options.verify && tag == DATA)
         perf_buffer_fill(side, slot->buffer, side->sent);
-    status = side->options.layout && tag == DATA ? weft_tag_send_ex(side->ep, tag, perf_transfer(side, slot->buffer, NULL), &slot->op) : weft_tag_send(side->ep, tag, 0, slot->buffer, length, 0, &slot->op);
+    status =
+        side->options.layout && tag == DATA
+            ? weft_tag_send_ex(side->ep, tag, perf_transfer(side, slot->buffer, NULL), &slot->op)
+            : weft_tag_send(side->ep, tag, 0, slot->buffer, length, 0, &slot->op);
     slot->busy = perf_check(side, status) == WEFT_PENDING;
     side->sent++;
 }
