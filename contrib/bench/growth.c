@@ -269,6 +269,26 @@ static void send_tagged(unit_t *unit)
         weft_tag_recvv(near, &(weft_tag_filter_t){unit->ep, 1, UINT64_MAX}, pieces, 2, NULL, &op));
 }
 
+static void use_general_calls(unit_t *unit)
+{
+    const weft_tag_filter_t any = {NULL, 1, UINT64_MAX};
+    struct iovec pieces[] = {{&word, 4}, {unit->buffer, 4}};
+    const weft_transfer_t transfer = {
+        sizeof(transfer), {WEFT_BUFFER_IOV, .iov = {pieces, 2}}, .flags = 0};
+    weft_msg_t *msg;
+
+    greet(unit->ep);
+    finish(weft_tag_send_ex(caller, 1, &transfer, &op));
+    finish(weft_tag_recv_ex(near, &any, &transfer, &op));
+    finish(weft_tag_send_ex(caller, 1, &transfer, &op));
+    while (weft_tag_probe(near, &any, NULL, &msg))
+        turn();
+    finish(weft_msg_recv_ex(msg, &transfer, &op));
+    finish(weft_am_send_ex(unit->ep, 1, &transfer, &op));
+    finish(weft_put_ex(unit->ep, remote(), unit->rkey, &transfer, &op));
+    finish(weft_get_ex(unit->ep, remote(), unit->rkey, &transfer, &op));
+}
+
 static void claim(unit_t *unit)
 {
     weft_msg_t *claimed[2];
@@ -366,6 +386,7 @@ static const struct {
     {"ep_notify_writable, am_inject, am_sendv, am_send", send_active},
     {"tag_inject, tag_recv, tag_sendv, tag_recvv", send_tagged},
     {"tag_send, tag_probe, msg_recv, msg_release", claim},
+    {"the six _ex calls", use_general_calls},
     {"tag_recv, op_cancel", cancel},
     {"mem_register, mem_release", register_memory},
     {"mem_alloc, mem_release", allocate_memory},

@@ -474,7 +474,10 @@ int weft_mem_alloc(weft_context_t *context, const weft_mem_params_t *params, wef
 /* The first byte of a region. */
 void *weft_mem_address(const weft_mem_t *mem);
 
-/* Releases a region, which no peer reaches afterwards. No open local operation may be using it. */
+/*
+ * Releases a region, which no peer reaches afterwards. No open local operation may name it. A card
+ * keeps its key until the open operations on plain buffers within it have completed.
+ */
 void weft_mem_release(weft_mem_t *mem);
 
 /*

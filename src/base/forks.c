@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/maps.h"
@@ -60,13 +61,24 @@ static bool make_stand_in(const weft_mapping_t *mapping, void *arg)
     return true;
 }
 
+static bool kernel_copies_pinned_pages(void)
+{
+    struct utsname system;
+
+    return uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0;
+}
+
 static void before_fork(void)
 {
+    bool kernel_copies = kernel_copies_pinned_pages();
+
     pthread_mutex_lock(&lock);
     weft_list_each (node, &ranges) {
         weft_span_t *pages = &weft_container_of(node, weft_withheld_t, node)->pages;
 
-        weft_maps_walk(*pages, make_stand_in, pages);
+        /* The kernel's copies are in place sooner: glibc uses the stack and each FILE first. */
+        if (!kernel_copies || madvise((void *)pages->start, pages->end - pages->start, MADV_DOFORK))
+            weft_maps_walk(*pages, make_stand_in, pages);
     }
 }
 

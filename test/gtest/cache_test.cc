@@ -5,6 +5,7 @@
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 #include <thread>
@@ -218,4 +219,21 @@ TEST_P(CardPath, AForkedChildHasEveryBufferThatWasSentOrRegistered)
     EXPECT_TRUE(registered.untouched());
     EXPECT_FALSE(allocated.untouched()) << "that memory is shared with a child";
     send_anew(*b, ep, sent.data());
+}
+
+TEST_P(CardPath, AForkedChildSurvivesARegionOnItsStack)
+{
+    utsname system{};
+    ASSERT_EQ(uname(&system), 0);
+    if (strverscmp(system.release, "5.12") < 0)
+        GTEST_SKIP() << "this kernel cannot copy a card's pages for a child";
+    volatile uint8_t on_stack[256] = {7};
+    auto params = sized<weft_mem_params_t>();
+    params.address = const_cast<uint8_t *>(on_stack);
+    params.length = sizeof(on_stack);
+    params.access = WEFT_ACCESS_WRITE;
+    weft_mem_t *mem = nullptr;
+    ASSERT_OK(weft_mem_register(a->context, &params, &mem));
+    EXPECT_TRUE(holds_in_a_child([&] { return on_stack[0] == 7; }));
+    weft_mem_release(mem);
 }

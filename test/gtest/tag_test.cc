@@ -442,3 +442,68 @@ TEST_P(PointToPoint, NoMessageArrivesWithBytesFromAfterItsSendWasCancelled)
         EXPECT_TRUE(b->inbox.size() == 1 || b->inbox[1].data == sent) << size;
     }
 }
+
+TEST_P(PointToPoint, ASendOutlastsTheRegionsThatCoveredItsBuffer)
+{
+    weft_ep_t *from = establish();
+    const Bytes sent = pattern(offered, 1);
+    Bytes data = sent;
+    auto params = sized<weft_mem_params_t>();
+    params.address = data.data();
+    params.length = data.size();
+    params.access = WEFT_ACCESS_READ;
+    weft_mem_t *regions[2];
+    for (auto &region : regions)
+        ASSERT_OK(weft_mem_register(a->context, &params, &region));
+    Op send;
+    send.started(weft_tag_send(ep, 1, 0, data.data(), data.size(), 0, &send));
+    ASSERT_TRUE(arrives(b, 1));
+    for (auto *region : regions)
+        weft_mem_release(region);
+    Recv recv(b, {from, 1, exact}, offered);
+    EXPECT_OK(wait(recv));
+    EXPECT_OK(wait(send));
+    EXPECT_TRUE(recv.data == sent);
+}
+
+TEST_P(PointToPoint, AnInjectThatLacksCreditIsNotCalledWritableBeforeAnyProgress)
+{
+    restart({"WEFT_TAG_MEMORY=64k"});
+    establish_and_settle();
+    const Bytes data(WEFT_MAX_INJECT);
+    for (int round = 0; round < 400; round++) {
+        if (weft_tag_inject(ep, 1, 0, data.data(), data.size(), 0) == 0)
+            continue;
+        Op writable;
+        if (writable.started(weft_ep_notify_writable(ep, &writable)).finished) {
+            ASSERT_OK(weft_tag_inject(ep, 1, 0, data.data(), data.size(), 0));
+        }
+        ASSERT_OK(wait(writable));
+    }
+}
+
+TEST_P(PointToPoint, ASynchronousMessageThatWasRefusedIsNotReceivedAsWell)
+{
+    weft_ep_t *from = establish();
+    Send send(ep, 1, pattern(8, 1), WEFT_SYNC);
+    ASSERT_TRUE(arrives(b, 1));
+    ASSERT_OK(close_and_wait(from));
+    EXPECT_EQ(wait(send), -ESHUTDOWN);
+    Recv recv(b, {nullptr, 1, exact}, 8);
+    EXPECT_EQ(wait(recv), -ECANCELED);
+}
+
+TEST_P(PointToPoint, AFlushAndACloseSucceedAfterThePeersCloseThoughARequestIsStillOpen)
+{
+    establish();
+    Send first(ep, 1, pattern(8, 1), WEFT_SYNC), second(ep, 2, pattern(8, 2), WEFT_SYNC);
+    ASSERT_TRUE(arrives(b, 2));
+    Op flushing, closing;
+    first.then = [&] {
+        flushing.started(weft_ep_flush(ep, &flushing));
+        closing.started(weft_ep_close(ep, 0, &closing));
+    };
+    destroy_b();
+    EXPECT_OK(wait(flushing));
+    EXPECT_OK(wait(closing));
+}

@@ -45,6 +45,7 @@ typedef struct weft_queues {
     weft_list_t batched; /* for the transport to hand over their last segments */
     uint32_t reply_count, waiting_count;
     bool paused;   /* nothing leaves `held` or `sends` */
+    bool refusing; /* a protocol has refused an inject, and will have the endpoint pumped */
     size_t open;   /* all that have not completed */
     size_t unsent; /* those whose data would be lost if the endpoint ended now */
 } weft_queues_t;

@@ -71,8 +71,9 @@ int weft_ep_flush(weft_ep_t *ep, weft_op_t *op)
 
     if (status)
         return status;
-    if (ep->state == WEFT_EP_ENDED && weft_ep_all_arrived(ep) && !ep->queues.open)
-        return arrived(ep, op);
+    if (ep->state == WEFT_EP_ENDED && weft_ep_all_arrived(ep))
+        return ep->queues.open ? weft_request_submit_ended(weft_request_init(op, ep, &kind, 0))
+                               : arrived(ep, op);
     if (ep->state < WEFT_EP_OPEN && !ep->queues.open)
         return 0;
     return weft_request_submit(weft_request_init(op, ep, &kind, 0));
@@ -80,7 +81,7 @@ int weft_ep_flush(weft_ep_t *ep, weft_op_t *op)
 
 static int step_writable(weft_request_t *request)
 {
-    return weft_lane_room(&request->ep->lane);
+    return request->ep->queues.refusing ? -EAGAIN : weft_lane_room(&request->ep->lane);
 }
 
 int weft_ep_notify_writable(weft_ep_t *ep, weft_op_t *op)

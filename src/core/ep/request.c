@@ -219,6 +219,12 @@ int weft_request_submit(weft_request_t *request)
                                        : submit(request, &request->ep->queues.sends, status);
 }
 
+int weft_request_submit_ended(weft_request_t *request)
+{
+    weft_task_post(&request->ep->task);
+    return submit(request, &request->ep->queues.sends, -EAGAIN);
+}
+
 int weft_request_submit_reply(weft_request_t *request)
 {
     weft_ep_t *ep = request->ep;
@@ -277,6 +283,7 @@ void weft_ep_pump(weft_ep_t *ep)
 {
     if (ep->worker->table->connector->pump(ep))
         return;
+    ep->queues.refusing = false;
     update_limits(ep);
     finish_batched(ep, 0);
     pump_in_order(ep, &ep->queues.replies);

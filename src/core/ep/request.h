@@ -108,6 +108,9 @@ void weft_ep_pause(weft_ep_t *ep, bool paused);
 /* Takes an endpoint off its worker's `used` list. Its next operation puts it back. */
 void weft_ep_set_unused(weft_ep_t *ep);
 
+/* Queues a request on an endpoint that has ended, where it fails after those before it. */
+int weft_request_submit_ended(weft_request_t *request);
+
 /* Sends what the endpoint owes and has queued. It runs callbacks, so it is for progress only. */
 void weft_ep_pump(weft_ep_t *ep);
 

@@ -13,17 +13,17 @@ weft_reg_t *weft_reg_get(weft_context_t *context, const weft_tl_device_t *device
     /* Only a card's registrations are dear enough to keep. */
     if (!(device->caps & WEFT_CAP_ZCOPY))
         return weft_reg_make(context, device->memory, &range, &reg) ? NULL : reg;
-    reg = weft_region_find_reg(context, &(weft_reg_use_t){device->memory, access},
+    reg = weft_region_lend_reg(context, &(weft_reg_use_t){device->memory, access},
                                (weft_span_t){(uintptr_t)data, (uintptr_t)data + length});
     return reg ? reg : weft_cache_get(context, device->memory, &range);
 }
 
 void weft_reg_put(weft_reg_t *reg)
 {
-    if (!reg || reg->of_region)
+    if (!reg)
         return;
     if (reg->shared)
         weft_cache_put(reg);
     else
-        weft_reg_free(reg);
+        weft_reg_drop(reg);
 }

@@ -10,10 +10,9 @@ typedef struct weft_reg {
     weft_tl_memory_t *memory;
     weft_span_t span;
     uint32_t access;
-    bool of_region; /* it lasts as long as its region, and is not counted */
-    bool shared;    /* it has been in the cache, whose lock guards the next two */
+    bool shared; /* it has been in the cache, whose lock guards the next two */
     bool cached;
-    size_t users;
+    size_t users; /* atomic if it is not shared; a region is one user of its own */
     weft_context_t *context;
     weft_list_t node; /* in the cache, like the next */
     weft_span_node_t by_address;
@@ -49,5 +48,12 @@ static inline uint32_t weft_reg_lkey(const weft_reg_t *reg, const void *address,
 int weft_reg_make(weft_context_t *context, weft_tl_memory_t *memory, const weft_tl_range_t *range,
                   weft_reg_t **reg);
 void weft_reg_free(weft_reg_t *reg);
+
+/* Ends one use of a registration that is not shared, and frees it after the last. */
+static inline void weft_reg_drop(weft_reg_t *reg)
+{
+    if (__atomic_sub_fetch(&reg->users, 1, __ATOMIC_ACQ_REL) == 0)
+        weft_reg_free(reg);
+}
 
 #endif

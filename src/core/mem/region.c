@@ -79,7 +79,7 @@ static bool serves(const weft_span_node_t *node, const void *use)
     return reg && weft_reg_serves(reg, use);
 }
 
-weft_reg_t *weft_region_find_reg(weft_context_t *context, const weft_reg_use_t *use,
+weft_reg_t *weft_region_lend_reg(weft_context_t *context, const weft_reg_use_t *use,
                                  weft_span_t span)
 {
     const weft_span_node_t *found;
@@ -88,6 +88,8 @@ weft_reg_t *weft_region_find_reg(weft_context_t *context, const weft_reg_use_t *
     pthread_rwlock_rdlock(&context->regions.lock);
     found = weft_spans_covering(context->regions.by_address, span, serves, use);
     reg = found ? reg_at(found, use) : NULL;
+    if (reg)
+        __atomic_add_fetch(&reg->users, 1, __ATOMIC_RELAXED);
     weft_region_leave(context);
     return reg;
 }
@@ -106,7 +108,6 @@ static int reg_on(weft_mem_t *mem, const weft_tl_device_t *device, weft_tl_range
     }
     if (status)
         return status == -EOPNOTSUPP ? 0 : status;
-    (*reg)->of_region = true;
     mem->reg_count++;
     if (device->atomics && !mem->atomic_device && (*reg)->count == 1 &&
         mem->access & WEFT_ACCESS_ATOMIC && !(mem->flags & WEFT_MEM_CPU_ATOMICS)) {
@@ -200,7 +201,7 @@ static int allocate(weft_mem_t *mem, size_t length)
 static void free_region(weft_mem_t *mem)
 {
     while (mem->reg_count)
-        weft_reg_free(mem->regs[--mem->reg_count]);
+        weft_reg_drop(mem->regs[--mem->reg_count]);
     if (mem->allocated && mem->span.start)
         munmap((void *)mem->span.start, mem->allocated);
     if (mem->lender)

@@ -41,8 +41,8 @@ void weft_region_leave(weft_context_t *context);
 /* A region's registration with a memory, or NULL. */
 weft_reg_t *weft_region_reg_on(const weft_mem_t *mem, const weft_tl_memory_t *memory);
 
-/* That of a region which covers a local buffer, or NULL. */
-weft_reg_t *weft_region_find_reg(weft_context_t *context, const weft_reg_use_t *use,
+/* That of a region which covers a local buffer, or NULL. It lasts until weft_reg_drop(). */
+weft_reg_t *weft_region_lend_reg(weft_context_t *context, const weft_reg_use_t *use,
                                  weft_span_t span);
 
 static inline bool weft_within(uint64_t start, uint64_t size, uint64_t address, uint64_t length)

@@ -96,6 +96,12 @@ void weft_recv_fill(weft_recv_t *recv, const void *data, size_t length)
 
 int weft_recv_finish(weft_recv_t *recv, int status)
 {
+    if (!status && recv->cursor.failure && !weft_cursor_is_copyable(&recv->cursor))
+        return weft_fail(
+            recv->cursor.failure,
+            "cannot gather a message for a buffer that only a card reaches (%s): give "
+            "its domain `pull` and `push`, or check for a card and for room under ulimit -l",
+            weft_strerror(recv->cursor.failure));
     if (!status)
         status = weft_cursor_status(&recv->cursor);
     if (!recv->detour)

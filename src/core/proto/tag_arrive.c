@@ -177,6 +177,8 @@ void weft_on_tag_rts(void *arg, weft_ep_t *ep, const void *data, size_t size)
     /* If enough credit is on its way, the window is not what held the sender back. */
     if (weft_load64(data, 2) && !affordable(tags, head.length))
         weft_tag_grant(ep);
+    if (ep->state == WEFT_EP_ENDED) /* the grant was one reply too many */
+        return;
     recv = find_recv(ep, head.tag);
     if (recv) {
         int status;

@@ -141,7 +141,8 @@ void weft_msgs_disown(weft_ep_t *ep)
     weft_list_each (node, &tags->messages) {
         weft_msg_t *msg = weft_container_of(node, weft_msg_t, source_node);
 
-        if (detach(msg) || msg->is_rts)
+        /* A sender that hears a refusal may send the message again. */
+        if (detach(msg) || msg->is_rts || (msg->request_id && ep->state == WEFT_EP_OPEN))
             msg->status = ep->status ? ep->status : -ECANCELED;
         if (msg->request_id)
             weft_rndv_answer(ep, msg->request_id, true);

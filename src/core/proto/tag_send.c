@@ -63,9 +63,12 @@ static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, uint64_t tag, 
     status = weft_ep_ready(ep);
     if (status)
         return status;
-    if (!affords(ep, length) || !weft_list_empty(&ep->queues.held))
-        return -EAGAIN;
-    return send_whole(ep, tag, user, data, length, flags);
+    if (affords(ep, length) && weft_list_empty(&ep->queues.held))
+        return send_whole(ep, tag, user, data, length, flags);
+    /* Only progress brings credit, so weft_ep_notify_writable() must not return 0 before it. */
+    ep->queues.refusing = true;
+    weft_task_post(&weft_tag_ep(ep)->retry);
+    return -EAGAIN;
 }
 
 int weft_tag_inject(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, size_t length,
