@@ -51,11 +51,11 @@ static int reap(perf_side_t *side, double seconds)
     return status;
 }
 
-/* What the other side said as it failed, or NULL. */
-static const char *last_words(const perf_side_t *side)
+/* What the other side said as it failed, or NULL. `flags` are those of recv(). */
+static const char *last_words(const perf_side_t *side, int flags)
 {
     static char text[2 * PERF_LINE];
-    ssize_t length = recv(side->control, text, sizeof(text) - 1, MSG_DONTWAIT);
+    ssize_t length = recv(side->control, text, sizeof(text) - 1, MSG_DONTWAIT | flags);
     char *words;
 
     text[length > 0 ? length : 0] = '\0';
@@ -71,7 +71,7 @@ static const char *last_words(const perf_side_t *side)
 void perf_fail(perf_side_t *side, const char *format, ...)
 {
     bool forked = !side->driver && !side->options.listen;
-    const char *theirs = last_words(side);
+    const char *theirs = last_words(side, 0);
     char cause[PERF_LINE - 16];
     va_list args;
     int status;
@@ -90,7 +90,7 @@ void perf_fail(perf_side_t *side, const char *format, ...)
     /* A forked responder shares the driver's stderr, and speaks only if the driver ends without a
      * word. A dying driver's sockets close one by one, so that may take a moment to show. */
     if (forked && !theirs && poll(&(struct pollfd){side->control, POLLRDHUP, 0}, 1, 2000) > 0 &&
-        !last_words(side))
+        !last_words(side, 0))
         fprintf(stderr, "weft-perf: %s\n", cause);
     if (side->child && (status = reap(side, 2)) != -1 && WIFSIGNALED(status))
         fprintf(stderr, "weft-perf: the responder was ended by signal %d (%s)\n", WTERMSIG(status),
@@ -104,10 +104,8 @@ void perf_fail(perf_side_t *side, const char *format, ...)
 static _Noreturn void peer_left(perf_side_t *side)
 {
     double deadline = timing_now() + 1;
-    char byte;
 
-    while (side->ep && recv(side->control, &byte, 1, MSG_PEEK | MSG_DONTWAIT) <= 0 &&
-           timing_now() < deadline)
+    while (side->ep && !last_words(side, MSG_PEEK) && timing_now() < deadline)
         if (!weft_progress(side->worker))
             poll(NULL, 0, 1);
     perf_fail(side, "lost the other side: its control connection closed");
