@@ -76,7 +76,7 @@ bool weft_maps_walk(weft_span_t span, bool (*visit)(const weft_mapping_t *mappin
                     void *arg)
 {
     FILE *maps = fopen("/proc/self/maps", "re");
-    weft_mapping_t mapping;
+    weft_mapping_t mapping = {.protection = 0};
 
     if (!maps)
         return false;
