@@ -42,7 +42,7 @@ static inline void post(perf_side_t *side, receive_t *receive, uint64_t tag, siz
 {
     weft_tag_filter_t filter = {side->ep, tag, UINT64_MAX};
     int status =
-        side->options.layout && tag == DATA
+        __builtin_expect(side->options.layout && tag == DATA, 0)
             ? weft_tag_recv_ex(side->worker, &filter,
                                perf_transfer(side, receive->buffer, &receive->info), &receive->op)
             : weft_tag_recv(side->worker, &filter, receive->buffer, length, &receive->info,
@@ -84,7 +84,8 @@ static void prepare(perf_side_t *side)
     posted = 0;
 }
 
-static inline void send_message(perf_side_t *side, uint64_t tag, size_t length)
+static inline __attribute__((always_inline)) void send_message(perf_side_t *side, uint64_t tag,
+                                                               size_t length)
 {
     perf_slot_t *slot = &side->slots[side->sent & (side->window - 1)];
     int status;
@@ -97,7 +98,7 @@ static inline void send_message(perf_side_t *side, uint64_t tag, size_t length)
     if (side->options.verify && tag == DATA)
         perf_buffer_fill(side, slot->buffer, side->sent);
     status =
-        side->options.layout && tag == DATA
+        __builtin_expect(side->options.layout && tag == DATA, 0)
             ? weft_tag_send_ex(side->ep, tag, perf_transfer(side, slot->buffer, NULL), &slot->op)
             : weft_tag_send(side->ep, tag, 0, slot->buffer, length, 0, &slot->op);
     slot->busy = perf_check(side, status) == WEFT_PENDING;
