@@ -62,7 +62,8 @@ test_weft_test_SOURCES += \
 test_weft_test_LDADD += $(VERBS_LIBS) $(MLX5_LIBS)
 
 check_PROGRAMS += test/mlx5-importer
-TESTS += test/gtest/forks.sh test/gtest/mlx5.sh test/gtest/systems.sh test/softmlx5/modes.sh
+TESTS += test/gtest/forks.sh test/gtest/fork_safe.sh
+TESTS += test/gtest/mlx5.sh test/gtest/systems.sh test/softmlx5/modes.sh
 test_mlx5_importer_SOURCES = test/gtest/mlx5_importer.c
 test_mlx5_importer_LDFLAGS = -no-install
 test_mlx5_importer_LDADD = libweft.la
@@ -74,6 +75,6 @@ test_weft_peer_SOURCES = test/gtest/peer.c
 test_weft_peer_LDFLAGS = -no-install
 test_weft_peer_LDADD = libweft.la
 endif
-EXTRA_DIST += test/gtest/suite.sh test/gtest/forks.sh test/gtest/denied.sh
+EXTRA_DIST += test/gtest/suite.sh test/gtest/forks.sh test/gtest/fork_safe.sh test/gtest/denied.sh
 EXTRA_DIST += test/gtest/mlx5.sh test/gtest/systems.sh test/gtest/versions.sh
 EXTRA_DIST += test/softmlx5/modes.sh

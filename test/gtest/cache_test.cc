@@ -202,7 +202,7 @@ TEST_P(CardPath, WithoutUserfaultfdBuffersAreCopiedAndTheUserIsTold)
     });
 }
 
-// test/gtest/forks.sh runs it again where libibverbs withholds registered pages from children.
+// forks.sh and fork_safe.sh run it again where libibverbs withholds registered pages from children.
 TEST_P(CardPath, AForkedChildHasEveryBufferThatWasSentOrRegistered)
 {
     establish();
