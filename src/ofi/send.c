@@ -130,12 +130,13 @@ static int send_copy(ofi_ep_t *ep, ofi_peer_t *peer, struct iovec data, uint64_t
 static __attribute__((noinline)) int inject_again(ofi_ep_t *ep, ofi_peer_t *peer, struct iovec data,
                                                   uint64_t tag, uint64_t user)
 {
+    bool room;
     int status;
 
     weft_progress(ep->worker);
+    room = ofi_peer_has_room(peer); /* after a refusal, the answer would wait for more progress */
     status = weft_tag_inject(peer->ep, tag, user, data.iov_base, data.iov_len, 0);
-    return status == -EAGAIN && ofi_peer_has_room(peer) ? send_copy(ep, peer, data, tag, user)
-                                                        : status;
+    return status == -EAGAIN && room ? send_copy(ep, peer, data, tag, user) : status;
 }
 
 ssize_t ofi_inject(ofi_ep_t *ep, const void *data, size_t length, fi_addr_t address, uint64_t tag,
