@@ -1,11 +1,12 @@
 /*
  * Weft's public API.
  *
- * A context belongs to a process, a worker to one thread at a time, an endpoint to one peer.
+ * A context belongs to a process, and an endpoint to one peer. A worker belongs to one thread at a
+ * time, unless it is made with WEFT_WORKER_THREAD_SAFE.
  *
  * A call returns 0 (done), WEFT_PENDING (exactly one callback follows) or a negative errno, for
- * which weft_last_error() has a sentence. Callbacks run inside weft_progress(), on the worker's
- * thread, and may send, cancel and close.
+ * which weft_last_error() has a sentence. Callbacks run inside weft_progress(), on the thread
+ * that called it, and may send, cancel and close.
  *
  * A struct that starts with `size` may grow in later versions: zero one, then set `size` to its
  * sizeof. The others never change.
@@ -15,6 +16,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 #ifdef __cplusplus
@@ -34,21 +36,29 @@ typedef struct weft_rkey weft_rkey_t;
 typedef struct weft_domain weft_domain_t;
 typedef struct weft_msg weft_msg_t;
 typedef struct weft_subscription weft_subscription_t;
+typedef struct weft_listener weft_listener_t;
+typedef struct weft_caller weft_caller_t;
 
 enum {
-    WEFT_PENDING = 1,        /* the operation's callback follows */
-    WEFT_AM_IDS = 128,       /* active-message ids run from 0 to WEFT_AM_IDS - 1 */
-    WEFT_MAX_INJECT = 4096,  /* the longest injected message, on every transport */
-    WEFT_MAX_ADDRESS = 1024, /* the longest packed address */
-    WEFT_MAX_KEY = 512,      /* the longest packed key */
+    WEFT_PENDING = 1,             /* the operation's callback follows */
+    WEFT_AM_IDS = 128,            /* active-message ids run from 0 to WEFT_AM_IDS - 1 */
+    WEFT_MAX_INJECT = 4096,       /* the longest injected message, on every transport */
+    WEFT_MAX_ADDRESS = 1024,      /* the longest packed address */
+    WEFT_MAX_KEY = 512,           /* the longest packed key */
+    WEFT_NAME_LENGTH = 64,        /* of a worker's name */
+    WEFT_MAX_HEADER = 4096,       /* the longest header of an active message */
+    WEFT_MAX_PRIVATE_DATA = 1024, /* that a caller shows to a listener */
 };
 
 /* Flags of sends. */
 enum {
     /* Another send follows, so this one may wait for it, or for weft_progress(). */
     WEFT_MORE = 1 << 0,
-    /* Of a tagged send: it is done only once a receive has matched it. */
+    /* Of a tagged send: it is done only once a receive has matched it. Of an active message with a
+     * header: its data, however short, waits until the receiver fetches it. */
     WEFT_SYNC = 1 << 1,
+    /* Of an active message with a header: its data, however long, goes with it. */
+    WEFT_EAGER = 1 << 2,
 };
 
 /*
@@ -117,6 +127,12 @@ typedef struct weft_buffer {
     };
 } weft_buffer_t;
 
+/* Part of a peer's region. */
+typedef struct weft_range {
+    uint64_t address;
+    uint64_t length;
+} weft_range_t;
+
 /* The parameters of a general call. It is copied, but what it points to is Weft's until `done`. */
 typedef struct weft_transfer {
     size_t size;
@@ -124,6 +140,12 @@ typedef struct weft_transfer {
     uint32_t flags;             /* those of the short form; 0 for a receive */
     uint64_t user;              /* for a tagged send */
     struct weft_tag_info *info; /* for a tagged receive; or NULL */
+    const void *header;         /* for an active message: see weft_am_receiver_set() */
+    size_t header_length;
+    /* For a put or a get of many ranges, which together are as long as the buffer. Each address is
+     * added to that of the call, so one of the two is usually 0. */
+    const weft_range_t *ranges;
+    size_t range_count;
 } weft_transfer_t;
 
 /* ---- Library ---- */
@@ -160,6 +182,8 @@ typedef struct weft_params {
     size_t size;
     /* "WEFT_NAME=value" strings up to a NULL, which win over the environment. */
     const char *const *settings;
+    /* More such strings, which replace the defaults. The file and the environment win over them. */
+    const char *const *defaults;
 } weft_params_t;
 
 /* Reads the settings, finds the devices and starts the event thread. `params` may be NULL. */
@@ -218,10 +242,17 @@ int weft_setting_query(weft_context_t *context, size_t index, weft_setting_info_
  */
 typedef void (*weft_ep_error_handler_t)(void *arg, weft_ep_t *ep, int status, const char *why);
 
+enum {
+    /* Any thread may call the worker and what belongs to it. One lock serves it, and callbacks run
+     * with that held. A call from another thread does not undo weft_worker_arm(). */
+    WEFT_WORKER_THREAD_SAFE = 1 << 0,
+};
+
 typedef struct weft_worker_params {
     size_t size;
     weft_ep_error_handler_t on_error; /* for all its endpoints; without one, failures are logged */
     void *error_arg;
+    uint64_t flags; /* WEFT_WORKER_* */
 } weft_worker_params_t;
 
 /* Makes a worker on the card and memory nearest the calling thread. `params` may be NULL. */
@@ -236,6 +267,25 @@ void weft_worker_destroy(weft_worker_t *worker);
 
 /* The bytes by which any peer reaches this worker. They last as long as it does. */
 int weft_worker_address(weft_worker_t *worker, const void **address, size_t *length);
+
+/*
+ * WEFT_NAME_LENGTH bytes that serve as the worker's address where that is too long. Whoever uses
+ * them first asks this process for the address. So the first call opens a local socket and, if a
+ * transport reaches other hosts, a TCP port, as WEFT_NET_DEVICES and WEFT_TCP_PORTS allow.
+ */
+int weft_worker_name(weft_worker_t *worker, const void **name);
+
+/* The number of the worker that has this address or name. No two workers have the same. */
+int weft_address_id(const void *address, size_t length, uint64_t *id);
+
+/*
+ * Keeps other threads from a thread-safe worker, and so from its callbacks, until the unlock. A
+ * thread may lock again, and call the worker meanwhile. It does nothing to any other worker.
+ */
+void weft_worker_lock(weft_worker_t *worker);
+
+/* Undoes one weft_worker_lock(). */
+void weft_worker_unlock(weft_worker_t *worker);
 
 /*
  * Moves messages and runs callbacks. Returns 0 if there was nothing to do, and more than 0 if there
@@ -260,27 +310,49 @@ int weft_worker_signal(weft_worker_t *worker);
 
 /* ---- Endpoints ---- */
 
+enum {
+    /* Make a connection of its own, even if the peer has an endpoint to this worker. */
+    WEFT_EP_SEPARATE = 1 << 0,
+};
+
+/* It names the peer by exactly one of `address`, `host` and `caller`. */
 typedef struct weft_ep_params {
     size_t size;
-    const void *address; /* the peer's weft_worker_address() */
+    const void *address; /* the peer's weft_worker_address() or weft_worker_name() */
     size_t address_length;
     void *user_data; /* for weft_ep_user_data() */
+    /* A listener: a host name, which the call looks up, or an IPv4 or IPv6 address. */
+    const char *host;
+    uint32_t port;
+    uint32_t flags;           /* WEFT_EP_* */
+    const void *private_data; /* for that listener; it is copied */
+    size_t private_length;
+    weft_caller_t *caller; /* accepts it, on any worker; it is gone after any result but -EINVAL */
 } weft_ep_params_t;
 
 /*
- * Makes an endpoint on the best allowed transport that reaches the peer. It connects on first
- * use, which needs weft_progress() on both sides. The peer need not make one; if it does, the
- * two share one connection.
+ * Makes an endpoint on the best allowed transport that reaches the peer. With an address it
+ * connects on first use, and with a host or a caller at once. Neither side has to be in
+ * weft_progress() for that. The peer need not make one; if it does, the two share one connection.
  *
  * Messages from a peer for which there is no endpoint arrive on one that Weft makes. It can be
  * used like any other, and Weft frees it once its failure has been reported. To own it instead,
- * call this function with the peer's address, which then returns that same endpoint.
+ * call weft_ep_adopt(); or this function with the peer's address, which then returns the oldest.
+ *
+ * An endpoint to a listener can be used at once, and a flush waits until it has been accepted. It
+ * fails with -ECONNREFUSED if nobody listens there, and with -ECONNABORTED if it is rejected.
  */
 int weft_ep_create(weft_worker_t *worker, const weft_ep_params_t *params, weft_ep_t **ep);
+
+/* Makes an endpoint that Weft made the caller's, who must close it. -EALREADY if it is so. */
+int weft_ep_adopt(weft_ep_t *ep);
 
 enum {
     /* Cancel open operations (-ECANCELED). Ends within twice WEFT_CLOSE_TIMEOUT. */
     WEFT_CLOSE_FORCE = 1 << 0,
+    /* Leave the peer's endpoint working. Its later messages arrive as on one that Weft has made,
+     * and the connection ends once neither side owns an endpoint of it. */
+    WEFT_CLOSE_LOCAL = 1 << 1,
 };
 
 /*
@@ -300,6 +372,9 @@ int weft_ep_notify_writable(weft_ep_t *ep, weft_op_t *op);
 
 /* The `user_data` of weft_ep_create(); NULL for an endpoint that Weft made. */
 void *weft_ep_user_data(const weft_ep_t *ep);
+
+/* Changes it, on any endpoint. */
+void weft_ep_set_user_data(weft_ep_t *ep, void *user_data);
 
 /* The pointers last until the next call on the endpoint's worker. */
 typedef struct weft_ep_info {
@@ -323,10 +398,58 @@ typedef struct weft_ep_info {
     /* "RTS", "ERR" and so on, as the card last answered; each call asks it again, without waiting.
      * "" if the transport cannot ask (see weft/mlx5.h), or has no answer yet. */
     const char *qp_state;
+    /* The two ends of the call to a listener that made it, once that has been answered; or NULL. */
+    const struct sockaddr *local_socket, *peer_socket;
 } weft_ep_info_t;
 
 /* Describes an endpoint: its transport and why, its state and its counters. */
 int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *info);
+
+/* ---- Listeners ---- */
+
+/* One who has called a listener. It lasts until it is accepted or rejected. */
+struct weft_caller {
+    size_t size;
+    const struct sockaddr *address;
+    const char *name; /* that address as "HOST:PORT" */
+    const void *private_data;
+    size_t private_length;
+};
+
+/* It must lead, now or later, to weft_ep_create() with the caller, or to weft_caller_reject(). */
+typedef void (*weft_caller_handler_t)(void *arg, weft_caller_t *caller);
+
+typedef struct weft_listener_params {
+    size_t size;
+    const char *host; /* an address of this host, or its name; "0.0.0.0" or "::" for all of them */
+    uint32_t port;    /* 0 for any, within WEFT_TCP_PORTS */
+    uint32_t backlog; /* how many callers may await an answer, while more queue; 0 for 128 */
+    weft_caller_handler_t on_caller;
+    void *arg;
+} weft_listener_params_t;
+
+/* Listens on a TCP port. It serves only to meet: the endpoints then use the best transport. */
+int weft_listener_create(weft_worker_t *worker, const weft_listener_params_t *params,
+                         weft_listener_t **listener);
+
+/*
+ * Stops listening, and rejects the callers that the handler has not seen. Those that it has seen
+ * last until they are answered or the worker ends, and endpoints are not affected.
+ */
+void weft_listener_destroy(weft_listener_t *listener);
+
+typedef struct weft_listener_info {
+    size_t size;
+    const struct sockaddr *address; /* these last as long as the listener */
+    const char *name;               /* "HOST:PORT" */
+    uint64_t port;
+} weft_listener_info_t;
+
+/* Says where a listener listens. */
+int weft_listener_query(weft_listener_t *listener, weft_listener_info_t *info);
+
+/* Turns a caller away, and frees it. `why` is a sentence for its error, or NULL. */
+void weft_caller_reject(weft_caller_t *caller, const char *why);
 
 /*
  * ---- Active messages ----
@@ -353,6 +476,42 @@ int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t co
 
 /* Sends an active message from any kind of buffer. It is the general form of weft_am_send(). */
 int weft_am_send_ex(weft_ep_t *ep, uint32_t id, const weft_transfer_t *transfer, weft_op_t *op);
+
+/* An active message, as a receiver sees it. `header` and `data` are aligned to 8 bytes. */
+typedef struct weft_am {
+    size_t size;
+    weft_ep_t *from; /* NULL once the endpoint of a kept message has been closed or freed */
+    const void *header;
+    size_t header_length;
+    const void *data; /* NULL if it waits with its sender, for weft_am_fetch() */
+    size_t length;
+} weft_am_t;
+
+/* The message is gone when it returns. Data that waits is then refused, unless it was fetched. */
+typedef void (*weft_am_receiver_t)(void *arg, weft_am_t *am);
+
+/*
+ * Sets the handler of `id` in its general form, which alone takes messages that have a header. The
+ * data of such a message waits with its sender if it is long, and later messages do not wait for
+ * it.
+ */
+int weft_am_receiver_set(weft_worker_t *worker, uint32_t id, weft_am_receiver_t receiver,
+                         void *arg);
+
+/* In a receiver: moves its message to one that lasts until it is fetched, released or refused. */
+int weft_am_keep(weft_am_t *am, weft_am_t **kept);
+
+/*
+ * Gets a message's data into any kind of buffer. Longer data fills it, and gives -EMSGSIZE. The
+ * message is gone after any result but -EINVAL.
+ */
+int weft_am_fetch(weft_am_t *am, const weft_transfer_t *transfer, weft_op_t *op);
+
+/* Drops a message. Its sender sees it as received. */
+void weft_am_release(weft_am_t *am);
+
+/* Drops a message. If its data waits, the send fails with -EREMOTEIO. */
+void weft_am_refuse(weft_am_t *am);
 
 /*
  * ---- Tagged messages ----
@@ -431,11 +590,23 @@ int weft_msg_recv_ex(weft_msg_t *msg, const weft_transfer_t *transfer, weft_op_t
 /* Drops a claimed message. Its sender sees it as received. */
 void weft_msg_release(weft_msg_t *msg);
 
+/* ---- Cancelling. The callback always follows, in a later weft_progress(). ---- */
+
 /*
- * Makes an open receive that has not been matched complete with -ECANCELED, in a later
- * weft_progress(). Any other operation goes on, and this returns -EBUSY.
+ * Withdraws an open operation that has had no effect: a receive that has not been matched, or
+ * anything that is still queued. On 0 it fails with -ECANCELED. WEFT_PENDING is for a send whose
+ * data waits for its receiver: that fails so too, unless the receiver has taken the message first.
+ * On -EBUSY it is too late, and the operation goes on.
  */
 int weft_op_cancel(weft_op_t *op);
+
+/*
+ * Ends an open operation with -ETIMEDOUT unless it completes within so many nanoseconds, which may
+ * be 0. It may by then have had its effect, or part of it. If the peer or a card still uses its
+ * buffer a second later, its endpoint ends too, as nothing else frees the buffer. A later call
+ * replaces the deadline. Until the callback, `done` and `arg` hold values of Weft's.
+ */
+int weft_op_deadline(weft_op_t *op, uint64_t nanoseconds);
 
 /* ---- Regions and keys. A region belongs to a context, and these calls to any thread. ---- */
 
@@ -453,11 +624,13 @@ enum {
     /* All its atomics are done by processors, never by a card. So they are also atomic against
      * the owner's own atomic instructions, but those of other hosts need the owner's progress. */
     WEFT_MEM_CPU_ATOMICS = 1 << 1,
+    /* weft_mem_alloc() replaces whatever is mapped at `address`, such as a reservation. */
+    WEFT_MEM_REPLACE = 1 << 2,
 };
 
 typedef struct weft_mem_params {
     size_t size;
-    void *address; /* NULL for weft_mem_alloc() */
+    void *address; /* for weft_mem_alloc(): NULL, or the start of the free pages to use */
     size_t length;
     uint32_t access; /* WEFT_ACCESS_*; 0 for a region that only speeds up local buffers */
     uint32_t flags;  /* WEFT_MEM_* */
@@ -495,6 +668,13 @@ int weft_rkey_unpack(weft_ep_t *ep, const void *key, size_t length, weft_rkey_t 
 
 /* Frees a key, after the operations that use it; before or after the endpoint is closed. */
 void weft_rkey_release(weft_rkey_t *rkey);
+
+/*
+ * Where this process has `address` of a peer's region, until the key is released. -EOPNOTSUPP
+ * unless the peer is on this host and the region is from weft_mem_alloc(). -EAGAIN while the
+ * endpoint is connecting, which this starts.
+ */
+int weft_rkey_pointer(weft_ep_t *ep, weft_rkey_t *rkey, uint64_t address, void **pointer);
 
 /*
  * ---- Remote memory ----
