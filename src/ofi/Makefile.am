@@ -1,4 +1,4 @@
-# The libfabric provider, which uses the public API only, and the command that puts MPI on it.
+# The libfabric provider, which uses the public API only.
 providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = libweft-fi.la
 libweft_fi_la_CFLAGS = $(AM_CFLAGS) $(FABRIC_CFLAGS) -fvisibility=hidden
@@ -32,10 +32,3 @@ libweft_fi_la_SOURCES = \
 # It is relinked against the installed library, as the modules are.
 install_provider = install-providerLTLIBRARIES
 $(install_provider): install-libLTLIBRARIES
-
-bin_SCRIPTS = weft-mpirun
-MOSTLYCLEANFILES = weft-mpirun
-EXTRA_DIST += src/ofi/weft-mpirun.in
-weft-mpirun: $(top_srcdir)/src/ofi/weft-mpirun.in Makefile
-	$(AM_V_GEN)sed 's|@providerdir[@]|$(providerdir)|' $(top_srcdir)/src/ofi/weft-mpirun.in >$@.new
-	$(AM_V_at)chmod +x $@.new && mv $@.new $@
