@@ -30,6 +30,7 @@ include src/shm/Makefile.am
 include src/ip/Makefile.am
 include src/tcp/Makefile.am
 include src/builtin/Makefile.am
+include src/package.am
 include src/tools/Makefile.am
 include examples/Makefile.am
 include docs/Makefile.am

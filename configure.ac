@@ -10,7 +10,10 @@ AC_PROG_CC
 AC_PROG_CXX
 AC_PROG_AWK
 AM_PROG_AR
-LT_INIT([disable-static dlopen])
+dnl src/package.am makes libweft.a from the shared library's objects, so nothing is compiled twice.
+AM_CONDITIONAL([STATIC], [test "$enable_static" != no])
+enable_static=no
+LT_INIT([dlopen])
 PKG_PROG_PKG_CONFIG
 
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],

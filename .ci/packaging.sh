@@ -69,11 +69,51 @@ build_against_installation() {
         grep -E '^\[  PASSED  \] [1-9][0-9] tests'
 }
 
+# The example, with the library inside it, still loads the installed modules.
+link_statically() {
+    local flags hello=$prefix/share/doc/weft/examples/hello.c
+    read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --static --cflags --libs weft)
+    cc "$hello" -o "$shipped/static" "${flags[@]/#-lweft/-l:libweft.a}"
+    [[ $(readelf --dynamic "$shipped/static") != *libweft* ]]
+    timeout 60 "$shipped/static" | grep 'received "hello"'
+    WEFT_TLS=rc_mlx5 timeout 60 "$prefix/bin/softmlx5" "$shipped/static" | grep 'received "hello"'
+
+    cc "$hello" -o "$shipped/unexported" -I"$prefix/include" "$prefix/lib/libweft.a" -lhwloc
+    { WEFT_TLS=rc_mlx5 timeout 60 "$prefix/bin/softmlx5" "$shipped/unexported" 2>&1 || true; } |
+        grep 'pkg-config --static'
+}
+
+build_with_cmake() {
+    local project=$shipped/cmake program
+    mkdir -p "$project"
+    cat >"$project/CMakeLists.txt" <<END
+cmake_minimum_required(VERSION 3.13)
+project(hello C)
+find_package(Weft 99 QUIET)
+if(Weft_FOUND)
+    message(FATAL_ERROR "Weft \${Weft_VERSION} passed for version 99")
+endif()
+find_package(Weft 0.2 REQUIRED)
+foreach(target weft weft_static)
+    add_executable(with_\${target} $prefix/share/doc/weft/examples/hello.c)
+    target_link_libraries(with_\${target} Weft::\${target})
+endforeach()
+END
+    quietly "$project/out" cmake -S "$project" -B "$project" -DCMAKE_PREFIX_PATH="$prefix"
+    quietly "$project/out" cmake --build "$project"
+    for program in with_weft with_weft_static; do
+        WEFT_TLS=rc_mlx5 timeout 60 "$prefix/bin/softmlx5" "$project/$program" | grep 'received "hello"'
+    done
+    [[ $(readelf --dynamic "$project/with_weft_static") != *libweft* ]]
+}
+
 step_install() {
     verdict configure configure_in build --enable-werror || return
     strictly install_tarball
     strictly use_installation
     strictly build_against_installation
+    strictly link_statically
+    strictly build_with_cmake
 }
 
 # abi_of FILE: the exported functions, and the types that the public headers define.

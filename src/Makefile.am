@@ -22,8 +22,6 @@ wefttlinclude_HEADERS = \
     include/weft/tl/queue.h \
     include/weft/tl/wire.h
 
-pkgconfigdir = $(libdir)/pkgconfig
-pkgconfig_DATA = weft.pc
 EXTRA_DIST += src/libweft.map
 
 # Modules are relinked against the installed library, so it goes first, under make -j too.

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,6 +15,9 @@ typedef struct visitor {
     weft_module_visit_t visit;
     void *arg;
 } visitor_t;
+
+/* Where the modules are installed. Only libweft.a has it, and elsewhere its address is NULL. */
+extern const char weft_static_folder[] __attribute__((weak, visibility("hidden")));
 
 static const char own_folder[] = "/weft";
 
@@ -50,6 +54,13 @@ static int search_beside_library(visitor_t visitor)
     return status == -ENOENT ? 0 : status;
 }
 
+static int search_installation(visitor_t visitor)
+{
+    int status = search(visitor, weft_static_folder, strlen(weft_static_folder), "");
+
+    return status == -ENOENT ? 0 : status;
+}
+
 int weft_modules_search(const char *module_path, weft_module_visit_t visit, void *arg)
 {
     const visitor_t visitor = {visit, arg};
@@ -64,7 +75,18 @@ int weft_modules_search(const char *module_path, weft_module_visit_t visit, void
             return status;
         module_path += length;
     }
-    return search_beside_library(visitor);
+    return weft_static_folder ? search_installation(visitor) : search_beside_library(visitor);
+}
+
+/* A module that did not find this copy of the library would call into libweft.so, a second one. */
+static bool is_exported(void)
+{
+    void *program = dlopen(NULL, RTLD_LAZY);
+    bool found = program && dlsym(program, "weft_set_error") == (void *)weft_set_error;
+
+    if (program)
+        dlclose(program);
+    return found;
 }
 
 int weft_module_open(const char *file, const char *path, void **module)
@@ -74,6 +96,9 @@ int weft_module_open(const char *file, const char *path, void **module)
                          "its module %s is not installed (install libweft0-rdma, build Weft with "
                          "rdma-core's headers, or set WEFT_MODULE_PATH)",
                          file);
+    if (weft_static_folder && !is_exported())
+        return weft_fail(-ENOENT, "its module cannot call libweft.a, which the program does not "
+                                  "export: link with the flags of pkg-config --static");
     /* libibverbs loads providers that it never unloads, so a module stays too. */
     *module = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     return *module ? 0 : weft_fail(-ENOENT, "its module does not load: %s", dlerror());
