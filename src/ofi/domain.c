@@ -79,7 +79,7 @@ static int open_crowded(weft_context_t **context)
     if (is_auto(plain, "WEFT_RNDV_MIN"))
         settings[count] = "WEFT_RNDV_MIN=16k";
     weft_close(plain);
-    return weft_open(&(weft_params_t){sizeof(weft_params_t), settings}, context);
+    return weft_open(&(weft_params_t){sizeof(weft_params_t), .settings = settings}, context);
 }
 
 int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,

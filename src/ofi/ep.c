@@ -287,7 +287,7 @@ static const char *interfaces(const ofi_domain_t *domain)
 
 static int start_worker(ofi_ep_t *ep)
 {
-    weft_worker_params_t params = {sizeof(params), ofi_on_error, ep};
+    weft_worker_params_t params = {sizeof(params), .on_error = ofi_on_error, .error_arg = ep};
     ofi_directory_t *directory = &ep->directory;
     int status = weft_worker_create(ep->domain->context, &params, &ep->worker);
 

@@ -34,7 +34,7 @@ static int add(ofi_ep_t *ep, const ofi_name_t *name, const void *address, size_t
                ofi_peer_t **result)
 {
     ofi_peer_t *peer = calloc(1, sizeof(*peer));
-    weft_ep_params_t params = {sizeof(params), address, length, peer};
+    weft_ep_params_t params = {sizeof(params), address, length, .user_data = peer};
     int status;
 
     if (!peer)

@@ -237,7 +237,7 @@ int weft_tag_sendv(weft_ep_t *ep, uint64_t tag, uint64_t user, const struct iove
                    size_t count, uint32_t flags, weft_op_t *op)
 {
     weft_transfer_t transfer = {
-        sizeof(transfer), {WEFT_BUFFER_IOV, .iov = {iov, count}}, flags, user, NULL};
+        sizeof(transfer), {WEFT_BUFFER_IOV, .iov = {iov, count}}, .flags = flags, .user = user};
 
     if (count == 1)
         return weft_tag_send(ep, tag, user, iov->iov_base, iov->iov_len, flags, op);
