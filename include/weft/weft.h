@@ -717,6 +717,19 @@ typedef enum weft_atomic_op {
     WEFT_ATOMIC_XOR,
     WEFT_ATOMIC_SWAP,
     WEFT_ATOMIC_CAS, /* stores `value` if the word equals `compare` */
+    /* No card has those below, so they need the owner's progress unless the region is mapped. */
+    WEFT_ATOMIC_MUL,
+    WEFT_ATOMIC_MIN, /* of signed integers */
+    WEFT_ATOMIC_MAX,
+    WEFT_ATOMIC_UMIN, /* of unsigned ones */
+    WEFT_ATOMIC_UMAX,
+    WEFT_ATOMIC_LAND, /* logical: they store 0 or 1 */
+    WEFT_ATOMIC_LOR,
+    WEFT_ATOMIC_LXOR,
+    WEFT_ATOMIC_FADD, /* the word and `value` are the bits of a float or a double */
+    WEFT_ATOMIC_FMUL,
+    WEFT_ATOMIC_FMIN,
+    WEFT_ATOMIC_FMAX,
 } weft_atomic_op_t;
 
 /* It is atomic against all of Weft's atomics of the same width, over any transport. */

@@ -51,7 +51,51 @@ void try_every_operation(weft_ep_t *ep, const Region &region)
     }
 }
 
+template <typename T> uint64_t bits_of(T value)
+{
+    std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t> word;
+    memcpy(&word, &value, sizeof(word));
+    return word;
+}
+
+template <typename Int, typename Real> void try_arithmetic(weft_ep_t *ep, const Region &region)
+{
+    const std::tuple<weft_atomic_op_t, uint64_t, uint64_t> steps[] = {
+        {WEFT_ATOMIC_SWAP, 3, 3},
+        {WEFT_ATOMIC_MUL, bits_of<Int>(-5), bits_of<Int>(-15)},
+        {WEFT_ATOMIC_MIN, 4, bits_of<Int>(-15)},
+        {WEFT_ATOMIC_UMIN, 4, 4},
+        {WEFT_ATOMIC_MAX, bits_of<Int>(-1), 4},
+        {WEFT_ATOMIC_UMAX, bits_of<Int>(-1), bits_of<Int>(-1)},
+        {WEFT_ATOMIC_MAX, 2, 2},
+        {WEFT_ATOMIC_LAND, 4, 1},
+        {WEFT_ATOMIC_LXOR, 4, 0},
+        {WEFT_ATOMIC_LOR, 4, 1},
+        {WEFT_ATOMIC_SWAP, bits_of<Real>(1.5), bits_of<Real>(1.5)},
+        {WEFT_ATOMIC_FADD, bits_of<Real>(0.25), bits_of<Real>(1.75)},
+        {WEFT_ATOMIC_FMUL, bits_of<Real>(-2), bits_of<Real>(-3.5)},
+        {WEFT_ATOMIC_FMIN, bits_of<Real>(-4), bits_of<Real>(-4)},
+        {WEFT_ATOMIC_FMAX, bits_of<Real>(-5), bits_of<Real>(-4)},
+        {WEFT_ATOMIC_FMAX, bits_of<Real>(-1), bits_of<Real>(-1)},
+    };
+    for (auto [op, value, result] : steps) {
+        uint64_t before = word_at(region.bytes(), 0, sizeof(Int)), old;
+        ASSERT_OK(fetch(ep, {op, sizeof(Int), value, 0}, &old, region.address, region.rkey));
+        ASSERT_EQ(old, before) << op;
+        ASSERT_EQ(word_at(region.bytes(), 0, sizeof(Int)), result) << op;
+    }
+}
+
 } // namespace
+
+TEST_P(AnyPath, AtomicsThatNoCardHasAreDoneToo)
+{
+    for (Origin origin : origins) {
+        Region region(*b, ep, 8, origin);
+        try_arithmetic<int32_t, float>(ep, region);
+        try_arithmetic<int64_t, double>(ep, region);
+    }
+}
 
 TEST_P(AnyPath, EveryAtomicGivesTheOldValueAndChangesOnlyItsWord)
 {

@@ -86,7 +86,7 @@ typedef struct weft_tl_rma {
 
 static inline uint32_t weft_tl_atomic_bit(weft_atomic_op_t op, uint32_t width)
 {
-    return 1U << (op + (width == 4 ? 8 : 0));
+    return op <= WEFT_ATOMIC_CAS ? 1U << (op + (width == 4 ? 8 : 0)) : 0;
 }
 
 enum {

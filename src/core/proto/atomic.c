@@ -24,21 +24,71 @@ typedef struct __attribute__((may_alias)) update {
 
 static_assert(sizeof(update_t) <= WEFT_OP_ROOM, "it fits in an op");
 
+typedef union real {
+    uint64_t wide;
+    uint32_t narrow;
+    double precise;
+    float single;
+} real_t;
+
+static double real_of(uint64_t word, uint32_t width)
+{
+    return width == 4 ? (real_t){.narrow = (uint32_t)word}.single : (real_t){.wide = word}.precise;
+}
+
+/* A sum or a product of floats that is rounded to a double first still comes out right. */
+static uint64_t word_of(double real, uint32_t width)
+{
+    return width == 4 ? (real_t){.single = (float)real}.narrow : (real_t){.precise = real}.wide;
+}
+
+static int64_t signed_of(uint64_t word, uint32_t width)
+{
+    return width == 4 ? (int32_t)word : (int64_t)word;
+}
+
 uint64_t weft_atomic_result(const weft_atomic_t *atomic, uint64_t old)
 {
-    uint64_t compare = atomic->width == 4 ? (uint32_t)atomic->compare : atomic->compare;
+    const uint32_t width = atomic->width;
+    const uint64_t mask = width == 4 ? UINT32_MAX : UINT64_MAX, value = atomic->value & mask;
 
     switch (atomic->op) {
     case WEFT_ATOMIC_ADD:
-        return old + atomic->value;
+        return old + value;
     case WEFT_ATOMIC_AND:
-        return old & atomic->value;
+        return old & value;
     case WEFT_ATOMIC_OR:
-        return old | atomic->value;
+        return old | value;
     case WEFT_ATOMIC_XOR:
-        return old ^ atomic->value;
+        return old ^ value;
+    case WEFT_ATOMIC_CAS:
+        return old == (atomic->compare & mask) ? value : old;
+    case WEFT_ATOMIC_MUL:
+        return old * value;
+    case WEFT_ATOMIC_MIN:
+        return signed_of(value, width) < signed_of(old, width) ? value : old;
+    case WEFT_ATOMIC_MAX:
+        return signed_of(value, width) > signed_of(old, width) ? value : old;
+    case WEFT_ATOMIC_UMIN:
+        return value < old ? value : old;
+    case WEFT_ATOMIC_UMAX:
+        return value > old ? value : old;
+    case WEFT_ATOMIC_LAND:
+        return old && value;
+    case WEFT_ATOMIC_LOR:
+        return old || value;
+    case WEFT_ATOMIC_LXOR:
+        return !old != !value;
+    case WEFT_ATOMIC_FADD:
+        return word_of(real_of(old, width) + real_of(value, width), width);
+    case WEFT_ATOMIC_FMUL:
+        return word_of(real_of(old, width) * real_of(value, width), width);
+    case WEFT_ATOMIC_FMIN:
+        return real_of(value, width) < real_of(old, width) ? value : old;
+    case WEFT_ATOMIC_FMAX:
+        return real_of(value, width) > real_of(old, width) ? value : old;
     default:
-        return atomic->op == WEFT_ATOMIC_SWAP || old == compare ? atomic->value : old;
+        return value;
     }
 }
 
@@ -148,7 +198,7 @@ static int take_old(weft_request_t *request, const void *data, size_t length)
 
 bool weft_atomic_valid(const weft_atomic_t *atomic)
 {
-    return atomic && atomic->op <= WEFT_ATOMIC_CAS && (atomic->width == 4 || atomic->width == 8);
+    return atomic && atomic->op <= WEFT_ATOMIC_FMAX && (atomic->width == 4 || atomic->width == 8);
 }
 
 static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,

@@ -26,6 +26,11 @@ typedef struct relay {
     } old;
 } relay_t;
 
+static uint64_t old_of(const relay_t *relay)
+{
+    return relay->atomic.width == 8 ? relay->old.wide : relay->old.narrow;
+}
+
 /* WEFT_PENDING, or an error. */
 static int try_once(relay_t *relay)
 {
@@ -51,8 +56,8 @@ static int try_once(relay_t *relay)
         return status;
     relay->by_swaps = !(device->atomics & weft_tl_atomic_bit(atomic.op, atomic.width));
     if (relay->by_swaps)
-        atomic = (weft_atomic_t){WEFT_ATOMIC_CAS, 8, weft_atomic_result(&atomic, relay->guess),
-                                 relay->guess};
+        atomic = (weft_atomic_t){WEFT_ATOMIC_CAS, atomic.width,
+                                 weft_atomic_result(&atomic, relay->guess), relay->guess};
     status =
         weft_atomic_fetch(loop, &atomic, &relay->old, relay->address, relay->rkey, 0, &relay->op);
     if (status != WEFT_PENDING)
@@ -75,10 +80,10 @@ static void tried(weft_op_t *op, int status)
 {
     relay_t *relay = weft_container_of(op, relay_t, op);
     weft_ep_t *ep = relay->reply->ep;
-    bool missed = !status && relay->by_swaps && relay->old.wide != relay->guess;
+    bool missed = !status && relay->by_swaps && old_of(relay) != relay->guess;
 
     weft_rkey_release(relay->rkey);
-    relay->guess = relay->old.wide;
+    relay->guess = old_of(relay);
     /* One released region stops the loop. What was behind it has not run, and may go again. */
     if (missed || status == -ENOKEY)
         status = try_once(relay);
@@ -98,7 +103,7 @@ static int step(weft_request_t *reply)
         return -EAGAIN;
     if (relay->refusal)
         return weft_ep_send_control(reply->ep, WEFT_ID_REFUSAL, &relay->refusal, 1);
-    old = htole64(relay->atomic.width == 8 ? relay->old.wide : relay->old.narrow);
+    old = htole64(old_of(relay));
     return weft_ep_send_control(reply->ep, WEFT_ID_REPLY, &old, sizeof(old));
 }
 
