@@ -58,7 +58,8 @@ AM_CONDITIONAL([HAVE_GTEST], [test "$gtest_note" = yes])
 AM_CONDITIONAL([RUNS_HERE], [test "$cross_compiling" != yes && test -z "$enable_sanitize"])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
-WARNINGS="-Wall -Wextra"
+# A struct that starts with `size` may grow, and its initializers leave the new fields zero.
+WARNINGS="-Wall -Wextra -Wno-missing-field-initializers"
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 

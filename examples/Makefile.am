@@ -11,6 +11,12 @@ noinst_PROGRAMS += examples/tags
 examples_tags_SOURCES = examples/tags.c
 examples_tags_LDADD = libweft.la
 
+noinst_PROGRAMS += examples/cache_server examples/cache_client
+examples_cache_server_SOURCES = examples/cache_server.c examples/cache.h
+examples_cache_server_LDADD = libweft.la
+examples_cache_client_SOURCES = examples/cache_client.c examples/cache.h
+examples_cache_client_LDADD = libweft.la
+
 noinst_PROGRAMS += examples/mlx5
 examples_mlx5_SOURCES = examples/mlx5.c
 examples_mlx5_LDADD = libweft.la

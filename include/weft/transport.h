@@ -5,7 +5,8 @@
  * reliable, ordered, two-way streams of segments, each with an 8-bit id. The core builds
  * endpoints, messages of any size and the orderly goodbye on top of them.
  *
- * Every operation is called on the worker's thread. Upcalls, handlers and completions run only
+ * Operations are called by one thread at a time, which is called the worker's here, though it may
+ * be Weft's background thread. Upcalls, handlers and completions run only
  * from `progress` or from a task on the worker's queue, and may call any operation on any link.
  */
 #ifndef WEFT_TRANSPORT_H
@@ -125,6 +126,9 @@ typedef struct weft_tl_upcalls {
     /* Locked memory is short. The core gives up the registrations that it has cached, and says
      * whether there were any, and so whether to try again. Any operation may call this one. */
     bool (*evict)(weft_tl_iface_t *iface);
+    /* From any thread, after posting a task that will call `accepted`. Without it, a peer cannot
+     * connect until the application makes progress. */
+    void (*called)(weft_tl_iface_t *iface);
 } weft_tl_upcalls_t;
 
 /* What a worker lends to its interfaces. */

@@ -37,6 +37,8 @@ libweft_la_SOURCES += \
     src/base/spans.h \
     src/base/text.c \
     src/base/text.h \
+    src/base/timers.c \
+    src/base/timers.h \
     src/base/topology.c \
     src/base/unmaps.c \
     src/base/unmaps.h \

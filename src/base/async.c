@@ -10,6 +10,7 @@
 #include "base/env_state.h"
 #include "base/forks.h"
 #include "base/log.h"
+#include "base/timers.h"
 
 enum { BATCH = 64, SECOND = 1000000000 };
 
@@ -101,11 +102,6 @@ void weft_watch_remove(weft_env_t *env, weft_watch_t *watch)
 
 /* ---- Timers ---- */
 
-static weft_timer_t *timer_of(weft_list_t *node)
-{
-    return weft_container_of(node, weft_timer_t, node);
-}
-
 /* The clock is only ever set earlier. After a timer is stopped, it rings once for nothing. */
 static void set_clock(weft_async_t *async, uint64_t deadline)
 {
@@ -120,47 +116,33 @@ static void set_clock(weft_async_t *async, uint64_t deadline)
 static void clock_rang(weft_watch_t *watch, uint32_t events)
 {
     weft_async_t *async = weft_container_of(watch, weft_async_t, clock);
-    weft_list_t *timers = &async->timers;
     uint64_t rings, now = weft_now();
 
     (void)events;
     if (read(watch->fd, &rings, sizeof(rings)) < 0)
         return;
-    while (!weft_list_empty(timers) && timer_of(timers->next)->deadline <= now) {
-        weft_timer_t *timer = timer_of(weft_list_pop(timers));
+    while (async->timers && async->timers->deadline <= now) {
+        weft_timer_t *timer = async->timers;
 
+        weft_timers_remove(&async->timers, timer);
         timer->expired(timer);
     }
     async->clock_set_for = 0;
-    if (!weft_list_empty(timers))
-        set_clock(async, timer_of(timers->next)->deadline);
+    if (async->timers)
+        set_clock(async, async->timers->deadline);
 }
 
 void weft_timer_init(weft_timer_t *timer, void (*expired)(weft_timer_t *timer))
 {
-    weft_list_init(&timer->node);
-    timer->expired = expired;
-}
-
-/* The first timer that is due after `deadline`. It searches from both ends, as new timers are
- * mostly either the shortest or the longest. */
-static weft_list_t *first_after(weft_list_t *timers, uint64_t deadline)
-{
-    for (weft_list_t *early = timers->next, *late = timers->prev;;
-         early = early->next, late = late->prev) {
-        if (early == timers || timer_of(early)->deadline > deadline)
-            return early;
-        if (timer_of(late)->deadline <= deadline)
-            return late->next;
-    }
+    *timer = (weft_timer_t){.expired = expired};
 }
 
 void weft_timer_start(weft_env_t *env, weft_timer_t *timer, uint64_t delay)
 {
     weft_async_lock(env);
-    weft_list_remove(&timer->node);
+    weft_timers_remove(&env->async.timers, timer);
     timer->deadline = weft_now() + delay + 1;
-    weft_list_append(first_after(&env->async.timers, timer->deadline), &timer->node);
+    weft_timers_add(&env->async.timers, timer);
     set_clock(&env->async, timer->deadline);
     weft_async_unlock(env);
 }
@@ -168,7 +150,7 @@ void weft_timer_start(weft_env_t *env, weft_timer_t *timer, uint64_t delay)
 void weft_timer_stop(weft_env_t *env, weft_timer_t *timer)
 {
     weft_async_lock(env);
-    weft_list_remove(&timer->node);
+    weft_timers_remove(&env->async.timers, timer);
     weft_async_unlock(env);
 }
 
@@ -242,7 +224,6 @@ int weft_async_init(weft_env_t *env)
     int clock_fd, status;
 
     *async = (weft_async_t){.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
-    weft_list_init(&async->timers);
     async->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     if (async->epoll_fd < 0)
         return weft_fail_errno("make the event thread's descriptor");

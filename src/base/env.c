@@ -99,9 +99,9 @@ static int check_given(weft_env_t *env)
 }
 
 static int read_settings(weft_env_t *env, const weft_builtin_t *builtin,
-                         const weft_tl_setting_t *more, const char *const *overrides)
+                         const weft_tl_setting_t *more, const weft_params_t *params)
 {
-    int status = weft_settings_read(&env->settings, overrides);
+    int status = weft_settings_read(&env->settings, params);
 
     if (status)
         return status;
@@ -156,9 +156,9 @@ const char *weft_setting_text(const weft_env_t *env, const char *name)
 /* ---- Start and end ---- */
 
 int weft_env_init(weft_env_t *env, const weft_builtin_t *builtin, const weft_tl_setting_t *more,
-                  const char *const *overrides)
+                  const weft_params_t *params)
 {
-    int status = read_settings(env, builtin, more, overrides);
+    int status = read_settings(env, builtin, more, params);
 
     if (!status)
         status = weft_async_init(env);

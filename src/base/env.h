@@ -11,7 +11,7 @@ extern "C" {
 /* Fills a zeroed environment. `more` are settings that belong to no component, and `overrides` are
  * as in weft_params_t. The event thread waits for weft_async_start(). */
 int weft_env_init(weft_env_t *env, const weft_builtin_t *builtin, const weft_tl_setting_t *more,
-                  const char *const *overrides);
+                  const weft_params_t *params);
 
 /* Destroys the shared objects, newest first. It comes before the modules are unloaded. */
 void weft_env_release_shared(weft_env_t *env);

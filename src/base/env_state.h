@@ -22,7 +22,7 @@ typedef struct weft_async {
     int epoll_fd;
     weft_watch_t clock;     /* a timerfd */
     uint64_t clock_set_for; /* 0 while it is not set */
-    weft_list_t timers;     /* soonest first */
+    weft_timer_t *timers;   /* see timers.h */
     weft_watch_t **watches; /* by descriptor */
     size_t watch_slots;
     uint32_t serial;

@@ -117,7 +117,7 @@ void weft_waiter_add(weft_env_t *env, weft_queue_t *queue, weft_waiter_t *waiter
     waiter->due.device = NULL;
     waiter->backlog_count = 0;
     weft_list_init(&waiter->backlog);
-    weft_task_init(&waiter->task, queue, run_waiter);
+    weft_task_init_callback(&waiter->task, queue, run_waiter);
 
     weft_async_lock(env);
     weft_list_append(&events->waiters, &waiter->node);

@@ -32,6 +32,7 @@ void weft_task_init(weft_task_t *task, weft_queue_t *queue, void (*run)(weft_tas
     weft_list_init(&task->node);
     task->queue = queue;
     task->run = run;
+    task->calls_back = false;
 }
 
 void weft_task_post(weft_task_t *task)
@@ -56,15 +57,29 @@ void weft_task_cancel(weft_task_t *task)
     pthread_mutex_unlock(&task->queue->lock);
 }
 
-int weft_queue_run(weft_queue_t *queue)
+static void take_transports_tasks(weft_list_t *due, weft_queue_t *queue)
+{
+    weft_list_init(due);
+    weft_list_each (node, &queue->tasks) {
+        if (!weft_container_of(node, weft_task_t, node)->calls_back) {
+            weft_list_remove(node);
+            weft_list_append(due, node);
+        }
+    }
+}
+
+int weft_queue_run(weft_queue_t *queue, bool callbacks)
 {
     weft_list_t due, *node;
     int count = 0;
 
     /* Tasks posted from here on wait for the next call, so one that posts itself cannot spin. */
     pthread_mutex_lock(&queue->lock);
-    weft_list_take(&due, &queue->tasks);
-    __atomic_store_n(&queue->pending, false, __ATOMIC_RELAXED);
+    if (callbacks)
+        weft_list_take(&due, &queue->tasks);
+    else
+        take_transports_tasks(&due, queue);
+    __atomic_store_n(&queue->pending, !weft_list_empty(&queue->tasks), __ATOMIC_RELAXED);
     while ((node = weft_list_pop(&due))) {
         weft_task_t *task = weft_container_of(node, weft_task_t, node);
 

@@ -26,8 +26,9 @@ static inline bool weft_queue_pending(const weft_queue_t *queue)
     return __atomic_load_n(&queue->pending, __ATOMIC_RELAXED);
 }
 
-/* Runs the tasks that were queued before the call, and returns their number. */
-int weft_queue_run(weft_queue_t *queue);
+/* Runs the tasks that were queued before the call, and returns their number. Without
+ * `callbacks`, it leaves those that may run the application's code. */
+int weft_queue_run(weft_queue_t *queue, bool callbacks);
 
 /* Makes the next post turn the descriptor readable; -EBUSY if there is a task or a signal. */
 int weft_queue_arm(weft_queue_t *queue);

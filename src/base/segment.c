@@ -25,13 +25,21 @@ int weft_segment_create(const char *name, size_t size, unsigned flags)
 
 void *weft_segment_map(int fd, size_t size)
 {
+    return weft_segment_map_at(fd, size, NULL, 0);
+}
+
+void *weft_segment_map_at(int fd, size_t size, void *place, int flags)
+{
     int seals = fcntl(fd, F_GET_SEALS);
     struct stat file;
     void *address;
 
     if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) || (size_t)file.st_size < size)
         return weft_fail(NULL, "the peer's segment is too short, or not sealed");
-    address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    address = mmap(place, size, PROT_READ | PROT_WRITE, MAP_SHARED | flags, fd, 0);
+    if (address == MAP_FAILED && errno == EEXIST)
+        return weft_fail(NULL, "something is mapped at %p: choose another address, or replace that",
+                         place);
     if (address == MAP_FAILED) {
         if (weft_set_errno_error("map a shared segment") == -ENOMEM)
             weft_set_error("%s (raise vm.max_map_count or ulimit -v)", weft_last_error());

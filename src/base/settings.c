@@ -21,6 +21,8 @@ static const weft_tl_setting_t definitions[] = {
      "The transports to use, as a list; rc means rc_mlx5 and rc_verbs; ^ excludes"},
     {"WEFT_NET_DEVICES", "all", {WEFT_VALUE_TEXT, NULL, NULL, NULL},
      "The devices to use, as a list of RDMA ports (mlx5_0:1), interface names and IP addresses"},
+    {"WEFT_TCP_PORTS", "", {WEFT_VALUE_PORTS, NULL, NULL, NULL},
+     "The ports on which workers may listen, as LOW-HIGH; empty for any"},
     {"WEFT_LOG_LEVEL", "warn", {WEFT_VALUE_CHOICE, NULL, NULL, "error|warn|info|debug"},
      "What is logged to stderr"},
     {"WEFT_STATS", "0", {WEFT_VALUE_SWITCH, NULL, NULL, NULL},
@@ -33,6 +35,8 @@ static const weft_tl_setting_t definitions[] = {
      "How long a peer may be silent before its endpoints fail"},
     {"WEFT_CLOSE_TIMEOUT", "1s", {WEFT_VALUE_TIME, "1ms", "1h", NULL},
      "How long each of the two steps of closing a connection may take"},
+    {"WEFT_BACKGROUND", "on", {WEFT_VALUE_SWITCH, NULL, NULL, NULL},
+     "Whether a thread of Weft's finishes connections while the program makes no progress"},
     {"WEFT_ZCOPY_MIN", "16k", {WEFT_VALUE_SIZE, "1", "1t", "off"},
      "The shortest buffer that a card reads or writes in place"},
     {"WEFT_RNDV_MIN", "auto", {WEFT_VALUE_SIZE, "1", "1t", "auto|off"},
@@ -114,16 +118,16 @@ static int take_environment(weft_settings_t *settings)
     return status;
 }
 
-static int take_overrides(weft_settings_t *settings, const char *const *overrides)
+static int take_list(weft_settings_t *settings, const char *const *list, weft_source_t source)
 {
     int status = 0;
 
-    for (; overrides && *overrides && !status; overrides++) {
-        const char *equals = strchr(*overrides, '=');
+    for (; list && *list && !status; list++) {
+        const char *equals = strchr(*list, '=');
 
         if (!equals)
-            return weft_fail(-EINVAL, "the setting '%.100s' is not NAME=value", *overrides);
-        status = give(settings, *overrides, equals + 1, WEFT_FROM_PROGRAM, 0);
+            return weft_fail(-EINVAL, "the setting '%.100s' is not NAME=value", *list);
+        status = give(settings, *list, equals + 1, source, 0);
     }
     return status;
 }
@@ -163,7 +167,7 @@ const weft_setting_t *weft_settings_find(const weft_settings_t *settings, const 
 /* An empty value stands for the default. */
 static int define(weft_settings_t *settings, const weft_tl_setting_t *row)
 {
-    static const char *const sources[] = {"file", "environment", "program"};
+    static const char *const sources[] = {"program", "file", "environment", "program"};
     const weft_given_t *given = strongest(settings, row->name);
     weft_setting_t made = {row->name, row->help, "default", row->preset, 0, 0, NULL}, *setting;
 
@@ -213,7 +217,7 @@ int weft_settings_check_table(const weft_tl_setting_t *table)
     return 0;
 }
 
-int weft_settings_read(weft_settings_t *settings, const char *const *overrides)
+int weft_settings_read(weft_settings_t *settings, const weft_params_t *params)
 {
     int status;
 
@@ -221,7 +225,9 @@ int weft_settings_read(weft_settings_t *settings, const char *const *overrides)
     weft_list_init(&settings->given);
     status = take_environment(settings);
     if (!status)
-        status = take_overrides(settings, overrides);
+        status = take_list(settings, params->settings, WEFT_FROM_PROGRAM);
+    if (!status)
+        status = take_list(settings, params->defaults, WEFT_FROM_PROGRAM_DEFAULTS);
     if (!status)
         status = take_file(settings);
     return status ? status : weft_settings_add(settings, definitions);
@@ -251,7 +257,7 @@ int weft_settings_refuse(const weft_settings_t *settings, const weft_given_t *gi
         weft_nearest_offer(&nearest, known->name);
     weft_set_error("%s is not a setting; the nearest is %s (weft-info --config lists them all)",
                    name, nearest.best);
-    if (given->source == WEFT_FROM_PROGRAM)
+    if (given->source == WEFT_FROM_PROGRAM || given->source == WEFT_FROM_PROGRAM_DEFAULTS)
         return -EINVAL;
     if (given->line)
         weft_set_error("%s:%u: %s", settings->path, given->line, weft_last_error());

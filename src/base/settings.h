@@ -4,13 +4,19 @@
 
 #include <weft/tl/env.h>
 #include <weft/tl/list.h>
+#include <weft/weft.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 /* The weakest is first. */
-typedef enum weft_source { WEFT_FROM_FILE, WEFT_FROM_ENVIRONMENT, WEFT_FROM_PROGRAM } weft_source_t;
+typedef enum weft_source {
+    WEFT_FROM_PROGRAM_DEFAULTS,
+    WEFT_FROM_FILE,
+    WEFT_FROM_ENVIRONMENT,
+    WEFT_FROM_PROGRAM,
+} weft_source_t;
 
 /* A NAME=value from the user. It is kept, as the name's table may be added later. */
 typedef struct weft_given {
@@ -43,11 +49,11 @@ static inline const weft_setting_t *weft_setting_next(const weft_setting_t *sett
 }
 
 /* Collects what the user has given, and adds the general settings. Free them even if it fails. */
-int weft_settings_read(weft_settings_t *settings, const char *const *overrides);
+int weft_settings_read(weft_settings_t *settings, const weft_params_t *params);
 void weft_settings_free(weft_settings_t *settings);
 
 /* Adds the rows that are new; `table` may be NULL. Each takes its value from the program, else the
- * environment, else the file, else its default. */
+ * environment, else the file, else the program's defaults, else its own. */
 int weft_settings_add(weft_settings_t *settings, const weft_tl_setting_t *table);
 
 /* Refuses a module's table that has a flaw of its own, whatever the user has given. */

@@ -19,6 +19,13 @@ void weft_append(char *text, size_t size, const char *format, ...)
     va_end(arguments);
 }
 
+void weft_make_printable(char *text)
+{
+    for (; *text; text++)
+        if (*text < ' ' || *text > '~')
+            *text = '?';
+}
+
 char **weft_split(const char *text, size_t *count)
 {
     static const char separators[] = ", \t\r\n";

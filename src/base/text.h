@@ -10,6 +10,9 @@ enum { WEFT_MAX_ERROR = 2048 }; /* room for an error that lists every transport 
 void weft_append(char *text, size_t size, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* Replaces all but printable ASCII in a peer's words, which end up in log lines. */
+void weft_make_printable(char *text);
+
 /* Splits at commas and white space. One free() releases the result; NULL if out of memory. */
 char **weft_split(const char *text, size_t *count);
 

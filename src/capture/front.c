@@ -18,7 +18,8 @@ static const weft_backend_t socket_backend = {WEFT_BACKEND_ABI, weft_socket_open
 int weft_front_init(weft_front_t *front, const char *interface, const char *const *endpoints,
                     const char *const *settings)
 {
-    int status = weft_env_init(&front->env, weft_builtin, weft_capture_settings, settings);
+    int status = weft_env_init(&front->env, weft_builtin, weft_capture_settings,
+                               &(weft_params_t){.settings = settings});
 
     if (status)
         return status;
@@ -54,7 +55,7 @@ int weft_front_fail(weft_front_t *front, int status)
 
 int weft_front_report(weft_front_t *front)
 {
-    weft_queue_run(&front->queue);
+    weft_queue_run(&front->queue, true);
     return front->failure ? weft_fail(front->failure, "%s", front->failure_text) : 0;
 }
 

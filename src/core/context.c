@@ -23,7 +23,7 @@ int weft_open(const weft_params_t *given, weft_context_t **result)
     if (!context)
         return weft_fail(-ENOMEM, "out of memory for a context");
     weft_list_init(&context->workers);
-    status = weft_env_init(&context->env, weft_builtin, weft_capture_settings, params.settings);
+    status = weft_env_init(&context->env, weft_builtin, weft_capture_settings, &params);
     if (status) {
         free(context);
         return status;

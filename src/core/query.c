@@ -8,7 +8,7 @@
 #include "core/mem/cache.h"
 #include "core/proto/rndv.h"
 #include "core/proto/tag.h"
-#include "core/wireup/handshake.h"
+#include "core/wireup/meeting.h"
 
 /* Of the endpoint that was last described. */
 typedef struct words {
@@ -39,6 +39,7 @@ static void name_protocol(weft_ep_t *ep, char text[WEFT_TL_WHY])
 
 int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *given)
 {
+    WEFT_ENTER(ep->worker);
     words_t *words = weft_worker_state(ep->worker, &weft_stats_protocol);
     const weft_wireup_t *wireup = weft_wireup(ep);
     weft_ep_info_t info = {
@@ -56,6 +57,7 @@ int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *given)
     };
 
     weft_lane_describe(&ep->lane, &info);
+    weft_meeting_describe(ep, &info);
     name_protocol(ep, words->protocol);
     weft_route_explain(ep, &wireup->route, !wireup->attempt && ep->state != WEFT_EP_IDLE,
                        words->why);

@@ -14,7 +14,8 @@ typedef struct card_name {
 
 struct weft_subscription {
     weft_waiter_t waiter;
-    weft_list_t node; /* in the worker */
+    weft_worker_t *worker;
+    weft_list_t node; /* in that */
     weft_event_handler_t handler;
     void *arg;
     card_name_t card;
@@ -84,6 +85,8 @@ int weft_event_subscribe(weft_worker_t *worker, const weft_event_params_t *given
     }
     subscription->waiter.repeat = params.flags & WEFT_EVENT_REPEAT;
     subscription->waiter.fired = fired;
+    subscription->worker = worker;
+    WEFT_ENTER(worker);
     weft_list_append(&worker->subscriptions, &subscription->node);
     weft_waiter_add(worker->tl.env, &worker->queue, &subscription->waiter);
     *result = subscription;
@@ -94,6 +97,7 @@ void weft_event_cancel(weft_subscription_t *subscription)
 {
     if (!subscription)
         return;
+    WEFT_ENTER(subscription->worker);
     weft_waiter_cancel(&subscription->waiter);
     weft_list_remove(&subscription->node);
     free(subscription);

@@ -1,12 +1,12 @@
-/* Creates and destroys a worker, makes its progress, and lets it sleep. */
+/* Creates and destroys a worker. */
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
 #include "base/version.h"
+#include "core/ep/background.h"
 #include "core/ep/close.h"
 #include "core/ep/life.h"
 #include "core/subscribe.h"
@@ -15,6 +15,7 @@
 
 static void free_worker(weft_worker_t *worker)
 {
+    weft_background_stop(worker);
     weft_ifaces_close(worker);
     if (worker->fd >= 0)
         close(worker->fd);
@@ -45,6 +46,8 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
         return status;
     if (!context || !result)
         return weft_fail(-EINVAL, "weft_worker_create needs a context and a place for the worker");
+    if (params.flags & ~(uint64_t)WEFT_WORKER_THREAD_SAFE)
+        return weft_fail(-EINVAL, "a worker's only flag is WEFT_WORKER_THREAD_SAFE");
     if (context->env.async.forked)
         return weft_fail(-EINVAL, "this context is the parent's: call weft_open() after fork()");
     if (!table)
@@ -62,6 +65,9 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     worker->tl =
         (weft_tl_worker_t){&context->env, &worker->queue, &weft_upcalls, 0, sched_getcpu()};
     worker->accept_limit = weft_setting_number(&context->env, "WEFT_ACCEPT_LIMIT");
+    weft_gate_init(&worker->gate, params.flags & WEFT_WORKER_THREAD_SAFE);
+    weft_background_init(worker);
+    weft_list_init(&worker->chores);
     weft_list_init(&worker->eps);
     weft_list_init(&worker->used);
     weft_list_init(&worker->subscriptions);
@@ -89,17 +95,18 @@ void weft_worker_destroy(weft_worker_t *worker)
 {
     if (!worker || worker->context->env.async.forked)
         return;
-    if (worker->in_progress) {
+    if (weft_worker_in_progress(worker)) {
         weft_log(WEFT_LOG_ERROR, "a worker is not destroyed, as that was asked for in one of its "
                                  "callbacks: do it after weft_progress() returns");
         return;
     }
+    weft_background_stop(worker);
     worker->ending = true;
     weft_worker_announce(worker, WEFT_WORKER_STOPPING);
     weft_list_each (node, &worker->eps)
         weft_ep_abort(weft_container_of(node, weft_ep_t, node));
     weft_progress(worker); /* for the operations that belong to no endpoint */
-    for (unsigned idle = 0; !weft_list_empty(&worker->eps);) {
+    for (unsigned idle = 0; !weft_list_empty(&worker->eps) || !weft_list_empty(&worker->chores);) {
         if (weft_progress(worker))
             continue;
         if (idle++ < 1000)
@@ -121,58 +128,5 @@ int weft_worker_address(weft_worker_t *worker, const void **address, size_t *len
                          "weft_worker_address needs places for the address and its length");
     *address = worker->address.bytes;
     *length = worker->address.length;
-    return 0;
-}
-
-int weft_progress(weft_worker_t *worker)
-{
-    int count = 0;
-
-    if (__builtin_expect(worker->in_progress, 0))
-        return weft_fail(-EDEADLK, "weft_progress() was called in a callback of the same worker");
-    worker->in_progress = true;
-    for (uint32_t i = 0; i < worker->poller_count; i++)
-        count += worker->pollers[i].progress(worker->pollers[i].iface);
-    if (__builtin_expect(weft_queue_pending(&worker->queue), 0))
-        count += weft_queue_run(&worker->queue);
-    worker->in_progress = false;
-    return count;
-}
-
-int weft_worker_fd(weft_worker_t *worker)
-{
-    int status;
-
-    if (worker->fd >= 0)
-        return worker->fd;
-    worker->fd = epoll_create1(EPOLL_CLOEXEC);
-    if (worker->fd < 0)
-        return weft_fail_errno("make a worker's descriptor");
-    status = weft_worker_join(worker, worker->queue.fd);
-    for (size_t i = 0; i < worker->iface_count && !status; i++)
-        status = weft_worker_join(worker, worker->ifaces[i].tl->fd);
-    if (!status)
-        return worker->fd;
-    close(worker->fd);
-    worker->fd = -1;
-    return status;
-}
-
-int weft_worker_arm(weft_worker_t *worker)
-{
-    for (size_t i = 0; i < worker->iface_count; i++) {
-        weft_iface_t *iface = &worker->ifaces[i];
-        int status = iface->tl->ops->arm(iface->tl);
-
-        /* One without links is not polled. It is armed only to clear its descriptor. */
-        if (status && iface->links)
-            return status;
-    }
-    return weft_queue_arm(&worker->queue);
-}
-
-int weft_worker_signal(weft_worker_t *worker)
-{
-    weft_queue_signal(&worker->queue);
     return 0;
 }

@@ -3,7 +3,10 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <netinet/tcp.h>
+#include <stddef.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -43,6 +46,32 @@ const char *weft_ip_text(const weft_ip_t *ip, char text[INET6_ADDRSTRLEN])
     else
         inet_ntop(AF_INET6, ip, text, INET6_ADDRSTRLEN);
     return text;
+}
+
+void weft_ip_place(const weft_ip_t *ip, uint16_t port, char place[WEFT_IP_PLACE])
+{
+    char text[INET6_ADDRSTRLEN];
+
+    snprintf(place, WEFT_IP_PLACE, "%s port %u", weft_ip_text(ip, text), port);
+}
+
+socklen_t weft_ip_local_socket(uint64_t number, struct sockaddr_un *address)
+{
+    int length;
+
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    length = snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
+                      "weft-%016" PRIx64 "-name", number);
+    return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+bool weft_ip_same_secret(const uint8_t *a, const uint8_t *b, size_t length)
+{
+    uint8_t differs = 0;
+
+    for (size_t i = 0; i < length; i++)
+        differs |= a[i] ^ b[i];
+    return !differs;
 }
 
 bool weft_ip_pack(uint8_t **at, const uint8_t *end, weft_ip_t *last, const weft_ip_t *ip)

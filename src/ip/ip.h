@@ -5,6 +5,7 @@
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <stdbool.h>
+#include <sys/un.h>
 
 /* IPv4 addresses are kept mapped into IPv6. */
 typedef struct in6_addr weft_ip_t;
@@ -14,6 +15,8 @@ typedef union weft_ip_sockaddr {
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
 } weft_ip_sockaddr_t;
+
+enum { WEFT_IP_PLACE = INET6_ADDRSTRLEN + 16 }; /* room for "ADDRESS port PORT" */
 
 /* How likely another host is to reach an address; the first is best. */
 typedef enum weft_ip_standing {
@@ -53,6 +56,13 @@ weft_ip_t weft_ip_of(const struct sockaddr *address);
 socklen_t weft_ip_sockaddr(const weft_ip_t *ip, uint16_t port, weft_ip_sockaddr_t *address);
 bool weft_ip_is_loopback(const weft_ip_t *ip);
 const char *weft_ip_text(const weft_ip_t *ip, char text[INET6_ADDRSTRLEN]);
+void weft_ip_place(const weft_ip_t *ip, uint16_t port, char place[WEFT_IP_PLACE]);
+
+/* The abstract Unix socket that has this number, and its length. */
+socklen_t weft_ip_local_socket(uint64_t number, struct sockaddr_un *address);
+
+/* The time that it takes does not tell how much of the secret was right. */
+bool weft_ip_same_secret(const uint8_t *a, const uint8_t *b, size_t length);
 
 /*
  * A list of addresses is packed as the bytes in which each differs from the one before, behind a

@@ -198,6 +198,7 @@ int weft_mlx5_qp_query_async(weft_ep_t *ep, uint64_t request, weft_mlx5_qp_handl
 {
     if (!ep || !handler)
         return weft_fail(-EINVAL, "weft_mlx5_qp_query_async needs an endpoint and a handler");
+    WEFT_ENTER(ep->worker);
     if (!calls_of(ep->lane.device))
         return weft_fail(-EOPNOTSUPP, "the endpoint uses %s, and only rc_mlx5 can be asked",
                          ep->lane.device->component->name);

@@ -43,6 +43,7 @@ static void take_request(weft_rc_peer_t *peer, weft_rc_link_t *link,
     link->remote = message->end;
     peer->iface->waiting_requests++;
     weft_task_post(&link->task);
+    peer->iface->tl.worker->up->called(&peer->iface->tl);
 }
 
 static void take_reply(weft_rc_link_t *link, const weft_rc_message_t *message)

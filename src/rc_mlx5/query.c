@@ -148,7 +148,7 @@ int weft_mlx5_query_qp(weft_tl_link_t *tl, uint64_t request, weft_mlx5_qp_handle
     if (!error) {
         query->handler = handler;
         query->arg = arg;
-        weft_task_init(&query->task, tl->iface->worker->queue, run_handler);
+        weft_task_init_callback(&query->task, tl->iface->worker->queue, run_handler);
     }
     weft_async_unlock(card->ib->env);
     errno = error;

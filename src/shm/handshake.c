@@ -67,6 +67,8 @@ static void open_link(weft_shm_link_t *link)
 {
     link->state = WEFT_SHM_MAPPED;
     weft_task_post(&link->task);
+    if (!link->active)
+        link->tl.iface->worker->up->called(link->tl.iface);
 }
 
 static int map_rings(weft_shm_link_t *link, int fd)

@@ -37,10 +37,10 @@ static void choose(weft_tl_probe_t *probe, weft_tcp_device_t *device, choice_t *
     weft_ip_t last = weft_ip_zero;
 
     /* An interface that has no address is still no misspelling. */
-    for (const struct ifaddrs *entry = device->locals.entries; entry; entry = entry->ifa_next)
+    for (const struct ifaddrs *entry = device->offer.locals.entries; entry; entry = entry->ifa_next)
         weft_tl_device_wanted(probe, entry->ifa_name);
-    for (size_t i = 0; i < device->locals.count; i++) {
-        const weft_ip_local_t *local = &device->locals.all[i];
+    for (size_t i = 0; i < device->offer.locals.count; i++) {
+        const weft_ip_local_t *local = &device->offer.locals.all[i];
         bool allowed = wanted(probe, local);
 
         if (!local->running)
@@ -48,8 +48,8 @@ static void choose(weft_tl_probe_t *probe, weft_tcp_device_t *device, choice_t *
         if (!allowed) {
             append_once(choice->passed, sizeof(choice->passed), ", ", local->name);
         } else if (local->standing != WEFT_IP_LOOPBACK) {
-            if (device->count < WEFT_TCP_IPS && weft_ip_pack(&at, end, &last, &local->ip))
-                device->offered[device->count++] = local;
+            if (device->offer.count < WEFT_MAX_IPS && weft_ip_pack(&at, end, &last, &local->ip))
+                device->offer.all[device->offer.count++] = local;
         } else if (!choice->loopback) {
             choice->loopback = local->name;
             device->loopback = local->ip;
@@ -64,20 +64,20 @@ static void describe(const choice_t *choice, bool named, weft_tcp_device_t *data
 {
     char text[INET6_ADDRSTRLEN];
 
-    for (size_t i = 0; i < data->count; i++) {
-        const weft_ip_local_t *local = data->offered[i];
+    for (size_t i = 0; i < data->offer.count; i++) {
+        const weft_ip_local_t *local = data->offer.all[i];
 
         if (!named && local->standing == WEFT_IP_DOUBTFUL &&
-            data->offered[0]->standing != WEFT_IP_DOUBTFUL)
+            data->offer.all[0]->standing != WEFT_IP_DOUBTFUL)
             break;
         append_once(device->name, sizeof(device->name), ",", local->name);
         append_once(device->detail, sizeof(device->detail), ", ", weft_ip_text(&local->ip, text));
     }
-    if (data->count == 0)
+    if (data->offer.count == 0)
         append_once(device->name, sizeof(device->name), ",", choice->loopback);
     append_once(device->detail, sizeof(device->detail), ", ", weft_ip_text(&data->loopback, text));
-    device->mbits = data->count ? data->offered[0]->megabits : 0;
-    device->caps = WEFT_CAP_PROCESSES | (data->count ? WEFT_CAP_HOSTS : 0);
+    device->mbits = data->offer.count ? data->offer.all[0]->megabits : 0;
+    device->caps = WEFT_CAP_PROCESSES | (data->offer.count ? WEFT_CAP_HOSTS : 0);
     device->max_inline = WEFT_TCP_INLINE;
     device->max_segment = WEFT_TCP_SEGMENT;
     device->batches = true;
@@ -88,12 +88,12 @@ static int add_device(weft_tl_probe_t *probe, const choice_t *choice, weft_tcp_d
 {
     weft_tl_device_t *device;
 
-    if (data->count == 0 && !choice->loopback && probe->wanted_count)
+    if (data->offer.count == 0 && !choice->loopback && probe->wanted_count)
         return weft_fail(-ENODEV,
                          "WEFT_NET_DEVICES names no interface that is up and has an IP address "
                          "(these are: %s)",
                          choice->passed[0] ? choice->passed : "none");
-    if (data->count == 0 && !choice->loopback)
+    if (data->offer.count == 0 && !choice->loopback)
         return weft_fail(-ENODEV, "no network interface is up (try: ip link set lo up)");
     device = weft_tl_device_add(probe, "");
     if (!device)
@@ -104,7 +104,7 @@ static int add_device(weft_tl_probe_t *probe, const choice_t *choice, weft_tcp_d
 
 static void free_device(weft_tcp_device_t *data)
 {
-    weft_ip_locals_free(&data->locals);
+    weft_ip_locals_free(&data->offer.locals);
     free(data);
 }
 
@@ -114,7 +114,7 @@ int weft_tcp_probe(weft_tl_probe_t *probe)
     choice_t choice = {0};
     int status;
 
-    if (!data || !weft_ip_locals_list(&data->locals)) {
+    if (!data || !weft_ip_locals_list(&data->offer.locals)) {
         status = weft_fail_errno("list the network interfaces");
         free(data);
         return status;

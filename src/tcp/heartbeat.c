@@ -62,5 +62,7 @@ int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick)
     if (peer_tick)
         weft_timer_start(iface->env, &link->beat, link->beat_period);
     weft_task_post(&link->task);
+    if (!link->active)
+        iface->tl.worker->up->called(&iface->tl);
     return 0;
 }

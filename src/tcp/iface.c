@@ -80,7 +80,7 @@ static void tcp_destroy(weft_tl_iface_t *tl)
     weft_tcp_iface_t *iface = weft_tcp_iface(tl);
 
     weft_async_lock(iface->env);
-    weft_tcp_listen_stop(iface);
+    weft_door_close(&iface->door);
     weft_watch_remove(iface->env, &iface->flusher);
     weft_list_each (node, &iface->links) /* accepted, but not yet shown to the core */
         weft_tcp_link_free(weft_container_of(node, weft_tcp_link_t, node));
@@ -149,12 +149,10 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     iface->device = device->data;
     iface->tick = weft_setting_number(worker->env, "WEFT_PEER_TIMEOUT") / WEFT_TL_SILENT_TICKS;
     iface->close_timeout = weft_setting_number(worker->env, "WEFT_CLOSE_TIMEOUT");
-    iface->flusher_fd = iface->listen_fd = -1;
+    iface->flusher_fd = -1;
     weft_list_init(&iface->open);
     weft_list_init(&iface->dirty);
     weft_list_init(&iface->links);
-    weft_list_init(&iface->incoming);
-    weft_timer_init(&iface->listener_pause, NULL);
     weft_list_init(&iface->due);
     weft_hash_init(&iface->by_number);
     pthread_mutex_init(&iface->due_lock, NULL);
@@ -168,14 +166,6 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     return 0;
 }
 
-/* clang-format off */
-static const weft_tl_setting_t settings[] = {
-    {"WEFT_TCP_PORTS", "", {WEFT_VALUE_PORTS, NULL, NULL, NULL},
-     "The ports on which workers may listen, as LOW-HIGH; empty for any"},
-    {0},
-};
-/* clang-format on */
-
 const weft_tl_component_t weft_tcp_component = {
     .abi = WEFT_TL_ABI,
     .rank = 90,
@@ -185,5 +175,4 @@ const weft_tl_component_t weft_tcp_component = {
     .probe = weft_tcp_probe,
     .release = weft_tcp_release,
     .open = tcp_open,
-    .settings = {settings},
 };

@@ -25,7 +25,7 @@ static void drop_socket(weft_tcp_link_t *link)
     weft_timer_stop(env, &link->beat);
     weft_timer_stop(env, &link->recheck);
     weft_tcp_flusher_remove(link);
-    weft_tcp_connector_stop(link);
+    weft_dial_stop(&link->dial);
     weft_tcp_second_drop(link);
     if (!link->active)
         weft_hash_remove(&link->iface->by_number, &link->by_number);
@@ -122,7 +122,7 @@ void weft_tcp_close(weft_tl_link_t *tl, bool linger)
     if (open) {
         uint64_t now = weft_now(), patience = linger ? iface->close_timeout : 0;
 
-        weft_tcp_connector_stop(link);
+        weft_dial_stop(&link->dial);
         weft_timer_stop(iface->env, &link->beat);
         weft_timer_stop(iface->env, &link->timer);
         weft_timer_init(&link->timer, linger_step);
@@ -234,7 +234,7 @@ int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
         link->port = route.port;
         link->secrets = route.secrets;
     }
-    if (link && weft_tcp_connector_start(link, route.paths, route.count)) {
+    if (link && weft_tcp_dial(link, route.paths, route.count)) {
         *result = &link->tl;
     } else {
         if (link)

@@ -13,7 +13,8 @@
 
 #include <weft/transport.h>
 
-#include "ip/ip.h"
+#include "ip/dial.h"
+#include "ip/door.h"
 
 enum {
     WEFT_TCP_VERSION = 2,
@@ -24,18 +25,15 @@ enum {
     WEFT_TCP_SEGMENT = 256 * 1024 + 64,
     WEFT_TCP_BUFFER = WEFT_TCP_SEGMENT + 3 * WEFT_TCP_HEADER, /* a frame and the next header */
     WEFT_TCP_SPARES = 4,   /* unused buffers that an interface keeps */
-    WEFT_TCP_IPS = 48,     /* in an address, besides loopback */
-    WEFT_TCP_PACKED = 164, /* the bytes that an address has for them */
+    WEFT_TCP_PACKED = 164, /* the bytes that an address has for IP addresses */
     WEFT_TCP_SECRET = 16,
     WEFT_TCP_HANDSHAKE = 24 + WEFT_TCP_SECRET,
-    WEFT_TCP_PLACE = INET6_ADDRSTRLEN + 16, /* room for "ADDRESS port PORT" */
 };
 
 typedef struct weft_tcp_device {
-    weft_ip_locals_t locals;
+    weft_ip_offer_t offer; /* what peers on other hosts are told */
     weft_ip_t loopback;
-    uint32_t count, packed_length; /* of the addresses that peers on other hosts are told */
-    const weft_ip_local_t *offered[WEFT_TCP_IPS];
+    uint32_t packed_length;
     uint8_t packed[WEFT_TCP_PACKED];
 } weft_tcp_device_t;
 
@@ -51,17 +49,12 @@ typedef struct weft_tcp_terms {
     uint64_t link; /* an answer gives a link its number, for its second socket to show */
 } weft_tcp_terms_t;
 
-typedef struct weft_tcp_path {
-    weft_ip_t ip;
-    const weft_ip_t *source; /* NULL leaves it to the kernel */
-} weft_tcp_path_t;
-
 /* How to reach a peer: the paths that are worth trying from here, best first. */
 typedef struct weft_tcp_route {
     weft_tcp_secrets_t secrets;
     uint16_t port;
     uint32_t count;
-    weft_tcp_path_t paths[1 + 2 * WEFT_TCP_IPS];
+    weft_ip_path_t paths[1 + 2 * WEFT_MAX_IPS];
 } weft_tcp_route_t;
 
 typedef struct weft_tcp_iface {
@@ -71,7 +64,6 @@ typedef struct weft_tcp_iface {
     weft_tcp_secrets_t secrets;
     uint64_t tick; /* the peer timeout over WEFT_TL_SILENT_TICKS; 0 if it is off */
     uint64_t close_timeout;
-    uint16_t port;
 
     /* The worker's own. */
     weft_list_t open;  /* links, by `open_node` */
@@ -89,12 +81,7 @@ typedef struct weft_tcp_iface {
     /* Under the dispatcher's lock. */
     weft_list_t links;     /* all of them, by `node` */
     weft_hash_t by_number; /* those that were accepted */
-    weft_list_t incoming;  /* connections that have not presented the token yet, oldest first */
-    uint32_t incoming_count;
-    int listen_fd;
-    weft_watch_t listener;
-    weft_timer_t listener_pause;
-    bool accept_failing;
+    weft_door_t door;
 } weft_tcp_iface_t;
 
 /* What a socket was last known to have room for, less what has been written since. */
@@ -148,8 +135,6 @@ typedef enum weft_tcp_state {
     WEFT_TCP_CLOSING,
 } weft_tcp_state_t;
 
-typedef struct weft_tcp_connector weft_tcp_connector_t;
-
 typedef struct weft_tcp_link {
     weft_tl_link_t tl;
     weft_tcp_iface_t *iface;
@@ -177,13 +162,13 @@ typedef struct weft_tcp_link {
     uint64_t beat_period;
     uint32_t silent_ticks;
     uint64_t linger_until, linger_step;
-    weft_tcp_connector_t *connector; /* while a socket is being connected */
-    weft_tcp_path_t path;            /* these three are the active side's, to connect again */
+    weft_dial_t *dial;   /* while a socket is being connected */
+    weft_ip_path_t path; /* these three are the active side's, to connect again */
     uint16_t port;
     weft_tcp_secrets_t secrets;
     int status; /* a failure for the worker to report */
     char why[WEFT_TL_WHY];
-    char place[WEFT_TCP_PLACE]; /* the peer, for messages */
+    char place[WEFT_IP_PLACE]; /* the peer, for messages */
 } weft_tcp_link_t;
 
 static inline weft_tcp_iface_t *weft_tcp_iface(weft_tl_iface_t *iface)
@@ -215,12 +200,11 @@ int weft_tcp_probe(weft_tl_probe_t *probe);
 void weft_tcp_release(weft_tl_device_t *device);
 
 /* address.c */
-void weft_tcp_place(const weft_ip_t *ip, uint16_t port, char place[WEFT_TCP_PLACE]);
 void weft_tcp_address_pack(weft_tcp_iface_t *iface);
 int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t length,
                    weft_tcp_route_t *route);
 /* A handshake is one message in each direction. */
-bool weft_tcp_handshake_send(int fd, const uint8_t *secret, weft_tcp_terms_t terms);
+void weft_tcp_handshake_pack(uint8_t *handshake, const uint8_t *secret, weft_tcp_terms_t terms);
 bool weft_tcp_handshake_valid(const uint8_t *handshake, const uint8_t *secret,
                               weft_tcp_terms_t *terms);
 
@@ -268,10 +252,8 @@ int weft_tcp_take_control_frame(weft_tcp_link_t *link, const uint8_t *data,
 int weft_tcp_second_attach(weft_tcp_link_t *link, int fd);
 void weft_tcp_second_drop(weft_tcp_link_t *link);
 
-/* connect.c; the first two under the dispatcher's lock. The link's task runs when a connector has
- * ended. */
-bool weft_tcp_connector_start(weft_tcp_link_t *link, const weft_tcp_path_t *paths, uint32_t count);
-void weft_tcp_connector_stop(weft_tcp_link_t *link);
+/* connect.c; the first under the dispatcher's lock. The link's task runs when a dial has ended. */
+bool weft_tcp_dial(weft_tcp_link_t *link, const weft_ip_path_t *paths, uint32_t count);
 void weft_tcp_second_advance(weft_tcp_link_t *link); /* from the link's task */
 
 /* link.c; the first under the dispatcher's lock, and the others on the worker's thread. */
@@ -284,7 +266,6 @@ void weft_tcp_close(weft_tl_link_t *tl, bool linger);
 
 /* listen.c, under the dispatcher's lock. */
 int weft_tcp_listen(weft_tcp_iface_t *iface);
-void weft_tcp_listen_stop(weft_tcp_iface_t *iface);
 
 /* receive.c */
 int weft_tcp_receive(weft_tcp_link_t *link);

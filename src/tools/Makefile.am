@@ -13,6 +13,7 @@ weft_perf_SOURCES = src/tools/json.c src/tools/json.h \
     src/tools/perf/pattern.c \
     src/tools/perf/perf.h \
     src/tools/perf/pin.c \
+    src/tools/perf/remote.c \
     src/tools/perf/report.c \
     src/tools/perf/rma.c \
     src/tools/perf/rounds.c \

@@ -1,6 +1,6 @@
 # Tests of the tools, as a user runs them, and of tcp's behaviour on the wire.
 cli_tests = test/cli/info.sh test/cli/perf.sh test/cli/rma.sh test/cli/kill.sh test/cli/network.sh \
-    test/cli/guest.sh test/cli/manual.sh test/cli/module.sh test/cli/scale.sh
+    test/cli/guest.sh test/cli/manual.sh test/cli/module.sh test/cli/scale.sh test/cli/cache.sh
 TESTS += $(cli_tests)
 EXTRA_DIST += $(cli_tests) test/cli/runs.sh test/cli/weft-0.1.conf
 

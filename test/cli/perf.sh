@@ -103,10 +103,13 @@ stranger() {
     listener=$!
     port=$(port_in "$scratch/stranger")
     echo 'good morning' >"/dev/tcp/127.0.0.1/$port"
-    fails wait $listener
-    grep 'is not weft-perf' "$scratch/stranger"
+    weft-perf get_bw -s 100000 -n 20 --layout blocks --verify --json --connect "127.0.0.1:$port" |
+        holds '.[0].verified'
+    wait $listener
 }
-check "a listener says so if its caller is not weft-perf" stranger
+check "a listener takes its driver after a stranger" stranger
+check "a vector of blocks is only for a put or a get" refused 2 'for the put and get' \
+    weft-perf tag_bw --layout blocks
 
 # spoiled HOW PATTERN: see spoil.c.
 spoiled() {

@@ -5,6 +5,7 @@ fuzz_sources += test/fuzz/dump.c
 fuzz_sources += test/fuzz/frame.c
 fuzz_sources += test/fuzz/handshake.c
 fuzz_sources += test/fuzz/key.c
+fuzz_sources += test/fuzz/listener.c
 fuzz_sources += test/fuzz/protocol.c
 fuzz_sources += test/fuzz/ring.c
 fuzz_sources += test/fuzz/settings.c

@@ -52,7 +52,7 @@ static void await_answer(int fd)
 static size_t sound_call(const pair_t *pair, const weft_tcp_iface_t *iface, uint8_t *call)
 {
     const weft_packed_address_t *address = &pair->near->address;
-    size_t length = 12 + address->length;
+    size_t length = 20 + address->length;
     uint8_t *cursor = call;
 
     weft_pack_bytes(&cursor, "wefttcp\2", 8);
@@ -61,6 +61,7 @@ static size_t sound_call(const pair_t *pair, const weft_tcp_iface_t *iface, uint
     weft_pack_bytes(&cursor, iface->secrets.token, WEFT_TCP_SECRET);
     weft_pack(&cursor, length | (uint64_t)WEFT_ID_HELLO << 32 | UINT64_C(1) << 40, 8);
     weft_pack(&cursor, pair->far->tl.id, 8);
+    weft_pack(&cursor, 0, 8);
     weft_pack(&cursor, 1, 4);
     weft_pack_bytes(&cursor, address->bytes, address->length);
     call[WEFT_TCP_HANDSHAKE + weft_tcp_frame_size(length) - 1] = WEFT_TCP_WHOLE;
@@ -81,7 +82,7 @@ static void call_over_tcp(const uint8_t *data, size_t size)
     iface = weft_tcp_iface(pair.far->ifaces[0].tl);
     length = sound_call(&pair, iface, sound);
     call = mutate(sound, &length, data, size);
-    to.sin_port = htons(iface->port);
+    to.sin_port = htons(weft_door_port(&iface->door));
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
     FUZZ_CHECK(connect(fd, &to, sizeof(to)) == 0 || errno == EINTR);
     send(fd, call, length, MSG_NOSIGNAL);

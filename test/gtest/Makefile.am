@@ -5,6 +5,7 @@ TESTS += test/gtest/suite.sh test/gtest/denied.sh
 
 test_weft_test_SOURCES = \
     src/base/spans.c \
+    src/base/timers.c \
     test/gtest/am_test.cc \
     test/gtest/atomic_test.cc \
     test/gtest/bounds_test.cc \
@@ -33,7 +34,15 @@ test_weft_test_SOURCES = \
     test/gtest/tag_input_test.cc \
     test/gtest/tag_match_test.cc \
     test/gtest/tag_test.cc \
-    test/gtest/tags.h
+    test/gtest/tags.h \
+    test/gtest/background_test.cc \
+    test/gtest/cancel_test.cc \
+    test/gtest/listener_test.cc \
+    test/gtest/name_test.cc \
+    test/gtest/rpc_test.cc \
+    test/gtest/thread_test.cc \
+    test/gtest/timers_test.cc \
+    test/gtest/vector_test.cc
 test_weft_test_CFLAGS = $(AM_CFLAGS)
 test_weft_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS)
 test_weft_test_LDFLAGS = -no-install

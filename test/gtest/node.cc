@@ -108,12 +108,13 @@ int open_context(const Settings &settings, weft_context_t **context)
     return weft_open(&params, context);
 }
 
-Node::Node(const Settings &settings, weft_context_t *shared)
+Node::Node(const Settings &settings, weft_context_t *shared, uint64_t flags)
     : context(shared), bindings_(), owns_context_(!shared)
 {
     if (!shared)
         require(open_context(settings, &context));
     auto params = sized<weft_worker_params_t>();
+    params.flags = flags;
     params.error_arg = this;
     params.on_error = [](void *arg, weft_ep_t *ep, int status, const char *why) {
         Node &node = *static_cast<Node *>(arg);
@@ -155,6 +156,14 @@ Bytes Node::address() const
     size_t length;
     require(weft_worker_address(worker, &data, &length));
     return {static_cast<const uint8_t *>(data), static_cast<const uint8_t *>(data) + length};
+}
+
+Bytes Node::name() const
+{
+    const void *data;
+    require(weft_worker_name(worker, &data));
+    const auto *bytes = static_cast<const uint8_t *>(data);
+    return {bytes, bytes + WEFT_NAME_LENGTH};
 }
 
 int Node::try_connect(const Bytes &address, weft_ep_t **ep) const

@@ -76,11 +76,12 @@ public:
     bool paused = false; // run_until() leaves it alone
 
     // Throws if Weft does not open. With `shared`, it is one more worker of that context.
-    explicit Node(const Settings &settings, weft_context_t *shared = nullptr);
+    explicit Node(const Settings &settings, weft_context_t *shared = nullptr, uint64_t flags = 0);
     Node(const Node &) = delete;
     ~Node();
 
     Bytes address() const;
+    Bytes name() const;
     int try_connect(const Bytes &address, weft_ep_t **ep) const;
     weft_ep_t *connect(const Bytes &address) const;
     weft_ep_t *connect(const Node &peer) const { return connect(peer.address()); }

@@ -117,15 +117,26 @@ Footprint footprint()
 {
     Footprint result{};
     result.descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+    // The C library keeps the stack and the heap of a thread that has ended, for the next one.
+    size_t of_threads = 0, stack = 0, page = sysconf(_SC_PAGESIZE);
+    pthread_attr_t defaults;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &stack);
+    pthread_attr_destroy(&defaults);
     {
         std::ifstream maps("/proc/self/maps");
-        for (std::string line; std::getline(maps, line);)
+        for (std::string line; std::getline(maps, line);) {
+            size_t length = std::stoul(line.substr(line.find('-') + 1), nullptr, 16) -
+                            std::stoul(line, nullptr, 16);
             result.mappings += line.find('/') != std::string::npos;
+            if (line.find(" ---p 00000000 00:00 ") != std::string::npos)
+                of_threads += length == page ? page + stack : length;
+        }
     }
     if (!__sanitizer_get_current_allocated_bytes) {
         std::ifstream("/proc/self/statm") >> result.mapped_bytes;
-        result.mapped_bytes *= sysconf(_SC_PAGESIZE);
-        result.mapped_bytes -= mallinfo2().arena; // which keeps what is freed
+        result.mapped_bytes *= page;
+        result.mapped_bytes -= of_threads + mallinfo2().arena; // which keeps what is freed
     }
     result.heap_bytes = __sanitizer_get_current_allocated_bytes
                             ? __sanitizer_get_current_allocated_bytes()

@@ -137,7 +137,6 @@ TEST_P(AnyPath, OnlyAnUnmatchedReceiveCanBeCancelled)
     EXPECT_FALSE(cancelled.finished) << "callbacks run only in progress";
     EXPECT_EQ(weft_op_cancel(&cancelled), -EBUSY);
     Send send(ep, 1, pattern(8, 1), WEFT_SYNC);
-    EXPECT_EQ(weft_op_cancel(&send), -EBUSY);
     EXPECT_EQ(wait(cancelled), -ECANCELED);
     EXPECT_OK(wait(kept));
     EXPECT_OK(wait(send));

@@ -46,7 +46,7 @@ void weft_watch_remove(weft_env_t *env, weft_watch_t *watch);
 
 typedef struct weft_timer weft_timer_t;
 struct weft_timer {
-    weft_list_t node;
+    weft_timer_t *child, *next, **link; /* in the dispatcher's heap; `link` is NULL outside it */
     uint64_t deadline;
     void (*expired)(weft_timer_t *timer);
 };

@@ -5,10 +5,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/text.h"
 #include "core/ep/ledger.h"
 
 void weft_ep_end(weft_ep_t *ep, int status, const char *why, bool linger)
 {
+    const char *transport = ep->lane.device->component->name;
+
     if (ep->state == WEFT_EP_ENDED)
         return;
     if (ep->state == WEFT_EP_INCOMING)
@@ -18,11 +21,11 @@ void weft_ep_end(weft_ep_t *ep, int status, const char *why, bool linger)
         ep->lane.received = weft_lane_received(&ep->lane);
         ep->ledger.data_end = weft_ep_data_end(ep);
     }
-    ep->ledger.lost = ep->queues.unsent;
+    ep->ledger.lost = ep->queues.unsent || ep->unmet;
     ep->state = WEFT_EP_ENDED;
     ep->status = status;
-    if (asprintf(&ep->why, "%s over %s: %s", ep->peer ? ep->peer : "a peer",
-                 ep->lane.device->component->name, why) < 0)
+    if (asprintf(&ep->why, "%s%s%s: %s", ep->peer ? ep->peer : "a peer", *transport ? " over " : "",
+                 transport, why) < 0)
         ep->why = NULL;
     weft_lane_close(ep, linger);
     weft_ep_announce(ep, WEFT_EP_ENDING);
@@ -57,10 +60,19 @@ void weft_on_fault(void *arg, weft_ep_t *ep, const void *data, size_t length)
 
     (void)arg;
     snprintf(why, sizeof(why), "the peer refuses: %.*s", (int)length, (const char *)data);
-    for (char *at = why; *at; at++) /* it ends up in log lines */
-        if (*at < ' ' || *at > '~')
-            *at = '?';
+    weft_make_printable(why);
     weft_ep_end(ep, -ENOMEM, why, false);
+}
+
+int weft_ep_end_for_deadline(weft_ep_t *ep, weft_cancel_t how)
+{
+    if (how < WEFT_CANCEL_BY_FORCE)
+        return -EBUSY;
+    weft_ep_end(ep, -ETIMEDOUT,
+                "an operation has passed its deadline, and only the end of its endpoint frees its "
+                "buffer",
+                ep->state == WEFT_EP_OPEN);
+    return 0;
 }
 
 int weft_ep_error(const weft_ep_t *ep)

@@ -16,10 +16,12 @@ enum {
     WEFT_ID_SYNC,    /* asks for a REPLY with the refusal (1) of an earlier request, or 0 */
     WEFT_ID_REPLY,   /* data, for the oldest request that has not had all of its own */
     WEFT_ID_REFUSAL, /* a refusal (1), in place of a REPLY or of the rest of one */
+    WEFT_ID_LEAVE,   /* the application has closed this side alone */
 };
 
 typedef enum weft_ep_state {
     WEFT_EP_IDLE,       /* no link yet */
+    WEFT_EP_MEETING,    /* nor has it the peer's address, which is on its way */
     WEFT_EP_CONNECTING, /* it has started the handshake */
     WEFT_EP_INCOMING,   /* a peer has; the application does not know of it */
     WEFT_EP_OPEN,
@@ -33,6 +35,7 @@ typedef struct weft_lane {
     weft_tl_link_t *echo; /* the other end of `link`, when the peer is this very worker */
     const weft_tl_device_t *device;
     uint64_t sent, received; /* once the link is gone */
+    uint64_t kept;           /* segments that the link has delivered, and that wait as chores */
 } weft_lane_t;
 
 /* The requests that wait; see request.h. Each list is in order, and passes those after it. */
@@ -43,11 +46,12 @@ typedef struct weft_queues {
     weft_list_t sends;   /* all else */
     weft_list_t waiting; /* for a REPLY */
     weft_list_t batched; /* for the transport to hand over their last segments */
-    uint32_t reply_count, waiting_count;
-    bool paused;   /* nothing leaves `held` or `sends` */
-    bool refusing; /* a protocol has refused an inject, and will have the endpoint pumped */
-    size_t open;   /* all that have not completed */
-    size_t unsent; /* those whose data would be lost if the endpoint ended now */
+    uint32_t reply_count, free_reply_count, waiting_count;
+    bool paused;       /* nothing leaves `held` or `sends` */
+    bool refusing;     /* a protocol has refused an inject, and will have the endpoint pumped */
+    size_t open;       /* all that have not completed */
+    size_t unsent;     /* those whose data would be lost if the endpoint ended now */
+    weft_chore_t pump; /* for those that the background thread has had to leave */
 } weft_queues_t;
 
 /* How much of what was sent is known to have arrived, in segments of the ordered lane. */
@@ -67,8 +71,11 @@ typedef struct weft_ledger {
 typedef struct weft_closer {
     weft_op_t *op; /* the application's, or NULL */
     int status;
-    bool waits;    /* for a protocol that is busy */
-    weft_op_t own; /* its flush, and then its BYE */
+    bool waits;           /* for a protocol that is busy */
+    bool local;           /* WEFT_CLOSE_LOCAL is under way */
+    bool left, peer_left; /* that side has closed alone */
+    bool retiring;        /* neither side owns it any more, and so Weft is closing it */
+    weft_op_t own;        /* its flush, and then its BYE */
 } weft_closer_t;
 
 typedef struct weft_counters {
@@ -87,6 +94,7 @@ struct weft_ep {
 
     bool implicit;  /* Weft made it, and frees it */
     bool uninvited; /* it counts towards WEFT_ACCEPT_LIMIT */
+    bool unmet;     /* a listener's, or its caller's, that has yet to open */
     bool closing;   /* the application has let go of it */
     bool silent;    /* the protocols have heard WEFT_EP_SILENT */
     bool reported;  /* its failure has been */
@@ -108,6 +116,12 @@ struct weft_ep {
 static inline weft_lane_t *weft_ep_bulk_lane(weft_ep_t *ep)
 {
     return &ep->lane;
+}
+
+/* Says whether the application has closed it, in either way, and the close has yet to end. */
+static inline bool weft_ep_is_closed(const weft_ep_t *ep)
+{
+    return ep->closing || ep->closer.local;
 }
 
 static inline void *weft_ep_state(weft_ep_t *ep, const weft_protocol_t *protocol)

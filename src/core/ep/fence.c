@@ -47,6 +47,7 @@ static void fenced(weft_op_t *op, int status)
 int weft_ep_fence(weft_ep_t *ep)
 {
     static const weft_request_kind_t kind = {.step = step};
+    WEFT_ENTER(ep->worker);
     int status = ep->state == WEFT_EP_IDLE ? 0 : weft_ep_ready(ep);
     weft_op_t *op;
 

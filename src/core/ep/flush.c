@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/ep/chore.h"
 #include "core/ep/refusal.h"
 #include "core/ep/request.h"
 
@@ -64,19 +65,24 @@ static int finish_flush(weft_request_t *request, int status)
     return status ? status : arrived(ep, weft_request_op(request));
 }
 
-int weft_ep_flush(weft_ep_t *ep, weft_op_t *op)
+int weft_flush_start(weft_ep_t *ep, weft_op_t *op)
 {
-    static const weft_request_kind_t kind = {.step = step_flush, .finish = finish_flush};
-    int status = weft_request_check(op, 0, 0);
+    static const weft_request_kind_t kind = {
+        .step = step_flush, .finish = finish_flush, .may_stop = true};
 
-    if (status)
-        return status;
     if (ep->state == WEFT_EP_ENDED && weft_ep_all_arrived(ep))
         return ep->queues.open ? weft_request_submit_ended(weft_request_init(op, ep, &kind, 0))
                                : arrived(ep, op);
-    if (ep->state < WEFT_EP_OPEN && !ep->queues.open)
+    if (ep->state < WEFT_EP_OPEN && !ep->queues.open && (!ep->unmet || op == &ep->closer.own))
         return 0;
     return weft_request_submit(weft_request_init(op, ep, &kind, 0));
+}
+
+int weft_ep_flush(weft_ep_t *ep, weft_op_t *op)
+{
+    WEFT_ENTER(ep->worker);
+
+    return weft_request_check(op, 0, 0) ? -EINVAL : weft_flush_start(ep, op);
 }
 
 static int step_writable(weft_request_t *request)
@@ -87,6 +93,7 @@ static int step_writable(weft_request_t *request)
 int weft_ep_notify_writable(weft_ep_t *ep, weft_op_t *op)
 {
     static const weft_request_kind_t kind = {.step = step_writable};
+    WEFT_ENTER(ep->worker);
     int status = weft_request_check(op, 0, 0);
 
     return status ? status : weft_request_submit(weft_request_init(op, ep, &kind, 0));
@@ -95,12 +102,43 @@ int weft_ep_notify_writable(weft_ep_t *ep, weft_op_t *op)
 /* ---- Every endpoint ---- */
 
 typedef struct worker_flush {
-    weft_op_t *op;
+    weft_op_t *op; /* NULL once its deadline has passed */
     size_t open;
     int status;
     char *why;
     weft_op_t flushes[];
 } worker_flush_t;
+
+/* In the application's op. */
+typedef struct __attribute__((may_alias)) handle {
+    weft_op_head_t head;
+    worker_flush_t *flush;
+    weft_chore_t chore;
+} handle_t;
+
+static void report(weft_op_t *op, int status)
+{
+    weft_op_head_end(weft_op_head(op));
+    op->done(op, status);
+}
+
+static void report_cancelled(weft_chore_t *chore)
+{
+    report(weft_container_of(weft_container_of(chore, handle_t, chore), weft_op_t, internal),
+           weft_fail(-ECANCELED, "the flush was cancelled"));
+}
+
+static int cancel(weft_op_t *op, weft_cancel_t how)
+{
+    handle_t *handle = (handle_t *)op->internal;
+
+    if (how == WEFT_CANCEL_HARMLESSLY || !handle->flush)
+        return -EBUSY;
+    handle->flush->op = NULL;
+    handle->flush = NULL;
+    weft_chore_add(handle->head.worker, &handle->chore, report_cancelled);
+    return 0;
+}
 
 static void note_failure(worker_flush_t *flush, int status)
 {
@@ -127,8 +165,11 @@ static void ep_flushed(weft_op_t *part, int status)
     weft_op_t *op = flush->op;
 
     note_failure(flush, status);
-    if (--flush->open == 0)
-        op->done(op, end_worker_flush(flush));
+    if (--flush->open)
+        return;
+    status = end_worker_flush(flush);
+    if (op)
+        report(op, status);
 }
 
 static bool worth_flushing(const weft_ep_t *ep)
@@ -141,6 +182,7 @@ static bool worth_flushing(const weft_ep_t *ep)
 
 int weft_worker_flush(weft_worker_t *worker, weft_op_t *op)
 {
+    WEFT_ENTER(worker);
     worker_flush_t *flush;
     size_t count = 0;
 
@@ -166,9 +208,12 @@ int weft_worker_flush(weft_worker_t *worker, weft_op_t *op)
 
         part->done = ep_flushed;
         part->arg = flush;
-        status = weft_ep_flush(ep, part);
+        status = weft_flush_start(ep, part);
         flush->open += status == WEFT_PENDING;
         note_failure(flush, status);
     }
-    return flush->open ? WEFT_PENDING : end_worker_flush(flush);
+    if (!flush->open)
+        return end_worker_flush(flush);
+    *(handle_t *)op->internal = (handle_t){{cancel, worker}, .flush = flush};
+    return WEFT_PENDING;
 }

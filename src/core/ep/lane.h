@@ -121,7 +121,8 @@ static inline uint64_t weft_lane_sent(const weft_lane_t *lane)
 
 static inline uint64_t weft_lane_received(const weft_lane_t *lane)
 {
-    return lane->link ? (lane->echo ? lane->echo : lane->link)->received : lane->received;
+    return lane->link ? (lane->echo ? lane->echo : lane->link)->received - lane->kept
+                      : lane->received;
 }
 
 /* Fills in the transport, the device, the queue pair and the counts of segments. */

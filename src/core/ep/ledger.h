@@ -13,17 +13,31 @@ static inline uint64_t weft_ep_data_end(const weft_ep_t *ep)
     return !link || link->sent == ep->ledger.control_end ? ep->ledger.data_end : link->sent;
 }
 
-/* Sends a segment whose loss would lose nothing of the application's: 0 or -EAGAIN. */
-static inline int weft_ep_send_control(weft_ep_t *ep, uint32_t id, const void *data, size_t length)
+static inline int weft_ep_note_control(weft_ep_t *ep, uint64_t data_end, int status)
 {
-    uint64_t data_end = weft_ep_data_end(ep);
-    int status = weft_lane_send(&ep->lane, id, data, length, 0);
-
     if (status == 0) {
         ep->ledger.data_end = data_end;
         ep->ledger.control_end = ep->lane.link->sent;
     }
     return status;
+}
+
+/* Sends a segment whose loss would lose nothing of the application's: 0 or -EAGAIN. */
+static inline int weft_ep_send_control(weft_ep_t *ep, uint32_t id, const void *data, size_t length)
+{
+    uint64_t data_end = weft_ep_data_end(ep);
+
+    return weft_ep_note_control(ep, data_end, weft_lane_send(&ep->lane, id, data, length, 0));
+}
+
+/* The same from pieces. */
+static inline int weft_ep_sendv_control(weft_ep_t *ep, uint32_t id, const struct iovec *iov,
+                                        size_t count, size_t length)
+{
+    uint64_t data_end = weft_ep_data_end(ep);
+
+    return weft_ep_note_control(ep, data_end,
+                                weft_lane_sendv(&ep->lane, id, iov, count, length, 0));
 }
 
 /* Notes a put, get or atomic that the transport has taken, for flush and fence. */

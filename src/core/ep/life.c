@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/ep/background.h"
+#include "core/ep/chore.h"
 #include "core/ep/close.h"
 #include "core/ep/refusal.h"
 #include "core/ep/reply.h"
@@ -15,6 +17,7 @@ static const weft_message_t messages[] = {
     {WEFT_ID_SYNC, WEFT_CONNECTED, weft_on_sync, NULL},
     {WEFT_ID_REPLY, WEFT_CONNECTED, weft_on_reply, NULL},
     {WEFT_ID_REFUSAL, WEFT_CONNECTED, weft_on_refusal, NULL},
+    {WEFT_ID_LEAVE, WEFT_WHILE_OPEN, weft_on_leave, NULL},
     {0},
 };
 
@@ -26,6 +29,7 @@ void weft_ep_free(weft_ep_t *ep)
     weft_task_cancel(&ep->task);
     weft_list_remove(&ep->node);
     weft_list_remove(&ep->used_node);
+    weft_list_remove(&ep->queues.pump.node);
     ep->worker->ep_count--;
     ep->worker->uninvited -= ep->uninvited;
     free(ep->why);
@@ -46,13 +50,18 @@ static void report(weft_ep_t *ep)
                          ep->why ? ep->why : weft_strerror(ep->status));
 }
 
-/* The task of an endpoint that has ended. It is posted again by whatever it has to wait for. */
+/* The task of an endpoint that has ended, which whatever it has to wait for posts again; or of one
+ * that has been closed on this side alone. */
 static void wind_up(weft_task_t *task)
 {
     weft_ep_t *ep = weft_container_of(task, weft_ep_t, task);
     weft_op_t *op;
     int status;
 
+    if (ep->state != WEFT_EP_ENDED) {
+        weft_ep_finish_leaving(ep);
+        return;
+    }
     if (ep->links)
         return; /* the card may still hold buffers, and those requests are the oldest */
     weft_requests_fail(ep);
@@ -63,19 +72,20 @@ static void wind_up(weft_task_t *task)
     }
     if (ep->queues.open)
         return;
-    if (!ep->closing && !ep->reported)
+    if (!weft_ep_is_closed(ep) && !ep->reported)
         report(ep);
-    if (!ep->closing && !ep->implicit)
+    if (!weft_ep_is_closed(ep) && !ep->implicit)
         return;
     op = ep->closer.op;
     status = ep->closer.status ? weft_ep_error(ep) : weft_refusal_take(&ep->ledger.refused);
     weft_ep_free(ep);
-    if (op)
-        op->done(op, status);
+    weft_close_report(op, status);
 }
 
 weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
 {
+    static const weft_tl_component_t no_transport = {.name = ""};
+    static const weft_tl_device_t no_device = {.component = &no_transport};
     static uint64_t serials;
     weft_ep_t *ep = calloc(1, worker->table->ep_size);
 
@@ -84,6 +94,8 @@ weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
     ep->serial = __atomic_add_fetch(&serials, 1, __ATOMIC_RELAXED);
     ep->worker = worker;
     ep->state = state;
+    ep->lane.device = &no_device;
+    weft_list_init(&ep->queues.pump.node);
     weft_list_init(&ep->used_node);
     weft_list_init(&ep->queues.replies);
     weft_list_init(&ep->queues.bulk);
@@ -91,7 +103,7 @@ weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
     weft_list_init(&ep->queues.sends);
     weft_list_init(&ep->queues.waiting);
     weft_list_init(&ep->queues.batched);
-    weft_task_init(&ep->task, &worker->queue, wind_up);
+    weft_task_init_callback(&ep->task, &worker->queue, wind_up);
     weft_list_append(&worker->eps, &ep->node);
     worker->ep_count++;
     weft_ep_announce(ep, WEFT_EP_MADE);
@@ -100,7 +112,12 @@ weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
 
 void *weft_ep_user_data(const weft_ep_t *ep)
 {
-    return ep->user_data;
+    return __atomic_load_n(&ep->user_data, __ATOMIC_ACQUIRE); /* pairs with the next function */
+}
+
+void weft_ep_set_user_data(weft_ep_t *ep, void *user_data)
+{
+    __atomic_store_n(&ep->user_data, user_data, __ATOMIC_RELEASE);
 }
 
 /* ---- Upcalls ---- */
@@ -137,6 +154,8 @@ static void failed(weft_tl_link_t *link, int status, const char *why)
 
     if (ep->state == WEFT_EP_CONNECTING)
         ep->worker->table->connector->failed(ep, status, why);
+    else if (ep->worker->borrowed && ep->state == WEFT_EP_OPEN)
+        weft_chore_keep_failure(ep, status, why);
     else
         weft_ep_end(ep, status, why, false);
 }
@@ -155,7 +174,7 @@ static void *direct_receive(weft_tl_link_t *link, uint32_t id, size_t length)
     weft_ep_t *ep = link->owner;
     const weft_message_t *message = ep->worker->table->messages[id];
 
-    return message && message->place ? message->place(ep, length) : NULL;
+    return message && message->place && !ep->worker->borrowed ? message->place(ep, length) : NULL;
 }
 
 static bool evict(weft_tl_iface_t *iface)
@@ -163,4 +182,10 @@ static bool evict(weft_tl_iface_t *iface)
     return weft_cache_shrink(worker_of(iface)->context, SIZE_MAX);
 }
 
-const weft_tl_upcalls_t weft_upcalls = {accepted, writable, failed, closed, direct_receive, evict};
+static void called(weft_tl_iface_t *iface)
+{
+    weft_background_call(worker_of(iface));
+}
+
+const weft_tl_upcalls_t weft_upcalls = {accepted,       writable, failed, closed,
+                                        direct_receive, evict,    called};

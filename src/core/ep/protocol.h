@@ -38,6 +38,7 @@ typedef enum weft_worker_moment {
 
 typedef enum weft_ep_moment {
     WEFT_EP_MADE,
+    WEFT_EP_OPENED, /* run no callback */
     WEFT_EP_LET_GO, /* the application has closed it; this may also come after the next two */
     WEFT_EP_ENDING, /* it has failed or been closed, perhaps inside any call: run no callback */
     WEFT_EP_SILENT, /* its links are gone, so nobody touches its buffers: complete its operations */

@@ -14,11 +14,8 @@ typedef struct short_reply {
 
 static void replied(weft_op_t *op, int status)
 {
-    uint32_t *count = op->arg;
-
     (void)status;
-    if (count)
-        --*count;
+    --*(uint32_t *)op->arg;
     free(op);
 }
 
@@ -27,7 +24,7 @@ static weft_request_t *make(weft_ep_t *ep, const weft_request_kind_t *kind, size
 {
     weft_op_t *op;
 
-    if (count && *count == MAX_REPLIES) {
+    if (count == &ep->queues.reply_count && *count == MAX_REPLIES) {
         weft_ep_violation(ep, "more requests than it may");
         return NULL;
     }
@@ -38,8 +35,7 @@ static weft_request_t *make(weft_ep_t *ep, const weft_request_kind_t *kind, size
     }
     op->done = replied;
     op->arg = count;
-    if (count)
-        ++*count;
+    ++*count;
     return weft_request_init(op, ep, kind, 0);
 }
 
@@ -86,7 +82,7 @@ void weft_reply(weft_ep_t *ep, uint32_t id, const void *data, size_t length)
 
 void weft_reply_freely(weft_ep_t *ep, uint32_t id, const void *data, size_t length)
 {
-    send_short(ep, id, data, length, NULL);
+    send_short(ep, id, data, length, &ep->queues.free_reply_count);
 }
 
 void weft_on_sync(void *arg, weft_ep_t *ep, const void *data, size_t length)

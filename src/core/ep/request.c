@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/ep/chore.h"
 #include "core/ep/refusal.h"
 #include "core/mem/local.h"
 
@@ -57,9 +58,10 @@ static void enqueue(weft_request_t *request, weft_list_t *place)
     update_limits(request->ep);
 }
 
-static weft_request_t *dequeue(weft_list_t *queue)
+/* Takes the request that follows `place`, which is a list for its first. */
+static weft_request_t *dequeue(weft_list_t *place)
 {
-    weft_request_t *request = request_of(weft_list_pop(queue));
+    weft_request_t *request = request_of(weft_list_pop(place));
 
     request->ep->queues.unsent -= request->kind->carries_data;
     update_limits(request->ep);
@@ -70,6 +72,7 @@ static weft_request_t *take_waiter(weft_ep_t *ep)
 {
     weft_request_t *request = waiter_of(weft_list_pop(&ep->queues.waiting));
 
+    request->awaiting = false;
     ep->queues.waiting_count--;
     ep->queues.unsent -= request->kind->carries_data;
     return request;
@@ -86,8 +89,11 @@ static int conclude(weft_request_t *request)
     /* A peer that has what it needs may close before its card or its core has confirmed it. */
     if (status && ep->status && !request->why)
         status = request->mark && request->mark <= ep->ledger.confirmed ? 0 : ep->status;
-    if (request->kind->finish)
+    if (request->cancelled)
+        status = weft_fail(-ECANCELED, "the operation was cancelled");
+    else if (request->kind->finish)
         status = request->kind->finish(request, status);
+    weft_op_head_end(&request->head);
     weft_reg_put(request->reg);
     if (request->why)
         weft_set_error("%s", request->why);
@@ -99,12 +105,22 @@ static int conclude(weft_request_t *request)
     return status;
 }
 
-static void complete(weft_tl_completion_t *completion)
+static void report(weft_chore_t *chore)
 {
-    weft_request_t *request = weft_container_of(completion, weft_request_t, completion);
+    weft_request_t *request = weft_container_of(chore, weft_request_t, chore);
     weft_op_t *op = weft_request_op(request);
 
     op->done(op, conclude(request));
+}
+
+static void complete(weft_tl_completion_t *completion)
+{
+    weft_request_t *request = weft_container_of(completion, weft_request_t, completion);
+
+    if (request->head.worker->borrowed)
+        weft_chore_add(request->head.worker, &request->chore, report);
+    else
+        report(&request->chore);
 }
 
 void weft_request_fail(weft_request_t *request, int status)
@@ -121,6 +137,7 @@ void weft_request_await(weft_request_t *request)
     weft_queues_t *queues = &request->ep->queues;
 
     weft_list_append(&queues->waiting, &request->wait_node);
+    request->awaiting = true;
     queues->waiting_count++;
     queues->unsent += request->kind->carries_data;
     request->completion.parts++;
@@ -166,6 +183,81 @@ void weft_requests_fail(weft_ep_t *ep)
             weft_tl_complete(&dequeue(all[i])->completion, ep->status);
 }
 
+/* ---- Cancelling ---- */
+
+static void pump_chore(weft_chore_t *chore)
+{
+    weft_ep_pump(weft_container_of(chore, weft_ep_t, queues.pump));
+}
+
+static void pump_later(weft_ep_t *ep)
+{
+    if (weft_list_empty(&ep->queues.pump.node))
+        weft_chore_add(ep->worker, &ep->queues.pump, pump_chore);
+}
+
+static void report_cancelled(weft_request_t *request)
+{
+    request->cancelled = true;
+    request->completion.parts = 0;
+    weft_chore_add(request->head.worker, &request->chore, report);
+}
+
+static void free_copy(weft_op_t *op, int status)
+{
+    (void)status;
+    free(op);
+}
+
+weft_request_t *weft_request_abandon(weft_request_t *request)
+{
+    weft_op_t *op = request->completion.parts == 1 ? malloc(sizeof(*op)) : NULL;
+    weft_request_t *copy;
+
+    if (!op)
+        return NULL;
+    *op = *weft_request_op(request);
+    op->done = free_copy;
+    copy = (weft_request_t *)op->internal;
+    weft_list_init(&copy->node);
+    /* A buffer whose callbacks have failed is touched no more. */
+    copy->cursor = (weft_cursor_t){request->cursor.left, 0, WEFT_BUFFER_PACKED, -ECANCELED};
+    copy->completion.status = -ECANCELED;
+    copy->cancelled = true;
+    copy->reg = NULL;
+    copy->why = NULL;
+    request->ep->queues.open++;
+    if (request->awaiting) {
+        weft_list_append(&request->wait_node, &copy->wait_node);
+        weft_list_remove(&request->wait_node);
+    }
+    report_cancelled(request);
+    return copy;
+}
+
+static int cancel(weft_op_t *op, weft_cancel_t how)
+{
+    weft_request_t *request = (weft_request_t *)op->internal;
+    bool midway = how >= WEFT_CANCEL_MIDWAY;
+    int status = -EBUSY;
+
+    if (!request->completion.parts || request->ep->state == WEFT_EP_ENDED)
+        return -EBUSY; /* its callback is on its way */
+    if (weft_list_empty(&request->node)) {
+        if (request->kind->cancel)
+            status = request->kind->cancel(request, how);
+        else if (midway && request->awaiting && weft_request_abandon(request))
+            status = 0;
+    } else if (request->completion.parts == 1 &&
+               (!request->started || (midway && request->kind->may_stop))) {
+        report_cancelled(dequeue(request->node.prev));
+        pump_later(request->ep);
+        status = 0;
+    }
+    return status && how == WEFT_CANCEL_BY_FORCE ? weft_ep_end_for_deadline(request->ep, how)
+                                                 : status;
+}
+
 /* ---- Submission ---- */
 
 void weft_ep_pause(weft_ep_t *ep, bool paused)
@@ -198,7 +290,9 @@ static int submit(weft_request_t *request, weft_list_t *queue, int status)
 {
     weft_ep_t *ep = request->ep;
 
+    request->head = (weft_op_head_t){cancel, ep->worker};
     request->completion = (weft_tl_completion_t){complete, 1, 0};
+    weft_list_init(&request->node);
     ep->queues.open++;
     if (status == 0)
         status = request->kind->step(request);
@@ -235,6 +329,15 @@ int weft_request_submit_reply(weft_request_t *request)
 
 /* ---- Pumping ---- */
 
+/* The background thread leaves a buffer that has callbacks to the application's own. */
+static int step(weft_request_t *request)
+{
+    if (!request->head.worker->borrowed || request->cursor.kind <= WEFT_BUFFER_IOV)
+        return request->kind->step(request);
+    pump_later(request->ep);
+    return -EAGAIN;
+}
+
 static void finish_step(weft_request_t *request, int status)
 {
     stepped(request, status);
@@ -245,7 +348,7 @@ static void pump_in_order(weft_ep_t *ep, weft_list_t *queue)
 {
     while (ep->state == WEFT_EP_OPEN && !weft_list_empty(queue)) {
         weft_request_t *request = request_of(queue->next);
-        int status = request->kind->step(request);
+        int status = step(request);
 
         if (status == -EAGAIN)
             return;
@@ -263,7 +366,7 @@ static void pump_sends(weft_ep_t *ep)
         bool under_way = !weft_list_empty(sends) && request_of(sends->next)->started;
         weft_list_t *queue = under_way || still_held || weft_list_empty(held) ? sends : held;
         weft_request_t *request = request_of(queue->next);
-        int status = weft_list_empty(queue) ? -EAGAIN : request->kind->step(request);
+        int status = weft_list_empty(queue) ? -EAGAIN : step(request);
 
         if (status == -EAGAIN) {
             if (queue == held && request->started)

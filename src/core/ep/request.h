@@ -18,8 +18,6 @@ enum { WEFT_MAX_WAITING = 256 }; /* requests that await replies; it bounds the p
 
 enum { WEFT_HELD = WEFT_PENDING + 1 }; /* a step's result: it waits aside, and others may pass */
 
-enum { WEFT_OP_ROOM = sizeof(((weft_op_t *)0)->internal) };
-
 typedef struct weft_request weft_request_t;
 
 typedef struct weft_request_kind {
@@ -31,19 +29,29 @@ typedef struct weft_request_kind {
     int (*reply)(weft_request_t *request, const void *data, size_t length);
     /* Returns the final status, given that so far. May be NULL. */
     int (*finish)(weft_request_t *request, int status);
+    /* Its own way to cancel one that is in no queue; see op.h. May be NULL. */
+    int (*cancel)(weft_request_t *request, weft_cancel_t how);
     bool carries_data;
+    bool may_stop; /* between any two steps, without harm to its endpoint */
 } weft_request_kind_t;
 
 struct __attribute__((may_alias)) weft_request {
+    weft_op_head_t head;
     const weft_request_kind_t *kind;
-    weft_list_t node, wait_node;
+    union {
+        struct {
+            weft_list_t node, wait_node;
+        };
+        weft_chore_t chore; /* once it has no part left */
+    };
     weft_tl_completion_t completion;
     weft_ep_t *ep;
     uint64_t mark; /* it has arrived once the peer has this many segments; 0 if that says nothing */
     uint64_t batched_at; /* the number of its last segment, while that is batched */
     uint32_t flags;
     bool started;
-    bool answered; /* the reply that it awaited has come */
+    bool awaiting, answered; /* a reply */
+    bool cancelled;
     weft_cursor_t cursor;
     struct weft_reg *reg; /* of its buffer; given up when it completes */
     char *why;            /* of a failure of its own */
@@ -54,7 +62,7 @@ static inline weft_op_t *weft_request_op(weft_request_t *request)
     return weft_container_of(request, weft_op_t, internal);
 }
 
-/* Sets all but the cursor. */
+/* The caller sets the cursor, if it has a buffer. */
 static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
                                                 const weft_request_kind_t *kind, uint32_t flags)
 {
@@ -64,7 +72,9 @@ static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
     request->ep = ep;
     request->mark = 0;
     request->flags = flags;
-    request->started = request->answered = false;
+    request->started = request->awaiting = request->answered = request->cancelled = false;
+    request->cursor.kind = WEFT_BUFFER_BYTES;
+    request->cursor.left = 0;
     request->reg = NULL;
     request->why = NULL;
     return request;
@@ -91,6 +101,12 @@ void weft_request_await_batch(weft_request_t *request);
 /* Notes a request's own failure, unless `status` is 0, with the last error as its cause. */
 void weft_request_fail(weft_request_t *request, int status);
 
+/*
+ * Cancels a request whose one part is the wait for an answer. It returns a copy without the buffer,
+ * which takes that answer, and which the caller puts in the request's place; or NULL.
+ */
+weft_request_t *weft_request_abandon(weft_request_t *request);
+
 /* Says whether requests that are held come before this one. */
 static inline bool weft_request_is_behind_held(const weft_request_t *request)
 {
@@ -111,7 +127,7 @@ void weft_ep_set_unused(weft_ep_t *ep);
 /* Queues a request on an endpoint that has ended, where it fails after those before it. */
 int weft_request_submit_ended(weft_request_t *request);
 
-/* Sends what the endpoint owes and has queued. It runs callbacks, so it is for progress only. */
+/* Sends what the endpoint owes and has queued. It may run callbacks, so it is for progress only. */
 void weft_ep_pump(weft_ep_t *ep);
 
 /* Completes the queued and waiting requests of an endpoint that has ended. */

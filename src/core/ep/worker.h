@@ -2,7 +2,10 @@
 #ifndef WEFT_CORE_WORKER_H
 #define WEFT_CORE_WORKER_H
 
+#include <semaphore.h>
+
 #include "base/queue.h"
+#include "core/ep/gate.h"
 #include "core/ep/protocol.h"
 #include "core/mem/context.h"
 #include "core/mem/scratch.h"
@@ -25,8 +28,27 @@ typedef struct weft_packed_address {
     uint8_t bytes[WEFT_MAX_ADDRESS];
 } weft_packed_address_t;
 
+/* See chore.h. */
+typedef struct weft_chore weft_chore_t;
+struct weft_chore {
+    weft_list_t node;
+    void (*run)(weft_chore_t *chore);
+};
+
+/* See background.h. The dispatcher's lock guards it. */
+typedef struct weft_background {
+    bool off, called, running, joinable;
+    size_t handshakes;
+    uint32_t polls_seen;
+    uint64_t wait; /* of the timer; 0 if neither that nor the thread runs */
+    weft_timer_t timer;
+    pthread_t thread;
+    sem_t news; /* ends the thread's pause */
+} weft_background_t;
+
 struct weft_worker {
-    bool in_progress;
+    weft_gate_t gate;
+    bool borrowed; /* the background thread is inside */
     bool ending;
     uint32_t poller_count;
     weft_poller_t pollers[WEFT_MAX_IFACES]; /* the interfaces that have links */
@@ -35,9 +57,14 @@ struct weft_worker {
     weft_tl_worker_t tl;
     weft_context_t *context;
     const weft_protocol_table_t *table;
-    weft_list_t node; /* in the context */
-    int fd;           /* -1 until it is asked for */
+    weft_list_t node;  /* in the context */
+    int fd;            /* -1 until it is asked for */
+    uint32_t armed_at; /* 1 more than the number of polls when it was last armed */
+    bool in_shared_progress;
     weft_list_t subscriptions;
+    weft_background_t background;
+    weft_list_t chores;
+    size_t kept_bytes; /* in those */
 
     size_t iface_count;
     weft_iface_t ifaces[WEFT_MAX_IFACES]; /* best first */
@@ -57,6 +84,28 @@ struct weft_worker {
     void *stage; /* WEFT_STAGE bytes for any call that runs no callback meanwhile; or NULL */
     weft_tl_handler_t handlers[WEFT_TL_IDS];
 };
+
+static inline bool weft_worker_in_progress(const weft_worker_t *worker)
+{
+    return worker->gate.shared ? worker->in_shared_progress : worker->gate.polls % 2;
+}
+
+static inline int weft_worker_poll(weft_worker_t *worker)
+{
+    int count = 0;
+
+    for (uint32_t i = 0; i < worker->poller_count; i++)
+        count += worker->pollers[i].progress(worker->pollers[i].iface);
+    return count;
+}
+
+/* After a poll by the background thread, which undoes weft_worker_arm(). */
+static inline void weft_worker_disturb(weft_worker_t *worker)
+{
+    if (worker->gate.leaving ||
+        worker->armed_at - 1 == __atomic_load_n(&worker->gate.polls, __ATOMIC_RELAXED) / 2)
+        weft_queue_signal(&worker->queue);
+}
 
 static inline void *weft_worker_state(weft_worker_t *worker, const weft_protocol_t *protocol)
 {

@@ -175,23 +175,34 @@ static int borrow(weft_mem_t *mem, size_t length)
 
 static int allocate(weft_mem_t *mem, size_t length)
 {
-    size_t grain = length < HUGE_PAGE ? (size_t)sysconf(_SC_PAGESIZE) : HUGE_PAGE;
+    void *place = (void *)mem->span.start;
+    /* At a given address it takes no more pages than were asked for. */
+    bool may_be_huge = length >= HUGE_PAGE && !(place && (mem->span.start | length) % HUGE_PAGE);
+    size_t grain = may_be_huge ? HUGE_PAGE : (size_t)sysconf(_SC_PAGESIZE);
+    int fixed = mem->flags & WEFT_MEM_REPLACE ? MAP_FIXED : MAP_FIXED_NOREPLACE;
     int status = mem->flags & WEFT_TL_MEM_FROM_DEVICE ? borrow(mem, length) : 0;
     void *address = NULL;
+    bool taken = false;
 
     if (status || mem->lender)
         return status;
+    mem->span = (weft_span_t){0, 0};
     mem->allocated = (length + grain - 1) / grain * grain;
     /* Huge pages are reserved as they are mapped, so a lack of them shows here. */
-    for (int huge = grain == HUGE_PAGE; huge >= 0 && !address; huge--) {
+    for (int huge = may_be_huge; huge >= 0 && !address; huge--) {
         if (mem->fd >= 0)
             close(mem->fd);
         mem->fd = weft_segment_create("weft-region", mem->allocated, huge ? MFD_HUGETLB : 0);
-        address = mem->fd < 0 ? NULL : weft_segment_map(mem->fd, mem->allocated);
+        address = mem->fd < 0
+                      ? NULL
+                      : weft_segment_map_at(mem->fd, mem->allocated, place, place ? fixed : 0);
+        taken = !address && errno == EEXIST;
     }
     if (!address)
-        return weft_fail(mem->fd < 0 ? mem->fd : -ENOMEM, "cannot allocate %zu bytes: %s", length,
-                         weft_last_error());
+        return weft_fail(mem->fd < 0 ? mem->fd
+                         : taken     ? -EEXIST
+                                     : -ENOMEM,
+                         "cannot allocate %zu bytes: %s", length, weft_last_error());
     madvise(address, mem->allocated, MADV_HUGEPAGE);
     weft_memory_place(&mem->context->env, sched_getcpu(), address, mem->allocated);
     mem->span = (weft_span_t){(uintptr_t)address, (uintptr_t)address + length};
@@ -216,15 +227,21 @@ static int check(const weft_mem_params_t *params, bool allocating)
     bool dmabuf = params->flags & WEFT_MEM_DMABUF;
 
     if (params->access & ~(uint32_t)RIGHTS ||
-        params->flags &
-            ~(uint32_t)(WEFT_MEM_DMABUF | WEFT_MEM_CPU_ATOMICS | WEFT_TL_MEM_FROM_DEVICE))
+        params->flags & ~(uint32_t)(WEFT_MEM_DMABUF | WEFT_MEM_CPU_ATOMICS | WEFT_MEM_REPLACE |
+                                    WEFT_TL_MEM_FROM_DEVICE))
         return weft_fail(-EINVAL,
                          "a region's access is of WEFT_ACCESS_*, and its flags of WEFT_MEM_*");
     if (params->length == 0 || params->length > SIZE_MAX / 2 ||
         params->length > ~(uintptr_t)params->address)
         return weft_fail(-EINVAL, "a region cannot be %zu bytes long", params->length);
-    if (allocating && (params->address || dmabuf))
-        return weft_fail(-EINVAL, "weft_mem_alloc takes neither an address nor a dma-buf");
+    if (allocating && dmabuf)
+        return weft_fail(-EINVAL, "weft_mem_alloc takes no dma-buf");
+    if (allocating && ((uintptr_t)params->address % (size_t)sysconf(_SC_PAGESIZE) ||
+                       (params->address && params->flags & WEFT_TL_MEM_FROM_DEVICE)))
+        return weft_fail(-EINVAL, "weft_mem_alloc takes only the address of a page, and none for "
+                                  "unprotected memory");
+    if (params->flags & WEFT_MEM_REPLACE && !(allocating && params->address))
+        return weft_fail(-EINVAL, "WEFT_MEM_REPLACE is for weft_mem_alloc with an address");
     if (!allocating && !params->address && !dmabuf)
         return weft_fail(-EINVAL, "weft_mem_register needs an address (weft_mem_alloc needs none)");
     if (!allocating && params->flags & WEFT_TL_MEM_FROM_DEVICE)

@@ -2,6 +2,8 @@
 libweft_la_SOURCES += \
     src/core/proto/am.c \
     src/core/proto/am.h \
+    src/core/proto/am_message.c \
+    src/core/proto/am_message.h \
     src/core/proto/am_recv.c \
     src/core/proto/atomic.c \
     src/core/proto/atomic.h \
@@ -16,6 +18,8 @@ libweft_la_SOURCES += \
     src/core/proto/keyed.h \
     src/core/proto/match.c \
     src/core/proto/match.h \
+    src/core/proto/offer.c \
+    src/core/proto/offer.h \
     src/core/proto/read_choice.h \
     src/core/proto/recv.c \
     src/core/proto/recv.h \
@@ -23,6 +27,7 @@ libweft_la_SOURCES += \
     src/core/proto/rkey.h \
     src/core/proto/rma.c \
     src/core/proto/rma.h \
+    src/core/proto/rma_calls.c \
     src/core/proto/rma_target.c \
     src/core/proto/rndv.h \
     src/core/proto/rndv_recv.c \

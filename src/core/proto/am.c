@@ -7,12 +7,21 @@
 #include "core/proto/keyed.h"
 #include "core/proto/rndv.h"
 
+enum { MAX_EAGER = 64 << 10 }; /* of one with a header; a longer one would be copied once more */
+
+typedef struct envelope {
+    uint32_t id;
+    uint32_t header_length;
+    const void *header; /* NULL if it has none */
+} envelope_t;
+
 typedef struct __attribute__((may_alias)) send {
     weft_rndv_send_t rndv;
-    uint32_t id;
+    envelope_t envelope;
 } send_t;
 
 static_assert(sizeof(send_t) <= WEFT_OP_ROOM, "it fits in an op");
+static_assert(8 + WEFT_MAX_HEADER + WEFT_KEYED_RTS <= WEFT_TL_MIN_SEGMENT, "it fits a segment");
 
 static inline bool ordinary(uint32_t id, uint32_t flags)
 {
@@ -26,16 +35,22 @@ int weft_am_check_id(uint32_t id)
     return 0;
 }
 
-static int check(uint32_t id, uint32_t flags)
+static int check(const envelope_t *envelope, uint32_t flags)
 {
-    return flags > WEFT_MORE ? weft_fail(-EINVAL, "a send's only flag is WEFT_MORE")
-                             : weft_am_check_id(id);
+    uint32_t way = flags & ~WEFT_MORE;
+
+    if (way && !envelope->header)
+        return weft_fail(-EINVAL, "without a header, a send's only flag is WEFT_MORE");
+    if (way && way != WEFT_SYNC && way != WEFT_EAGER)
+        return weft_fail(-EINVAL, "a send's flags are WEFT_MORE, and WEFT_SYNC or WEFT_EAGER");
+    return weft_am_check_id(envelope->id);
 }
 
 static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, uint32_t id, const void *data,
                                                    size_t length, uint32_t flags)
 {
-    int status = check(id, flags);
+    WEFT_ENTER(ep->worker);
+    int status = check(&(envelope_t){.id = id}, flags);
 
     if (!status && length > WEFT_MAX_INJECT)
         return weft_fail(-EMSGSIZE, "cannot inject %zu bytes: the limit is %d (use weft_am_send)",
@@ -47,32 +62,67 @@ static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, uint32_t id, c
 
 int weft_am_inject(weft_ep_t *ep, uint32_t id, const void *data, size_t length, uint32_t flags)
 {
-    if (__builtin_expect(length < ep->inject_limit && ordinary(id, flags), 1))
-        return weft_lane_send(&ep->lane, id, data, length, flags);
+    weft_gate_t *gate = &ep->worker->gate;
+
+    if (__builtin_expect(weft_gate_try(gate) && length < ep->inject_limit && ordinary(id, flags),
+                         1))
+        return weft_gate_exit(gate, weft_lane_send(&ep->lane, id, data, length, flags));
     return inject_slowly(ep, id, data, length, flags);
 }
 
-/* ---- Sends that are queued, packed, long or not copied ---- */
+/* ---- Sends that have a header, or are queued, packed, long or not copied ---- */
+
+typedef struct head {
+    uint64_t words[2 + WEFT_MAX_HEADER / 8];
+} head_t;
+
+/* What comes before the data, with its `length`; or before an RTS, without. */
+static struct iovec pack_head(head_t *head, const envelope_t *envelope, const size_t *length)
+{
+    uint64_t *at = head->words;
+    size_t padded = weft_am_padded(envelope->header_length);
+
+    *at++ = htole64(envelope->id | (envelope->header ? envelope->header_length + 1 : 0) << 8);
+    if (length)
+        *at++ = htole64(*length);
+    if (padded) {
+        at[padded / 8 - 1] = 0;
+        weft_copy((uint8_t *)at, envelope->header, envelope->header_length);
+    }
+    return (struct iovec){head->words, 8 * (size_t)(at - head->words) + padded};
+}
+
+static bool waits_for_fetch(weft_ep_t *ep, size_t length, uint32_t flags)
+{
+    if (flags & (WEFT_SYNC | WEFT_EAGER))
+        return flags & WEFT_SYNC;
+    return length > WEFT_MAX_INJECT && (length > MAX_EAGER || length >= weft_rndv_min(ep));
+}
 
 static int start(send_t *send)
 {
+    const envelope_t *envelope = &send->envelope;
     weft_request_t *request = &send->rndv.request;
     weft_lane_t *lane = &request->ep->lane;
     size_t length = request->cursor.left;
-    uint64_t head[] = {htole64(send->id), htole64(length)};
+    bool offered = envelope->header && waits_for_fetch(request->ep, length, request->flags);
     int status = weft_keyed_check(request, lane);
+    head_t head;
 
     /* Room comes first, as a registration may fail, and would be tried again each time. */
     if (status || weft_lane_room(lane))
         return status ? status : -EAGAIN;
-    send->rndv.ordered = weft_rndv_expose(&send->rndv);
-    if (send->rndv.ordered)
-        return weft_rndv_start(&send->rndv, WEFT_ID_AM_RTS, (struct iovec){head, 8});
+    if (offered)
+        weft_rndv_expose(&send->rndv);
+    send->rndv.ordered = !envelope->header && weft_rndv_expose(&send->rndv);
+    if (offered || send->rndv.ordered)
+        return weft_rndv_start(&send->rndv, WEFT_ID_AM_RTS, pack_head(&head, envelope, NULL));
     weft_keyed_register(request, lane, 0);
-    if (length <= weft_lane_max_segment(lane) && !(length && weft_is_keyed(request, lane)) &&
+    if (!envelope->header && length <= weft_lane_max_segment(lane) &&
+        !(length && weft_is_keyed(request, lane)) &&
         (length <= WEFT_STAGE || request->cursor.kind == WEFT_BUFFER_BYTES))
-        return weft_eager_start(request, send->id, (struct iovec){NULL, 0});
-    return weft_eager_start(request, WEFT_ID_AM_FIRST, (struct iovec){head, sizeof(head)});
+        return weft_eager_start(request, envelope->id, (struct iovec){NULL, 0});
+    return weft_eager_start(request, WEFT_ID_AM_FIRST, pack_head(&head, envelope, &length));
 }
 
 static int step(weft_request_t *request)
@@ -80,48 +130,62 @@ static int step(weft_request_t *request)
     send_t *send = (send_t *)request;
     int status = request->started ? 0 : start(send);
 
-    if (status || send->rndv.ordered)
+    if (status || send->rndv.phase != WEFT_NO_RTS)
         return status;
     status = weft_eager_continue(request);
     request->mark = status ? 0 : weft_lane_sent(&request->ep->lane);
     return status;
 }
 
-static __attribute__((noinline)) int submit(weft_ep_t *ep, uint32_t id, const weft_cursor_t *cursor,
-                                            uint32_t flags, weft_op_t *op)
+static __attribute__((noinline)) int submit(weft_ep_t *ep, const envelope_t *envelope,
+                                            const weft_cursor_t *cursor, uint32_t flags,
+                                            weft_op_t *op)
 {
-    static const weft_request_kind_t kind = {.step = step, .carries_data = true};
+    static const weft_request_kind_t kind = {
+        .step = step, .finish = weft_rndv_finish, .cancel = weft_rndv_cancel, .carries_data = true};
     send_t *send;
 
-    if (check(id, flags) || weft_request_check(op, 0, 0))
+    if (check(envelope, flags) || weft_request_check(op, 0, 0))
         return -EINVAL;
     send = (send_t *)weft_rndv_send_init(op, ep, &kind, flags);
     send->rndv.request.cursor = *cursor;
-    send->id = id;
+    send->envelope = *envelope;
     return weft_request_submit(&send->rndv.request);
 }
 
-static __attribute__((noinline)) int submit_bytes(weft_ep_t *ep, uint32_t id, const void *data,
-                                                  size_t length, uint32_t flags, weft_op_t *op)
+/* ---- The calls ---- */
+
+static inline bool sent_whole(weft_ep_t *ep, uint32_t id, const void *data, size_t length,
+                              uint32_t flags)
 {
+    return __builtin_expect(length < ep->send_limit && ordinary(id, flags), 1) &&
+           weft_lane_send(&ep->lane, id, data, length, flags) == 0;
+}
+
+static __attribute__((noinline)) int send_slowly(weft_ep_t *ep, uint32_t id, const void *data,
+                                                 size_t length, uint32_t flags, weft_op_t *op)
+{
+    WEFT_ENTER(ep->worker);
     weft_cursor_t cursor;
 
+    if (ep->worker->gate.shared && sent_whole(ep, id, data, length, flags))
+        return 0;
     weft_cursor_of_bytes(&cursor, data, length);
-    return submit(ep, id, &cursor, flags, op);
+    return submit(ep, &(envelope_t){.id = id}, &cursor, flags, op);
 }
 
 int weft_am_send(weft_ep_t *ep, uint32_t id, const void *data, size_t length, uint32_t flags,
                  weft_op_t *op)
 {
-    if (__builtin_expect(length < ep->send_limit && ordinary(id, flags), 1) &&
-        weft_lane_send(&ep->lane, id, data, length, flags) == 0)
-        return 0;
-    return submit_bytes(ep, id, data, length, flags, op);
+    if (weft_gate_try(&ep->worker->gate) && sent_whole(ep, id, data, length, flags))
+        return weft_gate_exit(&ep->worker->gate, 0);
+    return send_slowly(ep, id, data, length, flags, op);
 }
 
 int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t count, uint32_t flags,
                   weft_op_t *op)
 {
+    WEFT_ENTER(ep->worker);
     weft_cursor_t cursor;
     int status =
         weft_cursor_init(&cursor, ep->worker->context,
@@ -132,15 +196,43 @@ int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t co
     if (cursor.left < ep->send_limit && count <= WEFT_TL_MAX_IOV && ordinary(id, flags) &&
         weft_lane_sendv(&ep->lane, id, iov, count, cursor.left, flags) == 0)
         return 0;
-    return submit(ep, id, &cursor, flags, op);
+    return submit(ep, &(envelope_t){.id = id}, &cursor, flags, op);
+}
+
+static bool sent_whole_with_header(weft_ep_t *ep, const envelope_t *envelope,
+                                   const weft_cursor_t *cursor, uint32_t flags)
+{
+    size_t length = cursor->left, total = 16 + weft_am_padded(envelope->header_length) + length;
+    head_t head;
+
+    flags &= ~WEFT_EAGER;
+    return cursor->kind == WEFT_BUFFER_BYTES && length <= WEFT_MAX_INJECT &&
+           total < ep->send_limit && ordinary(envelope->id, flags) &&
+           weft_lane_sendv(
+               &ep->lane, WEFT_ID_AM_FIRST,
+               (struct iovec[]){pack_head(&head, envelope, &length), {cursor->bytes, length}},
+               length ? 2 : 1, total, flags) == 0;
 }
 
 int weft_am_send_ex(weft_ep_t *ep, uint32_t id, const weft_transfer_t *given, weft_op_t *op)
 {
+    WEFT_ENTER(ep->worker);
     weft_transfer_t transfer;
     weft_cursor_t cursor;
+    envelope_t envelope;
     int status =
         weft_cursor_of_transfer(&cursor, ep->worker->context, given, &transfer, WEFT_SOURCE);
 
-    return status ? status : submit(ep, id, &cursor, transfer.flags, op);
+    if (status)
+        return status;
+    if (transfer.header_length > WEFT_MAX_HEADER)
+        return weft_fail(-EMSGSIZE,
+                         "a header has %zu bytes, and the limit is %d: move some to the data",
+                         transfer.header_length, WEFT_MAX_HEADER);
+    if (transfer.header_length && !transfer.header)
+        return weft_fail(-EINVAL, "a transfer has a `header_length`, but no `header`");
+    envelope = (envelope_t){id, (uint32_t)transfer.header_length, transfer.header};
+    if (envelope.header && sent_whole_with_header(ep, &envelope, &cursor, transfer.flags))
+        return 0;
+    return submit(ep, &envelope, &cursor, transfer.flags, op);
 }

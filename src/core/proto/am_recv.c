@@ -4,19 +4,30 @@
 #include <unistd.h>
 
 #include "core/proto/am.h"
+#include "core/proto/am_message.h"
 #include "core/proto/eager.h"
 #include "core/proto/rndv.h"
 
+enum { MAX_UNREAD = 1 << 18 }; /* answers that wait for room while their peer offers yet more */
+
 typedef struct worker_state {
     uint64_t assembling, limit; /* bytes of the messages that are arriving */
+    weft_receiver_t receivers[WEFT_AM_IDS];
 } worker_state_t;
+
+/* What the first segment of a message says. */
+typedef struct start {
+    uint32_t id;
+    weft_am_t am;
+    const uint8_t *rest; /* its first data, or its RTS */
+    size_t size;
+} start_t;
 
 /* The long message that is arriving on an endpoint. */
 typedef struct assembly {
     weft_recv_t recv;
-    weft_ep_t *ep;
     weft_scratch_t scratch; /* none for one that is being dropped */
-    uint64_t length;
+    weft_am_t am;
     uint32_t id;
     bool open;
 } assembly_t;
@@ -39,8 +50,19 @@ static void unhandled(void *id, weft_ep_t *ep, const void *data, size_t length)
              ep->peer, length, (unsigned)(uintptr_t)id);
 }
 
+static void to_receiver(void *receiver, weft_ep_t *ep, const void *data, size_t length)
+{
+    static const uint64_t nothing;
+
+    weft_am_deliver(receiver,
+                    &(weft_am_t){sizeof(weft_am_t), ep, NULL, 0, length ? data : &nothing, length},
+                    (struct iovec){NULL, 0});
+}
+
 int weft_am_handler_set(weft_worker_t *worker, uint32_t id, weft_am_handler_t handler, void *arg)
 {
+    WEFT_ENTER(worker);
+
     if (weft_am_check_id(id))
         return -EINVAL;
     worker->handlers[id] = handler ? (weft_tl_handler_t){handler, arg}
@@ -48,101 +70,184 @@ int weft_am_handler_set(weft_worker_t *worker, uint32_t id, weft_am_handler_t ha
     return 0;
 }
 
+int weft_am_receiver_set(weft_worker_t *worker, uint32_t id, weft_am_receiver_t receiver, void *arg)
+{
+    WEFT_ENTER(worker);
+    weft_receiver_t *place;
+
+    if (weft_am_check_id(id))
+        return -EINVAL;
+    place = &state_of(worker)->receivers[id];
+    *place = (weft_receiver_t){receiver, arg};
+    return weft_am_handler_set(worker, id, receiver ? to_receiver : NULL, place);
+}
+
+/* Says whether anyone takes a message. If nobody does on an open endpoint, that is logged. */
+static bool is_wanted(uint32_t id, const weft_am_t *am)
+{
+    weft_ep_t *ep = am->from;
+    const weft_tl_handler_t *handler = &ep->worker->handlers[id];
+
+    if (ep->closing || ep->state != WEFT_EP_OPEN)
+        return false;
+    if (handler->run == to_receiver || (handler->run != unhandled && !am->header))
+        return true;
+    if (am->header)
+        weft_log(WEFT_LOG_WARN,
+                 "%s sent a message with a header to id %u, which has no receiver, so it is "
+                 "dropped: call weft_am_receiver_set() before weft_progress()",
+                 ep->peer, id);
+    else
+        unhandled(handler->arg, ep, NULL, am->length);
+    return false;
+}
+
+static void hand_over(uint32_t id, const weft_am_t *am)
+{
+    const weft_tl_handler_t *handler = &am->from->worker->handlers[id];
+
+    if (!is_wanted(id, am))
+        return;
+    if (am->header)
+        weft_am_deliver(handler->arg, am, (struct iovec){NULL, 0});
+    else
+        handler->run(handler->arg, am->from, am->data, am->length);
+}
+
 /* ---- Long messages ---- */
 
 static void deliver(weft_recv_t *recv, int status)
 {
     assembly_t *assembly = weft_container_of(recv, assembly_t, recv);
-    weft_ep_t *ep = assembly->ep;
-    const weft_tl_handler_t *handler = &ep->worker->handlers[assembly->id];
 
     assembly->open = false;
     if (!assembly->scratch.data)
         return;
-    if (!status && !ep->closing && ep->state == WEFT_EP_OPEN)
-        handler->run(handler->arg, ep, assembly->scratch.data, assembly->length);
-    state_of(ep->worker)->assembling -= assembly->length;
-    weft_scratch_put(&ep->worker->spare, &assembly->scratch);
+    if (!status)
+        hand_over(assembly->id, &assembly->am);
+    state_of(recv->worker)->assembling -= assembly->am.length;
+    weft_scratch_put(&recv->worker->spare, &assembly->scratch);
 }
 
-/* Says whether the endpoint goes on. A message that nobody would get takes no memory. */
+/* Says whether the endpoint goes on. */
 static bool find_room(assembly_t *assembly)
 {
-    weft_ep_t *ep = assembly->ep;
+    weft_am_t *am = &assembly->am;
+    weft_ep_t *ep = am->from;
     worker_state_t *all = state_of(ep->worker);
-    const weft_tl_handler_t *handler = &ep->worker->handlers[assembly->id];
+    size_t padded = weft_am_padded(am->header_length);
 
-    if (ep->closing)
-        return true;
-    if (handler->run == unhandled) {
-        unhandled(handler->arg, ep, NULL, assembly->length);
-        return true;
-    }
-    if (assembly->length > all->limit - all->assembling) {
+    if (am->length > all->limit - all->assembling) {
         weft_ep_refuse(ep,
-                       "an active message of %" PRIu64 " bytes does not fit the %" PRIu64
+                       "an active message of %zu bytes does not fit the %" PRIu64
                        " that its receiver has left for those that are arriving: send shorter or "
                        "tagged ones, or raise its WEFT_AM_MEMORY",
-                       assembly->length, all->limit - all->assembling);
+                       am->length, all->limit - all->assembling);
         return false;
     }
-    if (weft_scratch_get(&ep->worker->spare, assembly->length, &assembly->scratch)) {
+    if (weft_scratch_get(&ep->worker->spare, padded + am->length, &assembly->scratch)) {
         weft_ep_refuse(ep, "%s", weft_last_error());
         return false;
     }
-    all->assembling += assembly->length;
+    all->assembling += am->length;
+    if (am->header)
+        am->header = memcpy(assembly->scratch.data, am->header, am->header_length);
+    am->data = assembly->scratch.data + padded;
     return true;
 }
 
-/* Both segments start with the id and the length. NULL if the endpoint has ended. */
-static weft_recv_t *begin(weft_ep_t *ep, const void *data, size_t size, size_t head)
+/* NULL if the endpoint has ended. A message that nobody would get takes no memory. */
+static weft_recv_t *assemble(weft_ep_t *ep, const start_t *start)
 {
     assembly_t *assembly = weft_ep_state(ep, &weft_am_protocol);
 
-    if (size < head || weft_load64(data, 0) >= WEFT_AM_IDS || assembly->open) {
-        weft_ep_violation(ep, "the start of a long message that is malformed or out of turn");
-        return NULL;
-    }
-    *assembly = (assembly_t){
-        .ep = ep, .id = (uint32_t)weft_load64(data, 0), .length = weft_load64(data, 1)};
-    if (!find_room(assembly))
+    *assembly = (assembly_t){.am = start->am, .id = start->id};
+    if (is_wanted(start->id, &start->am) && !find_room(assembly))
         return NULL;
     assembly->open = true;
     weft_recv_init(&assembly->recv, ep->worker, deliver, false);
-    weft_cursor_of_bytes(&assembly->recv.cursor, assembly->scratch.data,
-                         assembly->scratch.data ? assembly->length : 0);
+    weft_cursor_of_bytes(&assembly->recv.cursor, assembly->am.data,
+                         assembly->am.data ? assembly->am.length : 0);
     return &assembly->recv;
+}
+
+/* ---- First segments ---- */
+
+/* The header follows `head` bytes, and `tail` or more follow it. If not, it ends the endpoint. */
+static bool parse(weft_ep_t *ep, struct iovec segment, size_t head, size_t tail, start_t *start)
+{
+    const assembly_t *assembly = weft_ep_state(ep, &weft_am_protocol);
+    const uint8_t *data = segment.iov_base;
+    uint64_t word = segment.iov_len < head ? UINT64_MAX : weft_load64(data, 0);
+    size_t header_length = word >> 8 ? (word >> 8) - 1 : 0,
+           end = head + weft_am_padded(header_length);
+
+    if ((uint8_t)word >= WEFT_AM_IDS || header_length > WEFT_MAX_HEADER ||
+        segment.iov_len < end + tail || assembly->open) {
+        weft_ep_violation(ep, "the start of a long message that is malformed or out of turn");
+        return false;
+    }
+    *start = (start_t){
+        (uint8_t)word,
+        {sizeof(weft_am_t), ep, word >> 8 ? data + head : NULL, .header_length = header_length},
+        data + end,
+        segment.iov_len - end};
+    return true;
 }
 
 static void on_first(void *arg, weft_ep_t *ep, const void *data, size_t size)
 {
     weft_recv_t *recv;
-    int status;
+    start_t start;
 
     (void)arg;
-    if (size >= 16 && !weft_eager_may_start(ep, weft_load64(data, 1), size - 16))
+    if (!parse(ep, (struct iovec){(void *)data, size}, 16, 0, &start))
         return;
-    recv = begin(ep, data, size, 16);
-    if (!recv)
+    start.am.length = weft_load64(data, 1);
+    if (!weft_eager_may_start(ep, start.am.length, start.size))
         return;
-    status =
-        weft_eager_receive(ep, recv, weft_load64(data, 1), (const uint8_t *)data + 16, size - 16);
-    if (status != WEFT_PENDING)
-        deliver(recv, status);
+    if (start.size == start.am.length) {
+        start.am.data = start.rest;
+        hand_over(start.id, &start.am);
+    } else if ((recv = assemble(ep, &start))) {
+        weft_eager_receive(ep, recv, start.am.length, start.rest, start.size);
+    }
+}
+
+static void offer(weft_ep_t *ep, const start_t *start)
+{
+    if (ep->queues.free_reply_count >= MAX_UNREAD)
+        weft_ep_refuse(ep,
+                       "%d answers to active messages wait for their sender, who sends yet more: "
+                       "call weft_progress() there",
+                       MAX_UNREAD);
+    else if (is_wanted(start->id, &start->am))
+        weft_am_deliver(ep->worker->handlers[start->id].arg, &start->am,
+                        (struct iovec){(void *)start->rest,
+                                       start->size < WEFT_KEYED_RTS ? WEFT_RTS : WEFT_KEYED_RTS});
+    else
+        weft_rndv_answer(ep, weft_load64(start->rest, 1),
+                         ep->closing ? WEFT_CLOSING : WEFT_REFUSED);
 }
 
 static void on_rts(void *arg, weft_ep_t *ep, const void *data, size_t size)
 {
-    weft_recv_t *recv = begin(ep, data, size, 8 + WEFT_RTS);
-    int status;
+    weft_recv_t *recv;
+    start_t start;
 
     (void)arg;
-    if (!recv)
+    if (!parse(ep, (struct iovec){(void *)data, size}, 8, WEFT_RTS, &start))
         return;
+    start.am.length = weft_load64(start.rest, 0);
     ep->counters.rts_received++;
-    status = weft_rndv_receive(ep, recv, (const uint8_t *)data + 8, size - 8);
-    if (status != WEFT_PENDING)
-        deliver(recv, status);
+    if (start.am.header) {
+        offer(ep, &start);
+    } else if ((recv = assemble(ep, &start))) {
+        int status = weft_rndv_receive(ep, recv, start.rest, start.size);
+
+        if (status != WEFT_PENDING)
+            deliver(recv, status);
+    }
 }
 
 /* ---- The row ---- */

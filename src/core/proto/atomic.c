@@ -192,7 +192,8 @@ static int take_old(weft_request_t *request, const void *data, size_t length)
 
     if (length != sizeof(uint64_t))
         return -EPROTO;
-    store_old(update->old, weft_load64(data, 0), update->atomic.width);
+    if (!request->cancelled)
+        store_old(update->old, weft_load64(data, 0), update->atomic.width);
     return 0;
 }
 
@@ -205,6 +206,7 @@ static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t
                  weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
 {
     static const weft_request_kind_t kind = {.step = step, .reply = take_old, .carries_data = true};
+    WEFT_ENTER(ep->worker);
     update_t *update;
     uint8_t *word;
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/ep/chore.h"
 #include "core/proto/keyed.h"
 
 /* A piece of an iovec that is this long is worth an operation of its own. */
@@ -81,14 +82,15 @@ typedef struct staged {
     weft_request_t *request;
     weft_cursor_t to;
     size_t length;
+    weft_chore_t chore;
     uint8_t data[];
 } staged_t;
 
-static void unstage(weft_tl_completion_t *completion)
+static void unstage(weft_chore_t *chore)
 {
-    staged_t *staged = weft_container_of(completion, staged_t, completion);
+    staged_t *staged = weft_container_of(chore, staged_t, chore);
     weft_request_t *request = staged->request;
-    int status = completion->status;
+    int status = staged->completion.status;
 
     if (!status && !request->completion.status) {
         weft_cursor_unpack(&staged->to, staged->data, staged->length);
@@ -98,6 +100,17 @@ static void unstage(weft_tl_completion_t *completion)
     weft_tl_complete(&request->completion, status);
 }
 
+static void arrived(weft_tl_completion_t *completion)
+{
+    staged_t *staged = weft_container_of(completion, staged_t, completion);
+    weft_worker_t *worker = staged->request->ep->worker;
+
+    if (worker->borrowed)
+        weft_chore_add(worker, &staged->chore, unstage);
+    else
+        unstage(&staged->chore);
+}
+
 static int get_staged(weft_request_t *request, const weft_direct_t *direct, size_t length)
 {
     staged_t *staged = malloc(sizeof(*staged) + length);
@@ -105,7 +118,7 @@ static int get_staged(weft_request_t *request, const weft_direct_t *direct, size
 
     if (!staged)
         return weft_fail(-ENOMEM, "out of memory for a get");
-    *staged = (staged_t){{unstage, 1, 0}, request, request->cursor, length};
+    *staged = (staged_t){{arrived, 1, 0}, request, request->cursor, .length = length};
     status = post(request, direct, (weft_tl_rma_t){staged->data, length, .lkey = 0},
                   &staged->completion);
     if (status) {
@@ -118,15 +131,21 @@ static int get_staged(weft_request_t *request, const weft_direct_t *direct, size
     return 0;
 }
 
+void weft_direct_prepare(weft_request_t *request, bool put)
+{
+    if (!request->started)
+        weft_keyed_register_pieces(request, weft_ep_bulk_lane(request->ep),
+                                   put ? 0 : WEFT_TL_LOCAL_WRITE);
+    request->started = true;
+}
+
 int weft_direct_move(weft_request_t *request, const weft_direct_t *direct)
 {
     const weft_lane_t *lane = weft_ep_bulk_lane(request->ep);
     const weft_cursor_t *cursor = &request->cursor;
     int status;
 
-    if (!request->started)
-        weft_keyed_register(request, lane, direct->put ? 0 : WEFT_TL_LOCAL_WRITE);
-    request->started = true;
+    weft_direct_prepare(request, direct->put);
     status = weft_keyed_post(request, lane, post_keyed, direct);
     while (!status && cursor->left && !request->completion.status) {
         size_t length = smaller(cursor->left, weft_lane_max_copy(lane)), found = length;

@@ -12,6 +12,9 @@ typedef struct weft_direct {
 
 enum { WEFT_BY_MESSAGES = WEFT_HELD + 1 }; /* the transport leaves the rest to them */
 
+/* Registers the buffer, once. A caller that moves it in parts does this before the first. */
+void weft_direct_prepare(weft_request_t *request, bool put);
+
 /* It has the results of a step, or that one. */
 int weft_direct_move(weft_request_t *request, const weft_direct_t *direct);
 

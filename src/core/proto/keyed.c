@@ -4,8 +4,12 @@
 #include <errno.h>
 
 #include "core/mem/local.h"
+#include "core/mem/region.h"
 
-enum { MAX_PIECES = 16 };
+enum {
+    MAX_PIECES = 16,
+    SHORT_PIECE = 1024, /* copying so few bytes costs less than an operation of their own */
+};
 
 void weft_keyed_register(weft_request_t *request, const weft_lane_t *lane, uint32_t access)
 {
@@ -18,6 +22,31 @@ void weft_keyed_register(weft_request_t *request, const weft_lane_t *lane, uint3
     bytes = weft_cursor_place(cursor, cursor->left);
     if (bytes)
         request->reg = weft_reg_get(worker->context, lane->device, bytes, cursor->left, access);
+}
+
+void weft_keyed_register_pieces(weft_request_t *request, const weft_lane_t *lane, uint32_t access)
+{
+    const weft_cursor_t *cursor = &request->cursor;
+    weft_span_t span = {UINTPTR_MAX, 0};
+    size_t count = 0;
+
+    weft_keyed_register(request, lane, access);
+    if (request->reg || cursor->kind != WEFT_BUFFER_IOV || !(lane->device->caps & WEFT_CAP_ZCOPY) ||
+        cursor->left < request->ep->worker->zcopy_min)
+        return;
+    for (size_t seen = 0; seen < cursor->offset + cursor->left; count++) {
+        uintptr_t start = (uintptr_t)cursor->iov[count].iov_base;
+        size_t length = cursor->iov[count].iov_len;
+
+        if (length && start < span.start)
+            span.start = start;
+        if (length && start + length > span.end)
+            span.end = start + length;
+        seen += length;
+    }
+    if (cursor->left >= count * SHORT_PIECE)
+        request->reg = weft_region_lend_reg(request->ep->worker->context,
+                                            &(weft_reg_use_t){lane->device->memory, access}, span);
 }
 
 int weft_keyed_check(const weft_request_t *request, const weft_lane_t *lane)
@@ -33,13 +62,14 @@ static int find_pieces(const weft_request_t *request, const weft_lane_t *lane,
                        weft_keyed_iov_t pieces[MAX_PIECES])
 {
     const weft_cursor_t *cursor = &request->cursor;
-    const uint8_t *bytes = weft_cursor_place(cursor, cursor->left);
+    struct iovec bytes;
 
     if (!request->reg)
         return weft_cursor_translate(cursor, weft_lane_translation(lane), pieces, MAX_PIECES);
-    pieces->address = (uintptr_t)bytes;
     pieces->length = cursor->left;
-    pieces->lkey = weft_reg_lkey(request->reg, bytes, &pieces->length);
+    weft_cursor_peek(cursor, &bytes, 1, &pieces->length);
+    pieces->address = (uintptr_t)bytes.iov_base;
+    pieces->lkey = weft_reg_lkey(request->reg, bytes.iov_base, &pieces->length);
     return 1;
 }
 

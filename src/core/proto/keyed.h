@@ -8,6 +8,9 @@
 /* Registers a request's plain bytes, unless the lane has no use for that or they are too few. */
 void weft_keyed_register(weft_request_t *request, const weft_lane_t *lane, uint32_t access);
 
+/* The same, or for an iovec whose pieces all lie in one region. */
+void weft_keyed_register_pieces(weft_request_t *request, const weft_lane_t *lane, uint32_t access);
+
 static inline bool weft_is_keyed(const weft_request_t *request, const weft_lane_t *lane)
 {
     return request->reg || (weft_cursor_translates(&request->cursor) && lane->device->verbs_pd);

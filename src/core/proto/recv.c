@@ -5,8 +5,10 @@
 #include "core/proto/recv.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/ep/end.h"
 #include "core/proto/rma.h"
 #include "core/wireup/create.h"
 
@@ -79,8 +81,10 @@ static int let_card_get(weft_detour_t *detour)
     if (status)
         return status;
     detour->op.done = arrived;
-    return weft_rma_start(loop, false, &detour->target, (uintptr_t)weft_mem_address(detour->mem),
-                          detour->rkey, 0, &detour->op);
+    return weft_rma_start(
+        loop, false, &detour->target,
+        &(weft_target_t){detour->rkey, .address = (uintptr_t)weft_mem_address(detour->mem)},
+        &detour->op);
 }
 
 void weft_recv_fill(weft_recv_t *recv, const void *data, size_t length)
@@ -96,6 +100,7 @@ void weft_recv_fill(weft_recv_t *recv, const void *data, size_t length)
 
 int weft_recv_finish(weft_recv_t *recv, int status)
 {
+    recv->from = NULL;
     if (!status && recv->cursor.failure && !weft_cursor_is_copyable(&recv->cursor))
         return weft_fail(
             recv->cursor.failure,
@@ -115,4 +120,46 @@ int weft_recv_aborted(const weft_ep_t *from)
 {
     return weft_fail(-EIO, "%s could not pack all of its message: see the failure of its send",
                      from->peer);
+}
+
+/* ---- The application's receives ---- */
+
+int weft_recv_op_result(weft_recv_op_t *op, int status)
+{
+    if (status != WEFT_PENDING)
+        weft_op_head_end(&op->head);
+    if (status || op->length <= op->room)
+        return status;
+    return weft_fail(-EMSGSIZE,
+                     "a message of %" PRIu64 " bytes was cut to the %zu of its receive: post a "
+                     "longer one, or probe for the length first",
+                     op->length, op->room);
+}
+
+static void received(weft_recv_t *recv, int status)
+{
+    weft_recv_op_t *op = weft_container_of(recv, weft_recv_op_t, recv);
+
+    weft_recv_op_report(op, weft_recv_op_result(op, status));
+}
+
+/* A card or the kernel may be writing to its buffer. */
+static int cancel(weft_op_t *op, weft_cancel_t how)
+{
+    weft_ep_t *from = ((weft_recv_op_t *)op->internal)->recv.from;
+
+    return from ? weft_ep_end_for_deadline(from, how) : -EBUSY;
+}
+
+void weft_recv_op_match(weft_recv_op_t *op, weft_ep_t *from, uint64_t length)
+{
+    weft_cursor_t *cursor = &op->recv.cursor;
+
+    __atomic_store_n(&op->head.cancel, cancel, __ATOMIC_RELAXED);
+    weft_recv_init(&op->recv, op->head.worker, received, true);
+    op->recv.from = from;
+    op->room = cursor->left;
+    op->length = length;
+    if (cursor->left > length)
+        cursor->left = length;
 }

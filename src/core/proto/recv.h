@@ -3,6 +3,7 @@
 #define WEFT_CORE_RECV_H
 
 #include "core/ep/ep.h"
+#include "core/ep/op.h"
 #include "core/mem/buffer.h"
 
 typedef struct weft_recv weft_recv_t;
@@ -10,6 +11,7 @@ typedef struct weft_recv weft_recv_t;
 struct __attribute__((may_alias)) weft_recv {
     weft_cursor_t cursor; /* as much of the message as is wanted, and has yet to come */
     weft_worker_t *worker;
+    weft_ep_t *from; /* of an application's receive, while more is to come from there */
     /* It follows a call that returned WEFT_PENDING, with the last error set for a failure. */
     void (*done)(weft_recv_t *recv, int status);
     bool awaited; /* by the application, so an orderly close waits for it too */
@@ -52,5 +54,27 @@ static inline void weft_recv_complete(weft_recv_t *recv, int status)
 
 /* The status of one whose sender could not pack the rest. */
 int weft_recv_aborted(const weft_ep_t *from);
+
+/* One of the application's, at the start of its weft_op_t. */
+typedef struct __attribute__((may_alias)) weft_recv_op {
+    weft_op_head_t head;
+    weft_recv_t recv;
+    size_t room;
+    uint64_t length; /* of its message */
+} weft_recv_op_t;
+
+/* Gives it a message, of which it then wants what fits. Its worker and its cursor are set. */
+void weft_recv_op_match(weft_recv_op_t *op, weft_ep_t *from, uint64_t length);
+
+/* The result of the call that has started it, given that of the protocol. */
+int weft_recv_op_result(weft_recv_op_t *op, int status);
+
+static inline void weft_recv_op_report(weft_recv_op_t *recv, int status)
+{
+    weft_op_t *op = weft_container_of(recv, weft_op_t, internal);
+
+    weft_op_head_end(&recv->head);
+    op->done(op, status);
+}
 
 #endif

@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/ep/request.h"
+
 int weft_rkey_unpack(weft_ep_t *ep, const void *packed, size_t length, weft_rkey_t **result)
 {
     weft_rkey_t *rkey;
@@ -58,6 +60,30 @@ void weft_rkey_release(weft_rkey_t *rkey)
     if (rkey && rkey->detach)
         rkey->detach(&rkey->remote);
     free(rkey);
+}
+
+int weft_rkey_pointer(weft_ep_t *ep, weft_rkey_t *rkey, uint64_t address, void **pointer)
+{
+    WEFT_ENTER(ep->worker);
+    int status;
+
+    if (!pointer)
+        return weft_fail(-EINVAL, "weft_rkey_pointer needs a place for the pointer");
+    if (!weft_rkey_allows(rkey, ep, address, 0, WEFT_ACCESS_READ, 0))
+        return weft_rkey_refuse(rkey, ep, address, 0, WEFT_ACCESS_READ, 0);
+    status = weft_ep_ready(ep);
+    if (ep->state == WEFT_EP_OPEN)
+        status = weft_rkey_resolve(rkey, ep);
+    if (status)
+        return status;
+    if (!rkey->remote.mapped)
+        return weft_fail(
+            -EOPNOTSUPP,
+            "the region of %s is not mapped here: that takes weft_mem_alloc() and shm, "
+            "and the endpoint uses %s",
+            ep->peer, ep->lane.device->component->name);
+    *pointer = weft_rkey_mapped(rkey, address);
+    return *pointer ? 0 : weft_rkey_released();
 }
 
 int weft_rkey_refuse(const weft_rkey_t *rkey, const weft_ep_t *ep, uint64_t address, size_t length,

@@ -11,10 +11,17 @@
 typedef struct __attribute__((may_alias)) rma {
     weft_request_t request;
     weft_rkey_t *rkey;
-    uint64_t end; /* the remote address at which its buffer ends */
+    uint64_t end; /* the remote address at which the present range ends */
+    uint32_t flags;
+
+    const weft_range_t *ranges; /* those that follow it */
+    uint64_t base;              /* of their addresses */
+    size_t later;               /* their bytes, with which the buffer ends */
 } rma_t;
 
 static_assert(sizeof(rma_t) <= WEFT_OP_ROOM, "it fits in an op");
+
+/* ---- One range, while the cursor ends with it ---- */
 
 static uint64_t next_address(const rma_t *rma)
 {
@@ -34,17 +41,15 @@ static int copy_mapped(rma_t *rma, bool put)
     return weft_cursor_status(cursor);
 }
 
-/* Takes a request as far as it can without messages. On 0, they carry anything that is left. */
-static int step_directly(rma_t *rma, bool put)
+/* Takes it as far as it can without messages. On 0, they carry anything that is left. */
+static int move_directly(rma_t *rma, bool put)
 {
     weft_request_t *request = &rma->request;
     weft_rkey_t *rkey = rma->rkey;
-    int status = weft_rkey_resolve(rkey, request->ep);
+    int status;
 
-    if (!status)
-        status = weft_keyed_check(request, weft_ep_bulk_lane(request->ep));
-    if (status || rkey->way != WEFT_WAY_DIRECT)
-        return status;
+    if (rkey->way != WEFT_WAY_DIRECT)
+        return 0;
     if (rkey->remote.mapped)
         return copy_mapped(rma, put);
     status = weft_direct_move(request, &(weft_direct_t){&rkey->remote, rma->end, put});
@@ -54,201 +59,174 @@ static int step_directly(rma_t *rma, bool put)
     return 0;
 }
 
-static int step_put(weft_request_t *request)
+static int send_data(rma_t *rma)
 {
-    rma_t *rma = (rma_t *)request;
+    weft_request_t *request = &rma->request;
     weft_ep_t *ep = request->ep;
-    int status = step_directly(rma, true);
 
-    while (!status && request->cursor.left) {
+    while (request->cursor.left) {
         uint64_t head[] = {htole64(rma->rkey->id), htole64(next_address(rma))};
+        int status = weft_send_fragment(request, &ep->lane, WEFT_ID_PUT,
+                                        (struct iovec){head, WEFT_PUT_HEAD});
 
-        status = weft_send_fragment(request, &ep->lane, WEFT_ID_PUT,
-                                    (struct iovec){head, WEFT_PUT_HEAD});
-        ep->ledger.unapplied |= !status;
+        if (status)
+            return status;
+        ep->ledger.unapplied = request->started = true;
     }
+    return 0;
+}
+
+/* ---- All ranges ---- */
+
+/* Says whether a range has bytes left, and makes it the present one. */
+static bool find_range(rma_t *rma)
+{
+    for (; rma->later && rma->request.cursor.left == rma->later; rma->ranges++) {
+        rma->end = rma->base + rma->ranges->address + rma->ranges->length;
+        rma->later -= rma->ranges->length;
+    }
+    return rma->request.cursor.left;
+}
+
+/* A get stops at the first range that needs messages. */
+static int move(rma_t *rma, bool put)
+{
+    weft_request_t *request = &rma->request;
+    weft_cursor_t *cursor = &request->cursor;
+    int status = weft_rkey_resolve(rma->rkey, request->ep);
+
     if (!status)
-        request->mark = weft_lane_sent(&ep->lane) + 1; /* any later segment shows that it arrived */
+        status = weft_keyed_check(request, weft_ep_bulk_lane(request->ep));
+    if (!status && rma->rkey->way == WEFT_WAY_DIRECT && !rma->rkey->remote.mapped)
+        weft_direct_prepare(request, put);
+    while (!status && find_range(rma) && (put || rma->rkey->way == WEFT_WAY_DIRECT)) {
+        request->flags = rma->later ? WEFT_MORE : rma->flags;
+        cursor->left -= rma->later;
+        status = move_directly(rma, put);
+        if (!status && put)
+            status = send_data(rma);
+        cursor->left += rma->later;
+        weft_cursor_advance(cursor, 0);
+    }
     return status;
 }
 
+static int step_put(weft_request_t *request)
+{
+    int status = move((rma_t *)request, true);
+
+    if (!status) /* any later segment shows that it has arrived */
+        request->mark = weft_lane_sent(&request->ep->lane) + 1;
+    return status;
+}
+
+/* Asks for the rest of the present range, and for as many more as a GET takes. */
+static int ask(rma_t *rma)
+{
+    weft_request_t *request = &rma->request;
+    size_t first = request->cursor.left - rma->later, later = rma->later, count = 1;
+    const weft_range_t *range = rma->ranges;
+    uint64_t words[1 + 2 * WEFT_GET_RANGES];
+
+    words[0] = htole64(rma->rkey->id);
+    words[1] = htole64(rma->end - first);
+    words[2] = htole64(first);
+    for (; later && count < WEFT_GET_RANGES; later -= range++->length) {
+        words[1 + 2 * count] = htole64(rma->base + range->address);
+        words[2 + 2 * count] = htole64(range->length);
+        count += range->length != 0;
+    }
+    if (request->ep->queues.waiting_count == WEFT_MAX_WAITING ||
+        weft_lane_send(&request->ep->lane, WEFT_ID_GET, words, 8 + 16 * count,
+                       later ? 0 : rma->flags))
+        return -EAGAIN;
+    request->started = true;
+    rma->ranges = range;
+    rma->later = later;
+    return 0;
+}
+
+/* With more ranges than one GET takes, it keeps its place in the queue from each to the next. */
 static int step_get(weft_request_t *request)
 {
     rma_t *rma = (rma_t *)request;
-    weft_ep_t *ep = request->ep;
-    int status = step_directly(rma, false);
-    uint64_t head[] = {htole64(rma->rkey->id), htole64(next_address(rma)),
-                       htole64(request->cursor.left)};
+    int status;
 
+    if (request->awaiting)
+        return -EAGAIN;
+    status = request->completion.status ? request->completion.status : move(rma, false);
     if (status || !request->cursor.left)
         return status;
-    if (ep->queues.waiting_count == WEFT_MAX_WAITING ||
-        weft_lane_send(&ep->lane, WEFT_ID_GET, head, WEFT_GET_HEAD, request->flags))
+    if (ask(rma))
         return -EAGAIN;
-    return WEFT_PENDING;
+    if (!rma->later)
+        return WEFT_PENDING;
+    weft_request_await(request);
+    return -EAGAIN;
 }
 
 static int take_data(weft_request_t *request, const void *data, size_t length)
 {
-    if (length > request->cursor.left)
+    size_t later = ((rma_t *)request)->later;
+
+    if (length > request->cursor.left - later)
         return -EPROTO;
     weft_cursor_unpack(&request->cursor, data, length);
-    if (request->cursor.left)
+    if (request->cursor.left > later)
         return WEFT_PENDING;
     weft_request_fail(request, weft_cursor_status(&request->cursor));
     return 0;
 }
 
-int weft_rma_start(weft_ep_t *ep, bool put, const weft_cursor_t *cursor, uint64_t address,
-                   weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
+static int check_ranges(weft_ep_t *ep, uint32_t right, size_t length, const weft_target_t *target)
+{
+    size_t total = 0;
+
+    if (!target->ranges)
+        return weft_fail(-EINVAL, "the operation has a count of ranges, and no list of them");
+    for (size_t i = 0; i < target->count; i++) {
+        uint64_t address = target->address + target->ranges[i].address;
+        size_t own = target->ranges[i].length;
+
+        if (!weft_rkey_allows(target->rkey, ep, address, own, right, target->flags))
+            return weft_rkey_refuse(target->rkey, ep, address, own, right, target->flags);
+        if (__builtin_add_overflow(total, own, &total))
+            return weft_fail(-EINVAL, "the lengths of %zu ranges overflow", target->count);
+    }
+    if (total != length)
+        return weft_fail(-EINVAL, "the ranges have %zu bytes and the buffer %zu: make them equal",
+                         total, length);
+    return 0;
+}
+
+int weft_rma_start(weft_ep_t *ep, bool put, const weft_cursor_t *cursor,
+                   const weft_target_t *target, weft_op_t *op)
 {
     static const weft_request_kind_t kinds[] = {
-        {.step = step_get, .reply = take_data, .carries_data = true},
-        {.step = step_put, .carries_data = true},
+        {.step = step_get, .reply = take_data, .carries_data = true, .may_stop = true},
+        {.step = step_put, .carries_data = true, .may_stop = true},
     };
     uint32_t right = put ? WEFT_ACCESS_WRITE : WEFT_ACCESS_READ;
     rma_t *rma;
-    int status;
+    int status = 0;
 
-    if (!weft_rkey_allows(rkey, ep, address, cursor->left, right, flags))
-        return weft_rkey_refuse(rkey, ep, address, cursor->left, right, flags);
-    status = weft_request_check(op, 0, 0);
+    if (target->count)
+        status = check_ranges(ep, right, cursor->left, target);
+    else if (!weft_rkey_allows(target->rkey, ep, target->address, cursor->left, right,
+                               target->flags))
+        status =
+            weft_rkey_refuse(target->rkey, ep, target->address, cursor->left, right, target->flags);
+    if (!status)
+        status = weft_request_check(op, 0, 0);
     if (status || !cursor->left)
         return status;
-    rma = (rma_t *)weft_request_init(op, ep, &kinds[put], flags);
+    rma = (rma_t *)weft_request_init(op, ep, &kinds[put], target->flags);
     rma->request.cursor = *cursor;
-    rma->rkey = rkey;
-    rma->end = address + cursor->left;
+    rma->rkey = target->rkey;
+    rma->end = target->address + cursor->left;
+    rma->flags = target->flags;
+    rma->ranges = target->ranges;
+    rma->base = target->address;
+    rma->later = target->count ? cursor->left : 0;
     return weft_request_submit(&rma->request);
-}
-
-/* ---- The calls ---- */
-
-static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, const void *data, size_t length,
-                                                   uint64_t address, weft_rkey_t *rkey,
-                                                   uint32_t flags)
-{
-    uint64_t head[] = {htole64(rkey->id), htole64(address)};
-    weft_tl_rma_t rma = {(void *)data, length, address, &rkey->remote, 0, flags};
-    uint8_t *mapped;
-    int status;
-
-    if (length > WEFT_MAX_INJECT)
-        return weft_fail(-EMSGSIZE, "cannot inject %zu bytes: the limit is %d (use weft_put)",
-                         length, WEFT_MAX_INJECT);
-    status = weft_ep_ready(ep);
-    if (!status)
-        status = weft_rkey_resolve(rkey, ep);
-    if (status || !length)
-        return status;
-    if (rkey->remote.mapped) {
-        mapped = weft_rkey_mapped(rkey, address);
-        if (mapped)
-            memmove(mapped, data, length);
-        return mapped ? 0 : weft_rkey_released();
-    }
-    status = rkey->way == WEFT_WAY_DIRECT ? weft_lane_move(weft_ep_bulk_lane(ep), true, &rma, NULL)
-                                          : -EOPNOTSUPP;
-    if (!status)
-        weft_ep_note_rma(ep);
-    if (status != -EOPNOTSUPP)
-        return status;
-    rkey->way = WEFT_WAY_MESSAGES;
-    status = weft_lane_sendv(&ep->lane, WEFT_ID_PUT,
-                             (struct iovec[]){{head, WEFT_PUT_HEAD}, {(void *)data, length}}, 2,
-                             WEFT_PUT_HEAD + length, flags);
-    ep->ledger.unapplied |= !status;
-    return status;
-}
-
-int weft_put_inject(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
-                    weft_rkey_t *rkey, uint32_t flags)
-{
-    uint8_t *mapped;
-
-    if (__builtin_expect(!weft_rkey_allows(rkey, ep, address, length, WEFT_ACCESS_WRITE, flags), 0))
-        return weft_rkey_refuse(rkey, ep, address, length, WEFT_ACCESS_WRITE, flags);
-    if (length < ep->inject_limit && (mapped = weft_rkey_mapped(rkey, address))) {
-        weft_copy(mapped, data, length);
-        return 0;
-    }
-    return inject_slowly(ep, data, length, address, rkey, flags);
-}
-
-int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
-             uint32_t flags, weft_op_t *op)
-{
-    weft_cursor_t cursor;
-    int status = -EAGAIN;
-
-    if (length < ep->inject_limit && length < ep->send_limit)
-        status = weft_put_inject(ep, data, length, address, rkey, flags);
-    if (status != -EAGAIN)
-        return status;
-    weft_cursor_of_bytes(&cursor, data, length);
-    return weft_rma_start(ep, true, &cursor, address, rkey, flags, op);
-}
-
-int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
-             uint32_t flags, weft_op_t *op)
-{
-    weft_cursor_t cursor;
-    const uint8_t *mapped;
-
-    if (length < ep->inject_limit &&
-        weft_rkey_allows(rkey, ep, address, length, WEFT_ACCESS_READ, flags) &&
-        (mapped = weft_rkey_mapped(rkey, address))) {
-        weft_copy(data, mapped, length);
-        return 0;
-    }
-    weft_cursor_of_bytes(&cursor, data, length);
-    return weft_rma_start(ep, false, &cursor, address, rkey, flags, op);
-}
-
-static int start_transfer(weft_ep_t *ep, bool put, uint64_t address, weft_rkey_t *rkey,
-                          const weft_transfer_t *given, weft_op_t *op)
-{
-    weft_transfer_t transfer;
-    weft_cursor_t cursor;
-    int status = weft_cursor_of_transfer(&cursor, ep->worker->context, given, &transfer,
-                                         put ? WEFT_SOURCE : WEFT_SINK);
-
-    return status ? status : weft_rma_start(ep, put, &cursor, address, rkey, transfer.flags, op);
-}
-
-int weft_put_ex(weft_ep_t *ep, uint64_t address, weft_rkey_t *rkey, const weft_transfer_t *transfer,
-                weft_op_t *op)
-{
-    return start_transfer(ep, true, address, rkey, transfer, op);
-}
-
-int weft_get_ex(weft_ep_t *ep, uint64_t address, weft_rkey_t *rkey, const weft_transfer_t *transfer,
-                weft_op_t *op)
-{
-    return start_transfer(ep, false, address, rkey, transfer, op);
-}
-
-/* A missing buffer has no domain, and is refused for that. */
-static weft_transfer_t in_domain(const weft_domain_buffer_t *buffer, uint32_t flags)
-{
-    return (weft_transfer_t){
-        sizeof(weft_transfer_t),
-        {WEFT_BUFFER_DOMAIN, .domain = buffer ? *buffer : (weft_domain_buffer_t){0}},
-        .flags = flags};
-}
-
-int weft_domain_put(weft_ep_t *ep, const weft_domain_buffer_t *from, uint64_t address,
-                    weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
-{
-    weft_transfer_t transfer = in_domain(from, flags);
-
-    return weft_put_ex(ep, address, rkey, &transfer, op);
-}
-
-int weft_domain_get(weft_ep_t *ep, const weft_domain_buffer_t *to, uint64_t address,
-                    weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
-{
-    weft_transfer_t transfer = in_domain(to, flags);
-
-    return weft_get_ex(ep, address, rkey, &transfer, op);
 }

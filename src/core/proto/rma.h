@@ -6,13 +6,23 @@
 
 enum {
     WEFT_ID_PUT = 176, /* region (8), address (8), data */
-    WEFT_ID_GET,       /* region (8), address (8), length (8); REPLYs bring the data */
+    WEFT_ID_GET, /* region (8), then address (8) and length (8) of each range; REPLYs bring the data
+                  */
 };
 
-enum { WEFT_PUT_HEAD = 16, WEFT_GET_HEAD = 24 };
+enum { WEFT_PUT_HEAD = 16, WEFT_GET_RANGES = 256 /* the most in one GET */ };
+
+/* The remote side of a put or a get. */
+typedef struct weft_target {
+    weft_rkey_t *rkey;
+    uint64_t address;
+    const weft_range_t *ranges;
+    size_t count; /* of those; 0 for one at `address` */
+    uint32_t flags;
+} weft_target_t;
 
 /* Starts a put, or else a get, of any buffer. It has the results of the public calls. */
-int weft_rma_start(weft_ep_t *ep, bool put, const weft_cursor_t *cursor, uint64_t address,
-                   weft_rkey_t *rkey, uint32_t flags, weft_op_t *op);
+int weft_rma_start(weft_ep_t *ep, bool put, const weft_cursor_t *cursor,
+                   const weft_target_t *target, weft_op_t *op);
 
 #endif

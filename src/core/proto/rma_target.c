@@ -1,11 +1,15 @@
 /* The owner's side of the puts and gets that come as messages. */
+#include <errno.h>
+
 #include "core/ep/refusal.h"
 #include "core/ep/reply.h"
 #include "core/mem/region.h"
 #include "core/proto/rma.h"
 
 typedef struct get {
-    uint64_t region, address, left;
+    uint64_t region;
+    size_t next, count;
+    weft_range_t ranges[]; /* as far as they have yet to go */
 } get_t;
 
 static void on_put(void *arg, weft_ep_t *ep, const void *data, size_t length)
@@ -32,47 +36,74 @@ static void on_put(void *arg, weft_ep_t *ep, const void *data, size_t length)
     weft_region_leave(context);
 }
 
+/* Sends the next segment, from ranges of a region that has been entered. */
+static int send_segment(weft_ep_t *ep, get_t *get, const weft_mem_t *mem)
+{
+    size_t room = weft_lane_max_segment(&ep->lane), length = 0, count = 0;
+    weft_range_t *ranges = get->ranges + get->next;
+    struct iovec iov[WEFT_TL_MAX_IOV];
+
+    for (; count < WEFT_TL_MAX_IOV && get->next + count < get->count && length < room; count++) {
+        const weft_range_t *range = &ranges[count];
+
+        if (!weft_within(mem->span.start, mem->span.end - mem->span.start, range->address,
+                         range->length))
+            return -ERANGE;
+        iov[count] = (struct iovec){(void *)(uintptr_t)range->address,
+                                    range->length < room - length ? range->length : room - length};
+        length += iov[count].iov_len;
+    }
+    if (weft_ep_sendv_control(ep, WEFT_ID_REPLY, iov, count, length))
+        return -EAGAIN;
+    for (size_t i = 0; i < count; i++) {
+        ranges[i].address += iov[i].iov_len;
+        ranges[i].length -= iov[i].iov_len;
+        get->next += !ranges[i].length;
+    }
+    return 0;
+}
+
 /* The region is looked up for each segment, as it may be released between two of them. */
 static int step_data(weft_request_t *reply)
 {
     get_t *get = weft_reply_space(reply);
     weft_ep_t *ep = reply->ep;
+    int status = 0;
 
-    while (get->left) {
-        size_t most = weft_lane_max_segment(&ep->lane),
-               length = get->left < most ? get->left : most;
+    while (!status && get->next < get->count) {
         weft_mem_t *mem;
-        int status = weft_region_enter(ep->worker->context, get->region, get->address, get->left,
-                                       WEFT_ACCESS_READ, &mem);
 
+        status = weft_region_enter(ep->worker->context, get->region, get->ranges[get->next].address,
+                                   0, WEFT_ACCESS_READ, &mem);
         if (status)
-            return weft_ep_send_control(ep, WEFT_ID_REFUSAL, &(uint8_t){weft_refusal_for(status)},
-                                        1);
-        status = weft_ep_send_control(ep, WEFT_ID_REPLY, (void *)(uintptr_t)get->address, length);
+            break;
+        status = send_segment(ep, get, mem);
         weft_region_leave(ep->worker->context);
-        if (status)
-            return status;
-        get->left -= length;
-        get->address += length;
     }
-    return 0;
+    if (!status || status == -EAGAIN)
+        return status;
+    return weft_ep_send_control(ep, WEFT_ID_REFUSAL, &(uint8_t){weft_refusal_for(status)}, 1);
 }
 
 static void on_get(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
     static const weft_request_kind_t kind = {.step = step_data};
+    size_t count = length < 8 ? 0 : (length - 8) / 16;
     weft_request_t *reply;
+    get_t *get;
 
     (void)arg;
-    if (length < WEFT_GET_HEAD) {
-        weft_ep_violation(ep, "a short GET");
+    if (!count || count > WEFT_GET_RANGES) {
+        weft_ep_violation(ep, "a GET that is too short or too long");
         return;
     }
-    reply = weft_reply_new(ep, &kind, sizeof(get_t));
+    reply = weft_reply_new(ep, &kind, sizeof(*get) + count * sizeof(weft_range_t));
     if (!reply)
         return;
-    *(get_t *)weft_reply_space(reply) =
-        (get_t){weft_load64(data, 0), weft_load64(data, 1), weft_load64(data, 2)};
+    get = weft_reply_space(reply);
+    *get = (get_t){weft_load64(data, 0), 0, count};
+    for (size_t i = 0; i < count; i++)
+        get->ranges[i] = (weft_range_t){weft_load64(data, 1 + 2 * i), weft_load64(data, 2 + 2 * i)};
     weft_reply_submit(reply);
 }
 

@@ -22,8 +22,16 @@ enum {
         152, /* request id (8), how much to send (8), 1 if it can never read in place (8) */
     WEFT_ID_RNDV_DATA,  /* data, for the oldest CTS that has not had all of its own */
     WEFT_ID_RNDV_ABORT, /* that one gets no more: the sender could not pack it */
-    WEFT_ID_FIN,        /* request id (8), 1 if the message is refused as its receiver closes (8) */
+    WEFT_ID_FIN,        /* request id (8), a verdict (8) */
+    WEFT_ID_WITHDRAW,   /* request id (8): the sender wants that message back; see offer.h */
 };
+
+typedef enum weft_verdict {
+    WEFT_TAKEN,
+    WEFT_CLOSING, /* its receiver is */
+    WEFT_WITHDRAWN,
+    WEFT_REFUSED, /* by the application */
+} weft_verdict_t;
 
 enum { WEFT_RTS = 16, WEFT_KEYED_RTS = WEFT_RTS + 8 + WEFT_TL_KEY };
 
@@ -36,14 +44,15 @@ typedef enum weft_rndv_phase {
     WEFT_STREAMED,
 } weft_rndv_phase_t;
 
-/* A send that may await a FIN. Its request's kind has weft_rndv_finish() as its `finish`. */
+/* A send that may await a FIN. Its request's kind has the `finish` and the `cancel` below. */
 typedef struct __attribute__((may_alias)) weft_rndv_send {
     weft_request_t request;
     weft_list_t node;
     weft_hash_node_t by_id;
     weft_rndv_phase_t phase;
     bool ordered; /* the endpoint's later operations wait for its FIN */
-    bool refused;
+    bool awaits, withdrawing;
+    weft_verdict_t verdict;
 } weft_rndv_send_t;
 
 static inline weft_rndv_send_t *weft_rndv_send_init(weft_op_t *op, weft_ep_t *ep,
@@ -52,7 +61,8 @@ static inline weft_rndv_send_t *weft_rndv_send_init(weft_op_t *op, weft_ep_t *ep
     weft_rndv_send_t *send = (weft_rndv_send_t *)weft_request_init(op, ep, kind, flags);
 
     send->phase = WEFT_NO_RTS;
-    send->ordered = send->refused = false;
+    send->ordered = send->awaits = send->withdrawing = false;
+    send->verdict = WEFT_TAKEN;
     return send;
 }
 
@@ -73,6 +83,7 @@ uint64_t weft_rndv_next_id(weft_ep_t *ep);
 void weft_rndv_await(weft_rndv_send_t *send);
 
 int weft_rndv_finish(weft_request_t *request, int status);
+int weft_rndv_cancel(weft_request_t *request, weft_cancel_t how);
 
 /* ---- rndv_recv.c ---- */
 
@@ -83,7 +94,7 @@ int weft_rndv_finish(weft_request_t *request, int status);
 int weft_rndv_receive(weft_ep_t *ep, weft_recv_t *recv, const void *rts, size_t size);
 
 /* Sends the FIN for a message that has needed no data, or that nobody will receive. */
-void weft_rndv_answer(weft_ep_t *ep, uint64_t request_id, bool refused);
+void weft_rndv_answer(weft_ep_t *ep, uint64_t request_id, weft_verdict_t verdict);
 
 /* Says whether the receiver times reading against streaming: see read_choice.h. */
 static inline bool weft_rndv_is_timed(weft_ep_t *ep)

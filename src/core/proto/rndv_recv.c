@@ -40,16 +40,16 @@ static void answer(weft_ep_t *ep, const weft_recv_t *recv, uint32_t id, uint64_t
     (recv->awaited ? weft_reply_freely : weft_reply)(ep, id, words, id == WEFT_ID_CTS ? 24 : 16);
 }
 
-void weft_rndv_answer(weft_ep_t *ep, uint64_t request_id, bool refused)
+void weft_rndv_answer(weft_ep_t *ep, uint64_t request_id, weft_verdict_t verdict)
 {
-    uint64_t words[] = {htole64(request_id), htole64(refused)};
+    uint64_t words[] = {htole64(request_id), htole64(verdict)};
 
     weft_reply_freely(ep, WEFT_ID_FIN, words, sizeof(words));
 }
 
 static int finish(weft_ep_t *ep, weft_recv_t *recv, int status)
 {
-    answer(ep, recv, WEFT_ID_FIN, 0, 0);
+    answer(ep, recv, WEFT_ID_FIN, WEFT_TAKEN, 0);
     return weft_recv_finish(recv, status);
 }
 
@@ -79,7 +79,7 @@ static void end_stream(weft_ep_t *ep, weft_recv_t *recv, int status)
 {
     weft_list_remove(&recv->node);
     state_of(ep)->streamed_bytes = 0;
-    answer(ep, recv, WEFT_ID_FIN, 0, 0);
+    answer(ep, recv, WEFT_ID_FIN, WEFT_TAKEN, 0);
     weft_recv_complete(recv, status);
     weft_ep_settle(ep);
 }

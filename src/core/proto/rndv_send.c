@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "core/ep/close.h"
+#include "core/ep/reply.h"
 #include "core/mem/local.h"
 #include "core/proto/fragment.h"
 #include "core/proto/keyed.h"
@@ -78,6 +79,7 @@ void weft_rndv_await(weft_rndv_send_t *send)
     worker_state_t *all = worker_state(ep->worker);
 
     send->request.completion.parts++;
+    send->awaits = true;
     ep->queues.unsent++;
     weft_list_append(&ep_state(ep)->sends, &send->node);
     weft_hash_add(&all->by_id, &send->by_id, ++all->last_id);
@@ -135,7 +137,8 @@ static int step_stream(weft_request_t *request)
 
 static void on_cts(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
-    static const weft_request_kind_t kind = {.step = step_stream, .finish = weft_rndv_finish};
+    static const weft_request_kind_t kind = {
+        .step = step_stream, .finish = weft_rndv_finish, .cancel = weft_rndv_cancel};
     weft_rndv_send_t *send = find(ep, data, length, 3);
     weft_request_t *request;
 
@@ -163,6 +166,7 @@ static void stop_awaiting(weft_rndv_send_t *send, int status)
     weft_ep_t *ep = send->request.ep;
 
     ep->queues.unsent--;
+    send->awaits = false;
     weft_list_remove(&send->node);
     weft_hash_remove(&worker_state(ep->worker)->by_id, &send->by_id);
     if (send->ordered)
@@ -178,8 +182,8 @@ static void on_fin(void *arg, weft_ep_t *ep, const void *data, size_t length)
     (void)arg;
     if (!send)
         return;
-    send->refused = weft_load64(data, 1) != 0;
-    if (send->phase == WEFT_RTS_SENT && send->request.reg && !send->refused)
+    send->verdict = weft_load64(data, 1) < WEFT_REFUSED ? weft_load64(data, 1) : WEFT_REFUSED;
+    if (send->phase == WEFT_RTS_SENT && send->request.reg && send->verdict == WEFT_TAKEN)
         ep->counters.zcopy_bytes += send->request.cursor.left;
     /* The peer may close before its card has confirmed what it has plainly got. */
     if (send->phase == WEFT_STREAMED)
@@ -192,10 +196,53 @@ static void on_fin(void *arg, weft_ep_t *ep, const void *data, size_t length)
 
 int weft_rndv_finish(weft_request_t *request, int status)
 {
-    if (status || !((weft_rndv_send_t *)request)->refused)
+    const char *peer = request->ep->peer;
+
+    switch (status ? WEFT_TAKEN : ((weft_rndv_send_t *)request)->verdict) {
+    case WEFT_CLOSING:
+        return weft_fail(-ESHUTDOWN, "%s closed its endpoint before it had received a message",
+                         peer);
+    case WEFT_WITHDRAWN:
+        return weft_fail(-ECANCELED, "the send was cancelled");
+    case WEFT_REFUSED:
+        return weft_fail(-EREMOTEIO, "%s refused the data of a message", peer);
+    default:
         return status;
-    return weft_fail(-ESHUTDOWN, "%s closed its endpoint before it had received a message",
-                     request->ep->peer);
+    }
+}
+
+/* ---- Cancelling ---- */
+
+/* Leaves the wait for the FIN to a copy, unless the peer may be reading the buffer. */
+static bool abandon(weft_rndv_send_t *send)
+{
+    weft_hash_t *by_id = &worker_state(send->request.ep->worker)->by_id;
+    weft_rndv_send_t *copy =
+        send->request.reg ? NULL : (weft_rndv_send_t *)weft_request_abandon(&send->request);
+
+    if (!copy)
+        return false;
+    weft_list_append(&send->node, &copy->node);
+    weft_list_remove(&send->node);
+    weft_hash_remove(by_id, &send->by_id);
+    weft_hash_add(by_id, &copy->by_id, copy->by_id.key);
+    return true;
+}
+
+int weft_rndv_cancel(weft_request_t *request, weft_cancel_t how)
+{
+    weft_rndv_send_t *send = (weft_rndv_send_t *)request;
+    bool offered = send->awaits && send->phase <= WEFT_RTS_SENT && !send->ordered;
+
+    if (offered && !send->withdrawing) {
+        uint64_t id = htole64(send->by_id.key);
+
+        send->withdrawing = true;
+        weft_reply_freely(request->ep, WEFT_ID_WITHDRAW, &id, sizeof(id));
+    }
+    if (how >= WEFT_CANCEL_MIDWAY && send->awaits && abandon(send))
+        return 0;
+    return offered ? WEFT_PENDING : -EBUSY;
 }
 
 /* ---- The row ---- */

@@ -53,22 +53,21 @@ static __attribute__((noinline)) void begin(weft_ep_t *ep, const weft_tag_head_t
     if (recv)
         weft_tag_recv_match(recv, ep, head);
     if (head->request_id && (recv || ep->closing))
-        weft_rndv_answer(ep, head->request_id, !recv);
+        weft_rndv_answer(ep, head->request_id, recv ? WEFT_TAKEN : WEFT_CLOSING);
     if (!recv && !ep->closing)
         weft_msg_keep_eager(ep, head, data, size);
     if (weft_tag_ep(ep)->left < 0)
         weft_tag_grant(ep);
     if (!recv && !ep->closing)
         return;
-    status = weft_eager_receive(ep, recv ? &recv->recv : NULL, head->length, data, size);
+    status = weft_eager_receive(ep, recv ? &recv->op.recv : NULL, head->length, data, size);
     if (recv && status != WEFT_PENDING)
-        recv->recv.done(&recv->recv, status);
+        recv->op.recv.done(&recv->op.recv, status);
 }
 
 static inline void note_whole(weft_ep_t *ep, weft_tag_recv_t *recv, uint64_t tag, uint64_t user,
                               size_t length)
 {
-    recv->mark = NULL;
     if (recv->info)
         *recv->info = (weft_tag_info_t){ep, tag, user, length};
 }
@@ -90,10 +89,10 @@ static __attribute__((noinline)) void any_whole(weft_ep_t *ep, const uint8_t *se
         return;
     }
     note_whole(ep, recv, tag, user, length);
-    weft_copy(recv->recv.cursor.bytes, segment + head, length);
+    weft_copy(recv->op.recv.cursor.bytes, segment + head, length);
     if (weft_tag_ep(ep)->left < 0)
         weft_tag_grant(ep);
-    weft_tag_recv_report(recv, 0);
+    weft_recv_op_report(&recv->op, 0);
 }
 
 /* A short message for the oldest receive, with no grant due, makes no call but the callback. */
@@ -117,8 +116,8 @@ static inline __attribute__((always_inline)) void whole(weft_ep_t *ep, const uin
             note_last_receive(ep, queue);
             note_whole(ep, recv, tag, head > 8 ? weft_load64(segment, 1) : 0, length);
             tags->left -= (int64_t)length + WEFT_TAG_OVERHEAD;
-            weft_copy_short(recv->recv.cursor.bytes, segment + head, length);
-            weft_tag_recv_report(recv, 0);
+            weft_copy_short(recv->op.recv.cursor.bytes, segment + head, length);
+            weft_recv_op_report(&recv->op, 0);
             return;
         }
     }
@@ -184,11 +183,11 @@ void weft_on_tag_rts(void *arg, weft_ep_t *ep, const void *data, size_t size)
         int status;
 
         weft_tag_recv_match(recv, ep, &head);
-        status = weft_rndv_receive(ep, &recv->recv, rts, size);
+        status = weft_rndv_receive(ep, &recv->op.recv, rts, size);
         if (status != WEFT_PENDING)
-            recv->recv.done(&recv->recv, status);
+            recv->op.recv.done(&recv->op.recv, status);
     } else if (ep->closing) {
-        weft_rndv_answer(ep, head.request_id, true);
+        weft_rndv_answer(ep, head.request_id, WEFT_CLOSING);
     } else {
         weft_msg_keep_rts(ep, &head, rts, size);
     }

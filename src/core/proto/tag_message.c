@@ -5,11 +5,12 @@
 #include <stdlib.h>
 
 #include "core/proto/eager.h"
+#include "core/proto/offer.h"
 #include "core/proto/rndv.h"
 #include "core/proto/tag_credit.h"
 
 enum {
-    SPARE_SIZE = 64, /* messages with up to so many bytes are recycled */
+    SPARE_SIZE = 96, /* messages with up to so many bytes, as an RTS has, are recycled */
     MAX_SPARES = 1024,
 };
 
@@ -18,17 +19,35 @@ static uint64_t cost_of(const weft_msg_t *msg)
     return msg->is_rts ? 0 : msg->size + WEFT_TAG_OVERHEAD;
 }
 
+/* One whose sender awaits a FIN has an offer after its data. */
+static size_t space_for(size_t size, uint64_t request_id)
+{
+    return request_id ? (size + 7) / 8 * 8 + sizeof(weft_offer_t) : size;
+}
+
+static weft_offer_t *offer_of(weft_msg_t *msg)
+{
+    return (weft_offer_t *)(void *)(msg->data + (msg->size + 7) / 8);
+}
+
+static void withdrawn(void *msg)
+{
+    weft_msg_dequeue(msg);
+    weft_msg_free(msg);
+}
+
 static weft_msg_t *add(weft_ep_t *from, const weft_tag_head_t *head, size_t size, bool is_rts)
 {
     weft_tag_worker_t *all = weft_tag_worker(from->worker);
+    size_t space = space_for(size, head->request_id);
     weft_list_t *spare;
     weft_msg_t *msg;
 
     if (!weft_tag_admit(from))
         return NULL;
-    spare = size <= SPARE_SIZE ? weft_list_pop(&all->spares) : NULL;
+    spare = space <= SPARE_SIZE ? weft_list_pop(&all->spares) : NULL;
     msg = spare ? weft_container_of(spare, weft_msg_t, arrival.node)
-                : malloc(sizeof(*msg) + (size < SPARE_SIZE ? SPARE_SIZE : size));
+                : malloc(sizeof(*msg) + (space < SPARE_SIZE ? SPARE_SIZE : space));
     if (!msg) {
         weft_ep_end(from, -ENOMEM, "out of memory for a message that no receive awaits", false);
         return NULL;
@@ -47,6 +66,8 @@ static weft_msg_t *add(weft_ep_t *from, const weft_tag_head_t *head, size_t size
     from->counters.unexpected++;
     weft_list_append(&weft_tag_ep(from)->messages, &msg->source_node);
     weft_arrivals_add(&all->arrivals, &msg->arrival);
+    if (msg->request_id)
+        weft_offer_open(offer_of(msg), from, msg->request_id, withdrawn, msg);
     return msg;
 }
 
@@ -94,6 +115,8 @@ void weft_msg_dequeue(weft_msg_t *msg)
     weft_ep_t *from = msg->arrival.from;
 
     weft_arrivals_remove(&all->arrivals, &msg->arrival);
+    if (msg->request_id)
+        weft_offer_close(offer_of(msg));
     all->rts_waiting -= msg->is_rts;
     if (from && msg->is_rts) {
         weft_tag_ep(from)->rts_waiting--;
@@ -123,7 +146,7 @@ void weft_msg_free(weft_msg_t *msg)
     if (msg->arrival.from)
         detach(msg);
     all->held -= cost_of(msg);
-    if (msg->size <= SPARE_SIZE && all->spare_count < MAX_SPARES) {
+    if (space_for(msg->size, msg->request_id) <= SPARE_SIZE && all->spare_count < MAX_SPARES) {
         /* At the front, so that the next message takes memory that is in the cache. */
         weft_list_append(all->spares.next, &msg->arrival.node);
         all->spare_count++;
@@ -144,8 +167,10 @@ void weft_msgs_disown(weft_ep_t *ep)
         /* A sender that hears a refusal may send the message again. */
         if (detach(msg) || msg->is_rts || (msg->request_id && ep->state == WEFT_EP_OPEN))
             msg->status = ep->status ? ep->status : -ECANCELED;
-        if (msg->request_id)
-            weft_rndv_answer(ep, msg->request_id, true);
+        if (msg->request_id) {
+            weft_offer_close(offer_of(msg));
+            weft_rndv_answer(ep, msg->request_id, WEFT_CLOSING);
+        }
         weft_arrivals_disown(&weft_tag_worker(ep->worker)->arrivals, &msg->arrival);
     }
     tags->rts_waiting = 0;

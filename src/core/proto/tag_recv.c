@@ -2,46 +2,18 @@
 #include "core/proto/tag_recv.h"
 
 #include <errno.h>
-#include <inttypes.h>
 
 #include "core/proto/eager.h"
 #include "core/proto/rndv.h"
 #include "core/proto/tag_credit.h"
 
 static_assert(sizeof(weft_tag_recv_t) <= WEFT_OP_ROOM, "it fits in an op");
-static_assert(offsetof(weft_tag_recv_t, mark) == offsetof(weft_request_t, kind), "see `mark`");
-
-static const char waiting; /* only its address matters */
 
 /* ---- A matched receive ---- */
 
-static int final_status(const weft_tag_recv_t *recv, int status)
-{
-    if (status || recv->length <= recv->room)
-        return status;
-    return weft_fail(-EMSGSIZE,
-                     "a message of %" PRIu64 " bytes was cut to the %zu of its receive: post a "
-                     "longer one, or probe for the length first",
-                     recv->length, recv->room);
-}
-
-static void received(weft_recv_t *done, int status)
-{
-    weft_tag_recv_t *recv = weft_container_of(done, weft_tag_recv_t, recv);
-
-    weft_tag_recv_report(recv, final_status(recv, status));
-}
-
 void weft_tag_recv_match(weft_tag_recv_t *recv, weft_ep_t *from, const weft_tag_head_t *head)
 {
-    weft_cursor_t *cursor = &recv->recv.cursor;
-
-    weft_recv_init(&recv->recv, recv->recv.worker, received, true);
-    recv->mark = NULL;
-    recv->room = cursor->left;
-    recv->length = head->length;
-    if (cursor->left > head->length)
-        cursor->left = head->length;
+    weft_recv_op_match(&recv->op, from, head->length);
     if (recv->info)
         *recv->info = (weft_tag_info_t){from, head->tag, head->user, head->length};
 }
@@ -66,21 +38,21 @@ static int take(weft_tag_recv_t *recv, weft_msg_t *msg)
     weft_tag_recv_match(recv, from,
                         &(weft_tag_head_t){msg->arrival.tag, msg->user, msg->length, 0});
     if (from && msg->request_id && !msg->is_rts)
-        weft_rndv_answer(from, msg->request_id, false);
+        weft_rndv_answer(from, msg->request_id, WEFT_TAKEN);
     if (msg->status) {
         status = lost(msg);
     } else if (msg->is_rts) {
-        status = weft_rndv_receive(from, &recv->recv, msg->data, msg->size);
+        status = weft_rndv_receive(from, &recv->op.recv, msg->data, msg->size);
     } else {
-        weft_recv_fill(&recv->recv, msg->data,
+        weft_recv_fill(&recv->op.recv, msg->data,
                        arriving ? weft_tag_ep(from)->filling.cursor.offset : msg->size);
         if (!arriving)
-            status = weft_recv_finish(&recv->recv, 0);
+            status = weft_recv_finish(&recv->op.recv, 0);
     }
     weft_msg_free(msg);
     if (arriving)
-        weft_eager_redirect(from, &recv->recv);
-    return final_status(recv, status);
+        weft_eager_redirect(from, &recv->op.recv);
+    return weft_recv_op_result(&recv->op, status);
 }
 
 /* ---- Posting ---- */
@@ -99,10 +71,23 @@ static int expect(weft_worker_t *worker, weft_ep_t *from)
     return from && from->state == WEFT_EP_ENDED ? weft_ep_error(from) : 0;
 }
 
+static int cancel(weft_op_t *op, weft_cancel_t how)
+{
+    weft_tag_recv_t *recv = (weft_tag_recv_t *)op->internal;
+    weft_tag_worker_t *all = weft_tag_worker(recv->op.head.worker);
+
+    (void)how;
+    __atomic_store_n(&recv->op.head.cancel, weft_op_is_ending, __ATOMIC_RELAXED);
+    weft_posted_remove(&all->posted, &recv->posted);
+    weft_list_append(&all->cancelled, &recv->posted.node);
+    weft_task_post(&all->task);
+    return 0;
+}
+
 static inline int enqueue(weft_worker_t *worker, const weft_tag_filter_t *filter,
                           weft_tag_recv_t *recv)
 {
-    recv->mark = &waiting;
+    recv->op.head.cancel = cancel;
     recv->posted.filter = *filter;
     weft_posted_add(&weft_tag_worker(worker)->posted, &recv->posted);
     return WEFT_PENDING;
@@ -111,6 +96,7 @@ static inline int enqueue(weft_worker_t *worker, const weft_tag_filter_t *filter
 static __attribute__((noinline)) int post(weft_worker_t *worker, const weft_tag_filter_t *filter,
                                           weft_tag_recv_t *recv)
 {
+    WEFT_ENTER(worker);
     weft_msg_t *msg = weft_msg_find(worker, filter);
     int status;
 
@@ -119,7 +105,10 @@ static __attribute__((noinline)) int post(weft_worker_t *worker, const weft_tag_
         return take(recv, msg);
     }
     status = expect(worker, filter->from);
-    return status ? status : enqueue(worker, filter, recv);
+    if (!status)
+        return enqueue(worker, filter, recv);
+    weft_op_head_end(&recv->op.head);
+    return status;
 }
 
 int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *data, size_t length,
@@ -131,15 +120,16 @@ int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *
     if (__builtin_expect(!op || !op->done, 0))
         return weft_request_check(op, 0, 0);
     recv = (weft_tag_recv_t *)op->internal;
-    weft_cursor_of_bytes(&recv->recv.cursor, data, length);
-    recv->recv.worker = worker;
+    weft_cursor_of_bytes(&recv->op.recv.cursor, data, length);
+    recv->op.head.worker = worker;
     recv->plain_room = length;
     recv->info = info;
-    if (__builtin_expect(weft_tag_worker(worker)->arrivals.count || worker->ending ||
+    if (__builtin_expect(!weft_gate_try(&worker->gate) || weft_tag_worker(worker)->arrivals.count ||
+                             worker->ending ||
                              (from && (from->worker != worker || from->state != WEFT_EP_OPEN)),
                          0))
         return post(worker, filter, recv);
-    return enqueue(worker, filter, recv);
+    return weft_gate_exit(&worker->gate, enqueue(worker, filter, recv));
 }
 
 /* Makes a receive of any buffer in an op; or returns NULL, with the error in `status`. */
@@ -156,8 +146,8 @@ static weft_tag_recv_t *prepare(weft_worker_t *worker, const weft_transfer_t *gi
     if (*status)
         return NULL;
     recv = (weft_tag_recv_t *)op->internal;
-    recv->recv.cursor = cursor;
-    recv->recv.worker = worker;
+    recv->op.recv.cursor = cursor;
+    recv->op.head.worker = worker;
     recv->plain_room = cursor.kind == WEFT_BUFFER_BYTES ? cursor.left : 0;
     recv->info = transfer.info;
     return recv;
@@ -191,6 +181,7 @@ int weft_tag_recvv(weft_worker_t *worker, const weft_tag_filter_t *filter, const
 int weft_tag_probe(weft_worker_t *worker, const weft_tag_filter_t *filter, weft_tag_info_t *info,
                    weft_msg_t **claim)
 {
+    WEFT_ENTER(worker);
     weft_msg_t *msg = weft_msg_find(worker, filter);
 
     if (!msg) {
@@ -218,6 +209,7 @@ int weft_msg_recv_ex(weft_msg_t *msg, const weft_transfer_t *transfer, weft_op_t
     recv = prepare(msg->worker, transfer, op, &status);
     if (!recv)
         return -EINVAL; /* the one result after which the message is still the caller's */
+    WEFT_ENTER(msg->worker);
     weft_list_remove(&msg->arrival.node);
     return take(recv, msg);
 }
@@ -233,9 +225,10 @@ void weft_msg_release(weft_msg_t *msg)
 {
     if (!msg)
         return;
+    WEFT_ENTER(msg->worker);
     weft_list_remove(&msg->arrival.node);
     if (msg->arrival.from && msg->request_id)
-        weft_rndv_answer(msg->arrival.from, msg->request_id, false);
+        weft_rndv_answer(msg->arrival.from, msg->request_id, WEFT_TAKEN);
     weft_msg_free(msg);
 }
 
@@ -251,7 +244,7 @@ static void withdraw(weft_worker_t *worker, const weft_ep_t *from, weft_list_t *
 {
     weft_posted_extract(&weft_tag_worker(worker)->posted, from, list);
     weft_list_each (node, list)
-        recv_of(node)->mark = NULL;
+        __atomic_store_n(&recv_of(node)->op.head.cancel, weft_op_is_ending, __ATOMIC_RELAXED);
 }
 
 void weft_tag_recvs_fail(weft_ep_t *ep)
@@ -261,28 +254,13 @@ void weft_tag_recvs_fail(weft_ep_t *ep)
     weft_list_init(&failed);
     withdraw(ep->worker, ep, &failed);
     while ((node = weft_list_pop(&failed)))
-        weft_tag_recv_report(recv_of(node), weft_ep_error(ep));
+        weft_recv_op_report(&recv_of(node)->op, weft_ep_error(ep));
 }
 
 void weft_tag_recvs_cancel(weft_worker_t *worker)
 {
     withdraw(worker, NULL, &weft_tag_worker(worker)->cancelled);
     weft_task_post(&weft_tag_worker(worker)->task);
-}
-
-int weft_op_cancel(weft_op_t *op)
-{
-    weft_tag_recv_t *recv = (weft_tag_recv_t *)op->internal;
-    weft_tag_worker_t *all;
-
-    if (recv->mark != &waiting)
-        return -EBUSY;
-    all = weft_tag_worker(recv->recv.worker);
-    recv->mark = NULL;
-    weft_posted_remove(&all->posted, &recv->posted);
-    weft_list_append(&all->cancelled, &recv->posted.node);
-    weft_task_post(&all->task);
-    return 0;
 }
 
 void weft_tag_report_cancelled(weft_task_t *task)
@@ -293,5 +271,5 @@ void weft_tag_report_cancelled(weft_task_t *task)
     /* Those that a callback cancels wait for the next run. */
     weft_list_take(&due, &all->cancelled);
     while ((node = weft_list_pop(&due)))
-        weft_tag_recv_report(recv_of(node), weft_fail(-ECANCELED, "the receive was cancelled"));
+        weft_recv_op_report(&recv_of(node)->op, weft_fail(-ECANCELED, "the receive was cancelled"));
 }

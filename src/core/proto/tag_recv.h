@@ -5,21 +5,11 @@
 #include "core/proto/tag_message.h"
 
 typedef struct __attribute__((may_alias)) weft_tag_recv {
-    const void *mark; /* where a request has its kind: it tells weft_op_cancel() that this waits */
+    weft_recv_op_t op; /* until it is matched, only the head and the cursor are set */
     weft_tag_info_t *info;
     size_t plain_room; /* the length of its buffer if that is plain bytes; else 0 */
-    weft_recv_t recv;  /* until it is matched, only the cursor and the worker are set */
     weft_posted_t posted;
-    size_t room;
-    uint64_t length; /* of its message */
 } weft_tag_recv_t;
-
-static inline void weft_tag_recv_report(weft_tag_recv_t *recv, int status)
-{
-    weft_op_t *op = weft_container_of(recv, weft_op_t, internal);
-
-    op->done(op, status);
-}
 
 /* Gives a receive its message, of which it then wants as much as it has room for. */
 void weft_tag_recv_match(weft_tag_recv_t *recv, weft_ep_t *from, const weft_tag_head_t *head);

@@ -17,7 +17,7 @@ static void make_worker(weft_worker_t *worker)
     weft_list_init(&all->starved);
     weft_list_init(&all->held_back);
     weft_list_init(&all->cancelled);
-    weft_task_init(&all->task, &worker->queue, weft_tag_report_cancelled);
+    weft_task_init_callback(&all->task, &worker->queue, weft_tag_report_cancelled);
     all->limit = weft_setting_number(worker->tl.env, "WEFT_TAG_MEMORY");
     all->rts_limit = weft_setting_number(worker->tl.env, "WEFT_TAG_RTS_LIMIT");
 }
@@ -49,7 +49,7 @@ static void make_ep(weft_ep_t *ep)
     weft_list_init(&tags->starved_node);
     weft_list_init(&tags->held_back_node);
     weft_list_init(&tags->messages);
-    weft_task_init(&tags->retry, &ep->worker->queue, retry_sends);
+    weft_task_init_callback(&tags->retry, &ep->worker->queue, retry_sends);
 }
 
 static void fail(weft_ep_t *ep)

@@ -53,6 +53,7 @@ static inline bool goes_whole(weft_ep_t *ep, size_t length, uint32_t flags)
 static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, uint64_t tag, uint64_t user,
                                                    const void *data, size_t length, uint32_t flags)
 {
+    WEFT_ENTER(ep->worker);
     int status;
 
     if (flags > WEFT_MORE)
@@ -74,8 +75,10 @@ static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, uint64_t tag, 
 int weft_tag_inject(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, size_t length,
                     uint32_t flags)
 {
-    if (goes_whole(ep, length, flags))
-        return send_whole(ep, tag, user, data, length, flags);
+    weft_gate_t *gate = &ep->worker->gate;
+
+    if (weft_gate_try(gate) && goes_whole(ep, length, flags))
+        return weft_gate_exit(gate, send_whole(ep, tag, user, data, length, flags));
     return inject_slowly(ep, tag, user, data, length, flags);
 }
 
@@ -157,7 +160,7 @@ static int submit(weft_ep_t *ep, uint64_t tag, uint64_t user, const weft_cursor_
                   uint32_t flags, weft_op_t *op)
 {
     static const weft_request_kind_t kind = {
-        .step = step, .finish = weft_rndv_finish, .carries_data = true};
+        .step = step, .finish = weft_rndv_finish, .cancel = weft_rndv_cancel, .carries_data = true};
     send_t *send;
 
     if (weft_request_check(op, flags, WEFT_MORE | WEFT_SYNC))
@@ -172,6 +175,7 @@ static int submit(weft_ep_t *ep, uint64_t tag, uint64_t user, const weft_cursor_
 static __attribute__((noinline)) int submit_bytes(weft_ep_t *ep, uint64_t tag, uint64_t user,
                                                   struct iovec bytes, uint32_t flags, weft_op_t *op)
 {
+    WEFT_ENTER(ep->worker);
     weft_cursor_t cursor;
 
     weft_cursor_of_bytes(&cursor, bytes.iov_base, bytes.iov_len);
@@ -184,6 +188,8 @@ static __attribute__((noinline)) int send_any(weft_ep_t *ep, uint64_t tag, uint6
                                               const void *data, size_t length, uint32_t flags,
                                               weft_op_t *op)
 {
+    WEFT_ENTER(ep->worker);
+
     if (ep->send_limit && goes_whole(ep, length, flags) &&
         send_whole(ep, tag, user, data, length, flags) == 0)
         return 0;
@@ -200,11 +206,14 @@ int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, 
         const void *data;
         size_t length;
     } call;
-    int64_t credit = weft_tag_ep(ep)->credit - (int64_t)length - WEFT_TAG_OVERHEAD;
+    int64_t credit;
 
     if (__builtin_expect(
-            (user | flags) || length > WEFT_SHORT_COPY || !ep->send_limit || credit < 0, 0))
+            (user | flags) || length > WEFT_SHORT_COPY || !weft_gate_try(&ep->worker->gate), 0))
         return send_any(ep, tag, user, data, length, flags, op);
+    credit = weft_tag_ep(ep)->credit - (int64_t)length - WEFT_TAG_OVERHEAD;
+    if (__builtin_expect(!ep->send_limit || credit < 0, 0))
+        return send_any(ep, tag, 0, data, length, 0, op);
     weft_tag_ep(ep)->credit = credit;
     call.segment[0] = htole64(tag);
     call.ep = ep;
@@ -213,7 +222,7 @@ int weft_tag_send(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data, 
     weft_copy_short((uint8_t *)(call.segment + 1), data, length);
     if (__builtin_expect(weft_lane_send(&ep->lane, WEFT_ID_TAG, call.segment, 8 + length, 0) == 0,
                          1))
-        return 0;
+        return weft_gate_exit(&call.ep->worker->gate, 0);
     weft_tag_ep(call.ep)->credit += (int64_t)call.length + WEFT_TAG_OVERHEAD;
     return submit_bytes(call.ep, le64toh(call.segment[0]), 0,
                         (struct iovec){(void *)call.data, call.length}, 0, op);
@@ -230,6 +239,7 @@ int weft_tag_send_ex(weft_ep_t *ep, uint64_t tag, const weft_transfer_t *given, 
         return status;
     if (cursor.kind == WEFT_BUFFER_BYTES)
         return weft_tag_send(ep, tag, transfer.user, cursor.bytes, cursor.left, transfer.flags, op);
+    WEFT_ENTER(ep->worker);
     return submit(ep, tag, transfer.user, &cursor, transfer.flags, op);
 }
 

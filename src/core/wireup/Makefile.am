@@ -4,9 +4,19 @@ libweft_la_SOURCES += \
     src/core/wireup/address.h \
     src/core/wireup/create.c \
     src/core/wireup/create.h \
+    src/core/wireup/greeting.c \
+    src/core/wireup/greeting.h \
     src/core/wireup/handshake.c \
     src/core/wireup/handshake.h \
     src/core/wireup/ifaces.c \
     src/core/wireup/ifaces.h \
+    src/core/wireup/listener.c \
+    src/core/wireup/listener.h \
+    src/core/wireup/meeting.c \
+    src/core/wireup/meeting.h \
+    src/core/wireup/name.c \
+    src/core/wireup/name.h \
+    src/core/wireup/peers.c \
+    src/core/wireup/peers.h \
     src/core/wireup/route.c \
     src/core/wireup/route.h

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-enum { FORMAT = 2, LENGTH_AT = 3, FIXED_HEAD = 5 };
+enum { FORMAT = 3, LENGTH_AT = 3, FIXED_HEAD = 5 };
 
 static const uint8_t magic[] = {'W', 'F'};
 

@@ -3,7 +3,7 @@
  *
  * A link that a peer has made waits in an incoming endpoint until its HELLO names that peer. It
  * then goes to the application's unconnected endpoint for the peer, or its own becomes an implicit
- * one.
+ * one. A HELLO with a listener's ticket goes to the endpoint that has accepted its caller.
  *
  * When both sides connect at once, each holds the other's link and answers nothing. The side with
  * the higher worker id sends YIELD on its own link. The other answers CROSSED and closes that
@@ -13,85 +13,35 @@
 #include "core/wireup/handshake.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "base/text.h"
+#include "core/ep/background.h"
 #include "core/ep/request.h"
+#include "core/wireup/name.h"
 
-enum { HELLO_HEAD = 12 };
+enum { HELLO_HEAD = 20 };
 
-typedef struct worker_state {
-    weft_hash_t pairable; /* endpoints that can be merged with a new connection */
-    uint32_t attempts;
-} worker_state_t;
+extern weft_protocol_t weft_handshake_protocol;
 
 static void pair(weft_wireup_t *incoming);
 
-static worker_state_t *state_of(weft_worker_t *worker)
+static uint32_t *attempts_of(weft_worker_t *worker)
 {
-    return weft_worker_state(worker, &weft_wireup_protocol);
-}
-
-/* ---- Finding endpoints by their peers ---- */
-
-static void unlist(weft_wireup_t *own)
-{
-    weft_hash_remove(&state_of(own->ep->worker)->pairable, &own->by_peer);
-}
-
-/* The state is part of the key, so that a search does not pass a peer's other endpoints. */
-static void enlist(weft_wireup_t *own)
-{
-    unlist(own);
-    weft_hash_add(&state_of(own->ep->worker)->pairable, &own->by_peer,
-                  own->peer_id + own->ep->state);
-}
-
-/* The oldest of those for a peer, or the next one after `after`. */
-static weft_wireup_t *find(weft_worker_t *worker, uint64_t peer_id, weft_ep_state_t state,
-                           const weft_wireup_t *after)
-{
-    const weft_hash_node_t *node = after ? &after->by_peer : NULL;
-
-    while ((node = weft_hash_find(&state_of(worker)->pairable, peer_id + state, node)))
-        if (weft_container_of(node, weft_wireup_t, by_peer)->ep->state == state)
-            return weft_container_of(node, weft_wireup_t, by_peer);
-    return NULL;
-}
-
-int weft_wireup_set_peer(weft_ep_t *ep, const void *bytes, const weft_address_t *address)
-{
-    weft_wireup_t *own = weft_wireup(ep);
-    char peer[280];
-
-    snprintf(peer, sizeof(peer), "%.*s:%u", (int)address->host.length, address->host.data,
-             address->pid);
-    ep->peer = strdup(peer);
-    own->route.address = malloc(address->length);
-    if (!ep->peer || !own->route.address)
-        return weft_fail(-ENOMEM, "out of memory for an endpoint");
-    memcpy(own->route.address, bytes, address->length);
-    own->route.address_length = address->length;
-    own->peer_id = address->id;
-    if (ep->state == WEFT_EP_IDLE)
-        enlist(own);
-    return 0;
-}
-
-weft_ep_t *weft_wireup_claim(weft_worker_t *worker, uint64_t peer_id)
-{
-    weft_wireup_t *own = find(worker, peer_id, WEFT_EP_OPEN, NULL);
-
-    if (!own)
-        return NULL;
-    unlist(own);
-    worker->uninvited -= own->ep->uninvited;
-    own->ep->implicit = own->ep->uninvited = false;
-    return own->ep;
+    return weft_worker_state(worker, &weft_handshake_protocol);
 }
 
 /* ---- Both sides ---- */
+
+/* Keeps the background thread at hand while the handshake needs this side to be polled. */
+static void recount(weft_ep_t *ep)
+{
+    weft_wireup_t *own = weft_wireup(ep);
+    bool counts = ep->state == WEFT_EP_CONNECTING || ep->state == WEFT_EP_INCOMING || own->owes;
+
+    if (counts != own->counted)
+        weft_background_count(ep->worker, counts ? 1 : -1);
+    own->counted = counts;
+}
 
 static int send_hello(const weft_wireup_t *own)
 {
@@ -99,6 +49,7 @@ static int send_hello(const weft_wireup_t *own)
     uint8_t hello[HELLO_HEAD + WEFT_MAX_ADDRESS], *at = hello;
 
     weft_pack(&at, own->peer_id, 8);
+    weft_pack(&at, own->ticket, 8);
     weft_pack(&at, own->attempt, 4);
     weft_pack_bytes(&at, address->bytes, address->length);
     return weft_ep_send_control(own->ep, WEFT_ID_HELLO, hello, (size_t)(at - hello));
@@ -124,6 +75,7 @@ static int pump(weft_ep_t *ep)
         if (id == WEFT_ID_CROSSED)
             weft_ep_end(ep, -ECANCELED, "both sides connected at once", true);
     }
+    recount(ep);
     return 0;
 }
 
@@ -149,19 +101,21 @@ static void open_ep(weft_wireup_t *own, bool accepting)
     weft_ep_t *ep = own->ep;
 
     ep->state = WEFT_EP_OPEN;
+    ep->unmet = false;
     own->owes = accepting ? bit_of(WEFT_ID_ACCEPT) : 0;
     weft_ep_pause(ep, accepting);
     weft_lane_listen(ep);
     if (ep->implicit)
-        enlist(own);
+        weft_peer_enlist(own);
     else
-        unlist(own);
+        weft_peer_unlist(own);
     if (own->route.detours)
         weft_log(WEFT_LOG_WARN, "%s is reached over %s, as better paths failed: %s", ep->peer,
                  ep->lane.device->component->name, own->route.detours);
     else
         weft_log(WEFT_LOG_INFO, "%s is reached over %s", ep->peer,
                  ep->lane.device->component->name);
+    weft_ep_announce(ep, WEFT_EP_OPENED);
     release_crossing(own);
     weft_ep_pump(ep);
 }
@@ -187,12 +141,17 @@ static void connect_ep(weft_ep_t *ep)
     weft_wireup_t *own = weft_wireup(ep);
     int status;
 
+    if (!own->route.address) {
+        weft_name_ask(ep);
+        return;
+    }
     while ((status = weft_route_connect(ep, &own->route)))
         if (!find_next_way(own, status, weft_last_error()))
             return;
     ep->state = WEFT_EP_CONNECTING;
-    enlist(own);
-    own->attempt = ++state_of(ep->worker)->attempts;
+    weft_peer_enlist(own);
+    own->attempt = ++*attempts_of(ep->worker);
+    recount(ep);
     owe(own, WEFT_ID_HELLO);
 }
 
@@ -205,7 +164,7 @@ static bool hang_up(weft_wireup_t *own)
     own->owes = 0;
     ep->ledger = (weft_ledger_t){0};
     ep->state = WEFT_EP_IDLE;
-    enlist(own);
+    weft_peer_enlist(own);
     release_crossing(own);
     return ep->state != WEFT_EP_IDLE;
 }
@@ -241,6 +200,7 @@ static void on_crossed(void *arg, weft_ep_t *ep, const void *data, size_t length
 
 static void hand_over(weft_wireup_t *incoming, weft_wireup_t *to, bool accepting)
 {
+    weft_peer_take(to, incoming);
     weft_lane_hand_over(incoming->ep, to->ep);
     weft_ep_end(incoming->ep, -ECANCELED, "its link has moved", false);
     open_ep(to, accepting);
@@ -270,37 +230,67 @@ static weft_wireup_t *find_taker(const weft_wireup_t *incoming, weft_ep_state_t 
     bool loop = incoming->peer_id == worker->tl.id;
     weft_wireup_t *own = NULL;
 
-    while ((own = find(worker, incoming->peer_id, state, own)))
+    while ((own = weft_peer_find(worker, incoming->peer_id, state, own)))
         if (!own->crossing && (!loop || own->attempt == incoming->attempt))
             break;
     return own;
+}
+
+static void make_implicit(weft_wireup_t *incoming)
+{
+    weft_worker_t *worker = incoming->ep->worker;
+
+    if (worker->uninvited > worker->accept_limit) {
+        weft_ep_refuse(incoming->ep,
+                       "a worker already has %zu connections that its peers made: close some, or "
+                       "raise its WEFT_ACCEPT_LIMIT",
+                       worker->accept_limit);
+        return;
+    }
+    incoming->ep->implicit = true;
+    open_ep(incoming, true);
+}
+
+static void turn_down(weft_wireup_t *incoming)
+{
+    weft_ep_end(incoming->ep, -ECANCELED, "its endpoint is gone", false);
 }
 
 static void pair(weft_wireup_t *incoming)
 {
     weft_worker_t *worker = incoming->ep->worker;
     weft_wireup_t *connecting = find_taker(incoming, WEFT_EP_CONNECTING);
-    weft_wireup_t *idle = find_taker(incoming, WEFT_EP_IDLE);
+    weft_wireup_t *idle = find_taker(incoming, WEFT_EP_MEETING);
 
+    if (!idle)
+        idle = find_taker(incoming, WEFT_EP_IDLE);
     incoming->attempt = 0;
     if (incoming->peer_id == worker->tl.id && connecting) {
         hand_over(incoming, connecting, false);
     } else if (incoming->peer_id == worker->tl.id || worker->ending) {
-        weft_ep_end(incoming->ep, -ECANCELED, "its endpoint is gone", false);
+        turn_down(incoming);
     } else if (idle && (idle->attempt || !connecting)) {
         idle->attempt = 0;
         hand_over(incoming, idle, true);
     } else if (connecting) {
         hold(connecting, incoming);
-    } else if (worker->uninvited > worker->accept_limit) {
-        weft_ep_refuse(incoming->ep,
-                       "a worker already has %zu connections that its peers made: close some, or "
-                       "raise its WEFT_ACCEPT_LIMIT",
-                       worker->accept_limit);
     } else {
-        incoming->ep->implicit = true;
-        open_ep(incoming, true);
+        make_implicit(incoming);
     }
+}
+
+static void pair_by_ticket(weft_wireup_t *incoming)
+{
+    weft_worker_t *worker = incoming->ep->worker;
+    weft_wireup_t *own = weft_peer_find_ticket(worker, incoming->ticket);
+
+    incoming->attempt = 0;
+    if (own)
+        hand_over(incoming, own, true);
+    else if (incoming->ticket == WEFT_SEPARATE_TICKET && !worker->ending)
+        make_implicit(incoming);
+    else
+        turn_down(incoming);
 }
 
 static void on_hello(void *arg, weft_ep_t *ep, const void *data, size_t length)
@@ -319,14 +309,17 @@ static void on_hello(void *arg, weft_ep_t *ep, const void *data, size_t length)
         weft_ep_violation(ep, "HELLO out of turn, or to another worker");
         return;
     }
+    own->ticket = weft_unpack(&at, 8);
     own->attempt = (uint32_t)weft_unpack(&at, 4);
-    if (weft_address_parse(at, length - HELLO_HEAD, &address) ||
-        weft_wireup_set_peer(ep, at, &address)) {
+    if (weft_address_parse(at, length - HELLO_HEAD, &address) || weft_peer_set(ep, at, &address)) {
         weft_log(WEFT_LOG_WARN, "a connection is refused: %s", weft_last_error());
         weft_ep_end(ep, -EPROTO, "it was refused", false);
         return;
     }
-    pair(own);
+    if (own->ticket)
+        pair_by_ticket(own);
+    else
+        pair(own);
 }
 
 /* One that has passed the ACCEPT on its way means nothing. */
@@ -344,48 +337,18 @@ static void on_yield(void *arg, weft_ep_t *ep, const void *data, size_t length)
 
 /* ---- The row ---- */
 
-static void make_worker(weft_worker_t *worker)
-{
-    weft_hash_init(&state_of(worker)->pairable);
-}
-
-static void free_worker(weft_worker_t *worker)
-{
-    weft_hash_free(&state_of(worker)->pairable);
-}
-
-static void make_ep(weft_ep_t *ep)
-{
-    weft_wireup(ep)->ep = ep;
-}
-
-static void let_go(weft_ep_t *ep)
-{
-    if (ep->implicit)
-        unlist(weft_wireup(ep));
-}
-
 static void withdraw(weft_ep_t *ep)
 {
     weft_wireup_t *own = weft_wireup(ep), *other = own->crossing;
 
     own->owes = 0;
-    unlist(own);
+    recount(ep);
     if (own->route.loop)
         own->route.loop->loop = NULL;
     if (other && other->ep->state == WEFT_EP_INCOMING)
         release_crossing(own);
     else if (other)
         own->crossing = other->crossing = NULL;
-}
-
-static void free_ep(weft_ep_t *ep)
-{
-    weft_wireup_t *own = weft_wireup(ep);
-
-    unlist(own);
-    free(own->route.address);
-    free(own->route.detours);
 }
 
 static const weft_message_t messages[] = {
@@ -396,15 +359,10 @@ static const weft_message_t messages[] = {
     {0},
 };
 
-weft_protocol_t weft_wireup_protocol = {
+weft_protocol_t weft_handshake_protocol = {
     .messages = messages,
-    .worker_size = sizeof(worker_state_t),
-    .ep_size = sizeof(weft_wireup_t),
-    .on_worker = {[WEFT_WORKER_MADE] = make_worker, [WEFT_WORKER_FREED] = free_worker},
-    .on_ep = {[WEFT_EP_MADE] = make_ep,
-              [WEFT_EP_LET_GO] = let_go,
-              [WEFT_EP_ENDING] = withdraw,
-              [WEFT_EP_FREED] = free_ep},
+    .worker_size = sizeof(uint32_t),
+    .on_ep = {[WEFT_EP_MADE] = recount, [WEFT_EP_ENDING] = withdraw},
 };
 
 const weft_connector_t weft_connector = {connect_ep, connect_failed, pump};

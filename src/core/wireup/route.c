@@ -2,6 +2,7 @@
 #include "core/wireup/route.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -107,7 +108,8 @@ int weft_route_find(weft_ep_t *ep, weft_route_t *route)
 
     for (; route->iface < ep->worker->iface_count; route->iface++, route->entry = 0) {
         weft_tl_iface_t *iface = ep->worker->ifaces[route->iface].tl;
-        int entry = first_reached(iface, &address, route->entry);
+        bool fits = !route->two_ended || iface->device->caps & WEFT_CAP_PROCESSES;
+        int entry = fits ? first_reached(iface, &address, route->entry) : -1;
 
         if (entry >= 0) {
             route->entry = (uint8_t)entry;
@@ -149,6 +151,10 @@ void weft_route_explain(const weft_ep_t *ep, const weft_route_t *route, bool by_
 {
     reasons_t reasons = {""};
 
+    if (!route->address) {
+        snprintf(text, WEFT_MAX_ERROR, "no transport is chosen before the peer's address has come");
+        return;
+    }
     /* Finding the reasons sets the last error, which the caller may be about to print. */
     text[0] = '\0';
     weft_append(text, WEFT_MAX_ERROR, "%s", weft_last_error());

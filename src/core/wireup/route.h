@@ -10,6 +10,7 @@ typedef struct weft_route {
     uint8_t *address;
     size_t address_length;
     uint8_t iface, entry; /* one of the worker's interfaces, and one of that address's entries */
+    bool two_ended;       /* it needs a link whose other end is apart from it */
     weft_iface_t *loop;   /* if set, the only way is from this interface to itself */
     char *detours;        /* why earlier ways failed, or NULL */
 } weft_route_t;

@@ -1,9 +1,6 @@
-/* The control socket between the two sides: lines of text, and the news of a failure. */
+/* What the two sides tell each other: lines of text, and the news of a failure. */
 #include <ctype.h>
 #include <errno.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -16,12 +13,15 @@
 
 #include "tools/perf/perf.h"
 
-enum {
-    CONNECT_SECONDS = 5, /* the listener may have been started at the same moment */
-    EXIT_SECONDS = 10,   /* for a responder to close its context */
-};
+enum { EXIT_SECONDS = 10 }; /* for a responder to close its context */
 
 static const char failed_word[] = "failed ";
+
+static ssize_t receive(const perf_side_t *side, char *text, size_t room, int flags)
+{
+    return perf_is_remote(side) ? perf_remote_receive(text, room, flags)
+                                : recv(side->control, text, room, MSG_DONTWAIT | flags);
+}
 
 /* ---- Failure ---- */
 
@@ -29,7 +29,7 @@ static bool hung_up(const perf_side_t *side)
 {
     struct pollfd peer = {.fd = side->control, .events = POLLRDHUP};
 
-    return poll(&peer, 1, 0) > 0;
+    return perf_is_remote(side) ? side->lost : poll(&peer, 1, 0) > 0;
 }
 
 /* The child's wait status. It is killed if it has not ended in time, and the result is then -1. */
@@ -55,7 +55,7 @@ static int reap(perf_side_t *side, double seconds)
 static const char *last_words(const perf_side_t *side, int flags)
 {
     static char text[2 * PERF_LINE];
-    ssize_t length = recv(side->control, text, sizeof(text) - 1, MSG_DONTWAIT | flags);
+    ssize_t length = receive(side, text, sizeof(text) - 1, flags);
     char *words;
 
     text[length > 0 ? length : 0] = '\0';
@@ -131,13 +131,16 @@ void perf_say(perf_side_t *side, const char *format, ...)
     va_end(args);
     length = strlen(line);
     line[length] = '\n';
-    send(side->control, line, length + 1, MSG_NOSIGNAL);
+    if (perf_is_remote(side))
+        perf_remote_send(side, line, length + 1);
+    else
+        send(side->control, line, length + 1, MSG_NOSIGNAL);
 }
 
 /* Takes a whole line off the socket, if it has one. A failure is left for last_words(). */
 static bool take_line(perf_side_t *side, char *line)
 {
-    ssize_t length = recv(side->control, line, PERF_LINE, MSG_PEEK | MSG_DONTWAIT);
+    ssize_t length = receive(side, line, PERF_LINE, MSG_PEEK);
     char *end = length > 0 ? memchr(line, '\n', length) : NULL;
 
     if (!end && length == PERF_LINE)
@@ -146,7 +149,7 @@ static bool take_line(perf_side_t *side, char *line)
         return false;
     if (strncmp(line, failed_word, strlen(failed_word)) == 0)
         perf_fail(side, "the other side failed");
-    recv(side->control, line, end - line + 1, 0);
+    receive(side, line, end - line + 1, 0);
     *end = '\0';
     return true;
 }
@@ -179,90 +182,6 @@ void perf_expect(perf_side_t *side, const char *word, const char *wanted)
 }
 
 /* ---- Making and closing the socket ---- */
-
-static struct addrinfo *resolve(perf_side_t *side, const char *host)
-{
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *found;
-    char port[8];
-    int error;
-
-    snprintf(port, sizeof(port), "%u", side->options.port);
-    error = getaddrinfo(host, port, &hints, &found);
-    if (error)
-        perf_fail(side, "cannot find the host '%s': %s", host, gai_strerror(error));
-    return found;
-}
-
-static void set_option(int fd, int level, int name, int value)
-{
-    setsockopt(fd, level, name, &value, sizeof(value));
-}
-
-/* A socket that listens on, or is connected to, the first address that works; or -errno. */
-static int open_socket(perf_side_t *side, const char *host)
-{
-    struct addrinfo *found = resolve(side, host);
-    struct timeval patience = {.tv_sec = CONNECT_SECONDS};
-    int result = -EADDRNOTAVAIL;
-
-    for (struct addrinfo *at = found; at && result < 0; at = at->ai_next) {
-        int fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        bool done;
-
-        if (fd < 0) {
-            result = -errno;
-            continue;
-        }
-        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-        if (side->options.listen) {
-            set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-            set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-            done = bind(fd, at->ai_addr, at->ai_addrlen) == 0 && listen(fd, 1) == 0;
-        } else {
-            done = connect(fd, at->ai_addr, at->ai_addrlen) == 0;
-        }
-        result = done ? fd : errno == EINPROGRESS ? -ETIMEDOUT : -errno;
-        if (!done)
-            close(fd);
-    }
-    freeaddrinfo(found);
-    return result;
-}
-
-void perf_control_listen(perf_side_t *side)
-{
-    const char *host = side->options.host;
-    int listener = open_socket(side, host[0] ? host : "::");
-    struct sockaddr_in6 bound = {0}; /* both families keep the port in one place */
-    socklen_t length = sizeof(bound);
-
-    if (listener == -EAFNOSUPPORT && !host[0])
-        listener = open_socket(side, "0.0.0.0");
-    if (listener < 0)
-        perf_fail(side, "cannot listen on port %u: %s", side->options.port, strerror(-listener));
-    getsockname(listener, (struct sockaddr *)&bound, &length);
-    fprintf(stderr, "weft-perf: listening on port %u\n", ntohs(bound.sin6_port));
-    do
-        side->control = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    while (side->control < 0 && (errno == EINTR || errno == ECONNABORTED));
-    if (side->control < 0)
-        perf_fail(side, "cannot accept a connection: %s", strerror(errno));
-    close(listener);
-}
-
-void perf_control_connect(perf_side_t *side)
-{
-    double deadline = timing_now() + CONNECT_SECONDS;
-    int fd;
-
-    while ((fd = open_socket(side, side->options.host)) == -ECONNREFUSED && timing_now() < deadline)
-        poll(NULL, 0, 100);
-    if (fd < 0)
-        perf_fail(side, "cannot connect to %s port %u: %s (start weft-perf --listen %u there)",
-                  side->options.host, side->options.port, strerror(-fd), side->options.port);
-    side->control = fd;
-}
 
 void perf_control_fork(perf_side_t *side)
 {

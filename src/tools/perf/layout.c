@@ -4,14 +4,17 @@
  *
  * Each buffer starts with room for the message in one piece, where --verify makes and checks it.
  * The blocks follow, and then the iovec.
+ *
+ * With `blocks`, a put or a get is a vector. The message lies in one piece on both sides, but its
+ * blocks are listed in a scattered order. The iovec follows it, and then the remote ranges.
  */
 #include <string.h>
 
 #include "tools/perf/perf.h"
 
-enum { PAGE = 4096, BLOCK = 256 };
+enum { PAGE = 4096, BLOCK = 256, VECTOR_BLOCK = 16 << 10 };
 
-const char *const perf_layouts[] = {"contiguous", "iov", "strided", NULL};
+const char *const perf_layouts[] = {"contiguous", "iov", "strided", "blocks", NULL};
 
 bool perf_find_layout(const char *name, perf_layout_t *layout)
 {
@@ -26,9 +29,21 @@ static uint64_t in_pages(uint64_t bytes)
     return (bytes / PAGE + 1) * PAGE;
 }
 
+static bool is_vector(const perf_side_t *side)
+{
+    return side->options.layout == PERF_BLOCKS;
+}
+
+static bool has_gaps(const perf_side_t *side)
+{
+    return side->options.layout != PERF_CONTIGUOUS && !is_vector(side);
+}
+
 static uint64_t block_count(const perf_side_t *side)
 {
-    return (side->size + BLOCK - 1) / BLOCK;
+    uint64_t block = is_vector(side) ? VECTOR_BLOCK : BLOCK;
+
+    return (side->size + block - 1) / block;
 }
 
 static uint8_t *blocks_of(const perf_side_t *side, uint8_t *buffer)
@@ -38,18 +53,39 @@ static uint8_t *blocks_of(const perf_side_t *side, uint8_t *buffer)
 
 static struct iovec *iov_of(const perf_side_t *side, uint8_t *buffer)
 {
-    return (struct iovec *)(void *)(buffer + 3 * in_pages(side->size));
+    return (struct iovec *)(void *)(buffer + (has_gaps(side) ? 3 : 1) * in_pages(side->size));
+}
+
+static weft_range_t *ranges_of(const perf_side_t *side, uint8_t *buffer)
+{
+    return (weft_range_t *)(void *)(iov_of(side, buffer) + block_count(side));
 }
 
 uint64_t perf_buffer_bytes(const perf_side_t *side)
 {
     if (side->options.layout == PERF_CONTIGUOUS)
         return in_pages(side->size);
-    return 3 * in_pages(side->size) + in_pages(block_count(side) * sizeof(struct iovec));
+    return (has_gaps(side) ? 3 : 1) * in_pages(side->size) +
+           in_pages(block_count(side) * (sizeof(struct iovec) + sizeof(weft_range_t)));
+}
+
+static void scatter(const perf_side_t *side, uint8_t *buffer)
+{
+    const uint64_t prime = 2654435761; /* above any count, so that each block comes once */
+
+    for (uint64_t i = 0; i < block_count(side); i++) {
+        uint64_t at = i * prime % block_count(side) * VECTOR_BLOCK;
+        uint64_t length = side->size - at < VECTOR_BLOCK ? side->size - at : VECTOR_BLOCK;
+
+        iov_of(side, buffer)[i] = (struct iovec){buffer + at, length};
+        ranges_of(side, buffer)[i] = (weft_range_t){at, length};
+    }
 }
 
 void perf_buffer_prepare(const perf_side_t *side, uint8_t *buffer)
 {
+    if (is_vector(side))
+        scatter(side, buffer);
     for (uint64_t i = 0; side->options.layout == PERF_IOV && i < block_count(side); i++) {
         uint64_t left = side->size - i * BLOCK;
 
@@ -89,7 +125,11 @@ const weft_transfer_t *perf_transfer(perf_side_t *side, uint8_t *buffer, weft_ta
     weft_transfer_t *transfer = &side->transfer;
 
     *transfer = (weft_transfer_t){.size = sizeof(*transfer), .info = info};
-    if (side->options.layout == PERF_IOV)
+    if (is_vector(side)) {
+        transfer->ranges = ranges_of(side, buffer);
+        transfer->range_count = block_count(side);
+    }
+    if (side->options.layout != PERF_STRIDED)
         transfer->buffer =
             (weft_buffer_t){WEFT_BUFFER_IOV, .iov = {iov_of(side, buffer), block_count(side)}};
     else
@@ -101,13 +141,13 @@ const weft_transfer_t *perf_transfer(perf_side_t *side, uint8_t *buffer, weft_ta
 void perf_buffer_fill(const perf_side_t *side, uint8_t *buffer, uint64_t message)
 {
     perf_pattern_fill(side, buffer, message);
-    if (side->options.layout != PERF_CONTIGUOUS)
+    if (has_gaps(side))
         unpack(blocks_of(side, buffer), 0, buffer, side->size);
 }
 
 void perf_buffer_check(perf_side_t *side, uint8_t *buffer, uint64_t message)
 {
-    if (side->options.layout != PERF_CONTIGUOUS)
+    if (has_gaps(side))
         pack(blocks_of(side, buffer), 0, buffer, side->size);
     perf_pattern_check(side, buffer, message);
 }

@@ -7,16 +7,16 @@ int main(int argc, char **argv)
 
     perf_parse(argc, argv, &side.options);
     side.driver = !side.options.listen;
-    if (!side.options.listen && !side.options.connect)
+    if (!perf_is_remote(&side))
         perf_control_fork(&side);
 
     /* A forked responder opens Weft only once the driver has, so a bad setting is told once. */
     if (side.driver || side.options.listen)
         perf_open(&side);
     if (side.options.listen)
-        perf_control_listen(&side);
+        perf_remote_listen(&side);
     if (side.options.connect)
-        perf_control_connect(&side);
+        perf_remote_connect(&side);
 
     if (side.driver)
         perf_drive(&side);

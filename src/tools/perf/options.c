@@ -17,7 +17,8 @@ static const char flags_help[] =
     "  -s, --size SIZE        bytes in a message, as 8, 64k or 4M (default: 1 to 4M)\n"
     "  -n, --count COUNT      messages to time, as 500 or 2M (default: what fits in the time)\n"
     "  --layout LAYOUT        of the buffers: contiguous (default); or iov or strided, which are\n"
-    "                         blocks of 256 bytes with gaps, in an iovec or behind callbacks\n"
+    "                         blocks of 256 bytes with gaps, in an iovec or behind callbacks;\n"
+    "                         or blocks, a put or get as a vector of scattered 16 KiB blocks\n"
     "  --verify               check every byte, against a pattern that differs per message\n"
     "  --json                 print one object a line\n"
     "  --sleep                sleep on the worker's descriptor instead of polling\n"
@@ -127,7 +128,7 @@ static void take_value(int flag, const char *value, perf_options_t *options)
     if (flag == 'n' && (!perf_number(value, 1000, INT64_MAX, &options->count) || !options->count))
         refuse("'%s' is not a count: give 1 or more, as 500 or 2M", value);
     if (flag == 'Y' && !perf_find_layout(value, &options->layout))
-        refuse("'%s' is not a layout: give contiguous, iov or strided", value);
+        refuse("'%s' is not a layout: give contiguous, iov, strided or blocks", value);
     if (flag == 'P' && !parse_cpus(value, options))
         refuse("'%s' is not two CPUs: give them as 0,1", value);
     if (flag == 'L' && !parse_endpoint(value, options))
@@ -190,4 +191,6 @@ void perf_parse(int argc, char **argv, perf_options_t *options)
     take_test(name, options);
     if (options->test && options->test->atomic && options->layout)
         refuse("an atomic has no buffer: leave out --layout");
+    if (options->test && options->layout == PERF_BLOCKS && !perf_is_put_or_get(options->test))
+        refuse("--layout blocks is for the put and get tests");
 }

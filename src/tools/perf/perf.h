@@ -1,8 +1,9 @@
 /*
  * What the parts of weft-perf share.
  *
- * The driver, which measures and prints, tells the responder what to do over a control socket,
- * one round at a time. Every failure ends the process through perf_fail().
+ * The driver, which measures and prints, tells the responder what to do in lines of text, one
+ * round at a time. They go over a socket to a child, and over the endpoint to a listener.
+ * Every failure ends the process through perf_fail().
  */
 #ifndef WEFT_PERF_H
 #define WEFT_PERF_H
@@ -17,7 +18,7 @@
 
 enum {
     PERF_WINDOW = 32,                        /* the most operations that are open at once */
-    PERF_LINE = 2 * WEFT_MAX_ADDRESS + 2048, /* the longest line on the control socket */
+    PERF_LINE = 2 * WEFT_MAX_ADDRESS + 2048, /* the longest line between the sides */
     PERF_PATIENCE = 120,                     /* seconds for which nothing at all may happen */
 };
 
@@ -36,7 +37,7 @@ typedef struct perf_test {
     bool atomic;                        /* its sizes are 4 and 8 */
 } perf_test_t;
 
-typedef enum perf_layout { PERF_CONTIGUOUS, PERF_IOV, PERF_STRIDED } perf_layout_t;
+typedef enum perf_layout { PERF_CONTIGUOUS, PERF_IOV, PERF_STRIDED, PERF_BLOCKS } perf_layout_t;
 
 typedef struct perf_options {
     const perf_test_t *test; /* NULL if a listener takes any */
@@ -70,6 +71,7 @@ struct perf_side {
     bool driver;
     bool alone;       /* the driver sends to itself */
     bool parting;     /* the test is over, so the peer may close its endpoint */
+    bool lost;        /* the endpoint has failed */
     bool moved;       /* progress has found work since the last check on the peer */
     double checked;   /* when that check was */
     double last_move; /* when `moved` was last found set */
@@ -93,6 +95,7 @@ extern const perf_test_t perf_tag_lat, perf_tag_bw;
 /* rma.c */
 extern const perf_test_t perf_put_lat, perf_put_bw, perf_get_lat, perf_get_bw, perf_fadd, perf_cas;
 void perf_release_key(void);
+bool perf_is_put_or_get(const perf_test_t *test);
 
 /* options.c */
 void perf_parse(int argc, char **argv, perf_options_t *options);
@@ -103,9 +106,20 @@ bool perf_number(const char *text, uint64_t unit, uint64_t most, uint64_t *value
 /* pin.c */
 void perf_pin(perf_side_t *side);
 
+/* remote.c: for --listen and --connect. */
+void perf_remote_listen(perf_side_t *side);
+void perf_remote_connect(perf_side_t *side);
+/* It may lose the line if it runs in a callback. */
+void perf_remote_send(perf_side_t *side, const char *line, size_t length);
+/* Like recv(), of which it knows MSG_PEEK. */
+ssize_t perf_remote_receive(char *text, size_t room, int flags);
+
+static inline bool perf_is_remote(const perf_side_t *side)
+{
+    return side->options.listen || side->options.connect;
+}
+
 /* control.c */
-void perf_control_listen(perf_side_t *side);
-void perf_control_connect(perf_side_t *side);
 void perf_control_fork(perf_side_t *side);
 void perf_say(perf_side_t *side, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Waits for a line and splits it; words past its end are "". They last until the next call. */

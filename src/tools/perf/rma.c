@@ -299,6 +299,11 @@ static void prepare(perf_side_t *side)
     perf_check(side, weft_am_handler_set(side->worker, ANSWER, on_answer, side));
 }
 
+bool perf_is_put_or_get(const perf_test_t *test)
+{
+    return test->prepare == prepare && !test->atomic;
+}
+
 void perf_release_key(void)
 {
     weft_rkey_release(state.rkey);

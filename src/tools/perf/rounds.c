@@ -131,6 +131,8 @@ static bool hear_greeting(perf_side_t *side)
         perf_fail(side, "the listener's --layout is not the driver's: give it to the driver");
     if (words[4][0] && !perf_find_layout(words[4], &options->layout))
         perf_fail(side, "the driver has a layout that this weft-perf lacks: use one version");
+    if (options->layout == PERF_BLOCKS && !perf_is_put_or_get(test))
+        perf_fail(side, "the driver's layout is not one for its test");
     options->test = test;
     options->verify = strcmp(words[2], "verify") == 0;
     options->sleep |= strcmp(words[3], "sleep") == 0;

@@ -21,6 +21,7 @@ static void on_error(void *arg, weft_ep_t *ep, int status, const char *why)
     perf_side_t *side = arg;
 
     (void)ep, (void)status;
+    side->lost = true;
     if (!side->parting)
         perf_fail(side, "lost the other side: %s", why);
 }
@@ -87,11 +88,12 @@ void perf_meet(perf_side_t *side)
     uint8_t theirs[WEFT_MAX_ADDRESS];
 
     perf_check(side, weft_worker_address(side->worker, &peer.address, &peer.address_length));
-    if (!side->alone) {
+    if (!side->alone && !side->ep) {
         peer.address_length = swap_addresses(side, peer.address, peer.address_length, theirs);
         peer.address = theirs;
     }
-    perf_check(side, weft_ep_create(side->worker, &peer, &side->ep));
+    if (!side->ep)
+        perf_check(side, weft_ep_create(side->worker, &peer, &side->ep));
     side->spins = side->options.sleep ? 0 : SPINS;
     side->last_move = timing_now();
 }

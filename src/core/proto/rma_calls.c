@@ -1,0 +1,172 @@
+/* The calls that put and get, with their short ways for a few bytes. */
+#include <errno.h>
+
+#include "core/ep/request.h"
+#include "core/proto/rkey.h"
+#include "core/proto/rma.h"
+
+static int inject(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
+                  weft_rkey_t *rkey, uint32_t flags)
+{
+    uint64_t head[] = {htole64(rkey->id), htole64(address)};
+    weft_tl_rma_t rma = {(void *)data, length, address, &rkey->remote, 0, flags};
+    uint8_t *mapped;
+    int status;
+
+    if (length > WEFT_MAX_INJECT)
+        return weft_fail(-EMSGSIZE, "cannot inject %zu bytes: the limit is %d (use weft_put)",
+                         length, WEFT_MAX_INJECT);
+    status = weft_ep_ready(ep);
+    if (!status)
+        status = weft_rkey_resolve(rkey, ep);
+    if (status || !length)
+        return status;
+    if (rkey->remote.mapped) {
+        mapped = weft_rkey_mapped(rkey, address);
+        if (mapped)
+            memmove(mapped, data, length);
+        return mapped ? 0 : weft_rkey_released();
+    }
+    status = rkey->way == WEFT_WAY_DIRECT ? weft_lane_move(weft_ep_bulk_lane(ep), true, &rma, NULL)
+                                          : -EOPNOTSUPP;
+    if (!status)
+        weft_ep_note_rma(ep);
+    if (status != -EOPNOTSUPP)
+        return status;
+    rkey->way = WEFT_WAY_MESSAGES;
+    status = weft_lane_sendv(&ep->lane, WEFT_ID_PUT,
+                             (struct iovec[]){{head, WEFT_PUT_HEAD}, {(void *)data, length}}, 2,
+                             WEFT_PUT_HEAD + length, flags);
+    ep->ledger.unapplied |= !status;
+    return status;
+}
+
+static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, const void *data, size_t length,
+                                                   uint64_t address, weft_rkey_t *rkey,
+                                                   uint32_t flags)
+{
+    WEFT_ENTER(ep->worker);
+
+    if (!weft_rkey_allows(rkey, ep, address, length, WEFT_ACCESS_WRITE, flags))
+        return weft_rkey_refuse(rkey, ep, address, length, WEFT_ACCESS_WRITE, flags);
+    return inject(ep, data, length, address, rkey, flags);
+}
+
+/* Enters the gate, and finds the place of a short copy through a mapping; or NULL. */
+static inline uint8_t *mapped_now(weft_ep_t *ep, size_t length, uint64_t address,
+                                  const weft_rkey_t *rkey, uint32_t right, uint32_t flags)
+{
+    return weft_gate_try(&ep->worker->gate) && length < ep->inject_limit &&
+                   weft_rkey_allows(rkey, ep, address, length, right, flags)
+               ? weft_rkey_mapped(rkey, address)
+               : NULL;
+}
+
+int weft_put_inject(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
+                    weft_rkey_t *rkey, uint32_t flags)
+{
+    uint8_t *mapped = mapped_now(ep, length, address, rkey, WEFT_ACCESS_WRITE, flags);
+
+    if (!mapped)
+        return inject_slowly(ep, data, length, address, rkey, flags);
+    weft_gate_exit(&ep->worker->gate, 0);
+    weft_copy(mapped, data, length);
+    return 0;
+}
+
+static __attribute__((noinline)) int start_bytes(weft_ep_t *ep, bool put, struct iovec bytes,
+                                                 const weft_target_t *target, weft_op_t *op)
+{
+    WEFT_ENTER(ep->worker);
+    size_t length = bytes.iov_len;
+    weft_cursor_t cursor;
+    int status = -EAGAIN;
+
+    if (put && length < ep->inject_limit && length < ep->send_limit &&
+        weft_rkey_allows(target->rkey, ep, target->address, length, WEFT_ACCESS_WRITE,
+                         target->flags))
+        status = inject(ep, bytes.iov_base, length, target->address, target->rkey, target->flags);
+    if (status != -EAGAIN)
+        return status;
+    weft_cursor_of_bytes(&cursor, bytes.iov_base, length);
+    return weft_rma_start(ep, put, &cursor, target, op);
+}
+
+int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
+             uint32_t flags, weft_op_t *op)
+{
+    uint8_t *mapped = mapped_now(ep, length, address, rkey, WEFT_ACCESS_WRITE, flags);
+
+    if (!mapped)
+        return start_bytes(ep, true, (struct iovec){(void *)data, length},
+                           &(weft_target_t){rkey, address, .flags = flags}, op);
+    weft_gate_exit(&ep->worker->gate, 0);
+    weft_copy(mapped, data, length);
+    return 0;
+}
+
+int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
+             uint32_t flags, weft_op_t *op)
+{
+    const uint8_t *mapped = mapped_now(ep, length, address, rkey, WEFT_ACCESS_READ, flags);
+
+    if (!mapped)
+        return start_bytes(ep, false, (struct iovec){data, length},
+                           &(weft_target_t){rkey, address, .flags = flags}, op);
+    weft_gate_exit(&ep->worker->gate, 0);
+    weft_copy(data, mapped, length);
+    return 0;
+}
+
+static int start_transfer(weft_ep_t *ep, bool put, uint64_t address, weft_rkey_t *rkey,
+                          const weft_transfer_t *given, weft_op_t *op)
+{
+    WEFT_ENTER(ep->worker);
+    weft_transfer_t transfer;
+    weft_cursor_t cursor;
+    int status = weft_cursor_of_transfer(&cursor, ep->worker->context, given, &transfer,
+                                         put ? WEFT_SOURCE : WEFT_SINK);
+
+    if (status)
+        return status;
+    return weft_rma_start(
+        ep, put, &cursor,
+        &(weft_target_t){rkey, address, transfer.ranges, transfer.range_count, transfer.flags}, op);
+}
+
+int weft_put_ex(weft_ep_t *ep, uint64_t address, weft_rkey_t *rkey, const weft_transfer_t *transfer,
+                weft_op_t *op)
+{
+    return start_transfer(ep, true, address, rkey, transfer, op);
+}
+
+int weft_get_ex(weft_ep_t *ep, uint64_t address, weft_rkey_t *rkey, const weft_transfer_t *transfer,
+                weft_op_t *op)
+{
+    return start_transfer(ep, false, address, rkey, transfer, op);
+}
+
+/* A missing buffer has no domain, and is refused for that. */
+static weft_transfer_t in_domain(const weft_domain_buffer_t *buffer, uint32_t flags)
+{
+    return (weft_transfer_t){
+        sizeof(weft_transfer_t),
+        {WEFT_BUFFER_DOMAIN, .domain = buffer ? *buffer : (weft_domain_buffer_t){0}},
+        .flags = flags};
+}
+
+int weft_domain_put(weft_ep_t *ep, const weft_domain_buffer_t *from, uint64_t address,
+                    weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
+{
+    weft_transfer_t transfer = in_domain(from, flags);
+
+    return weft_put_ex(ep, address, rkey, &transfer, op);
+}
+
+int weft_domain_get(weft_ep_t *ep, const weft_domain_buffer_t *to, uint64_t address,
+                    weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
+{
+    weft_transfer_t transfer = in_domain(to, flags);
+
+    return weft_get_ex(ep, address, rkey, &transfer, op);
+}
