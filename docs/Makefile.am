@@ -43,7 +43,7 @@ install-data-local: $(man_stamps)
 	        $(srcdir)/$$page >man/docs/$$page || exit; \
 	done
 	$(INSTALL_DATA) man/docs/* '$(DESTDIR)$(docdir)' && rm -r man/docs
-	$(INSTALL_DATA) $(srcdir)/examples/*.c '$(DESTDIR)$(docdir)/examples'
+	$(INSTALL_DATA) $(srcdir)/examples/*.[ch] '$(DESTDIR)$(docdir)/examples'
 	$(INSTALL_DATA) $(srcdir)/examples/component/*.c '$(DESTDIR)$(docdir)/examples/component'
 
 uninstall-local:

@@ -53,7 +53,7 @@ laid_out() {
 for layout in contiguous iov strided; do
     check "--layout $layout verifies in each test" laid_out $layout
 done
-check "an unknown layout is refused" refused 2 'contiguous, iov or strided' weft-perf am_bw --layout x
+check "an unknown layout is refused" refused 2 'iov, strided or blocks' weft-perf am_bw --layout x
 
 table() {
     timeout 120 weft-perf am_lat -s 1M -n 2 --verify | tee "$scratch/table"
