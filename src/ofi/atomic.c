@@ -1,4 +1,4 @@
-/* The forms of fi_atomic(3), for those operations that Weft has: one 32- or 64-bit integer. */
+/* The forms of fi_atomic(3), for what Weft has: one integer or real of 32 or 64 bits. */
 #include "ofi/remote.h"
 
 /* What an atomic call has besides its struct fi_msg_atomic. */
@@ -8,33 +8,41 @@ typedef struct operands {
     size_t compare_count, result_count;
 } operands_t;
 
+enum { NONE = -1 };
+
+/* For signed integers, for unsigned ones, and for reals. */
+static const int8_t operations[][3] = {
+    [FI_MIN] = {WEFT_ATOMIC_MIN, WEFT_ATOMIC_UMIN, WEFT_ATOMIC_FMIN},
+    [FI_MAX] = {WEFT_ATOMIC_MAX, WEFT_ATOMIC_UMAX, WEFT_ATOMIC_FMAX},
+    [FI_SUM] = {WEFT_ATOMIC_ADD, WEFT_ATOMIC_ADD, WEFT_ATOMIC_FADD},
+    [FI_PROD] = {WEFT_ATOMIC_MUL, WEFT_ATOMIC_MUL, WEFT_ATOMIC_FMUL},
+    [FI_LOR] = {WEFT_ATOMIC_LOR, WEFT_ATOMIC_LOR, NONE},
+    [FI_LAND] = {WEFT_ATOMIC_LAND, WEFT_ATOMIC_LAND, NONE},
+    [FI_BOR] = {WEFT_ATOMIC_OR, WEFT_ATOMIC_OR, NONE},
+    [FI_BAND] = {WEFT_ATOMIC_AND, WEFT_ATOMIC_AND, NONE},
+    [FI_LXOR] = {WEFT_ATOMIC_LXOR, WEFT_ATOMIC_LXOR, NONE},
+    [FI_BXOR] = {WEFT_ATOMIC_XOR, WEFT_ATOMIC_XOR, NONE},
+    [FI_ATOMIC_READ] = {WEFT_ATOMIC_ADD, WEFT_ATOMIC_ADD, WEFT_ATOMIC_ADD}, /* of 0, to the bits */
+    [FI_ATOMIC_WRITE] = {WEFT_ATOMIC_SWAP, WEFT_ATOMIC_SWAP, WEFT_ATOMIC_SWAP},
+    [FI_CSWAP] = {WEFT_ATOMIC_CAS, WEFT_ATOMIC_CAS,
+                  NONE}, /* equal reals may differ in their bits */
+};
+
 static bool translate(enum fi_datatype type, enum fi_op op, uint64_t kind, weft_atomic_t *atomic)
 {
-    static const struct {
-        enum fi_op theirs;
-        weft_atomic_op_t ours;
-    } ops[] = {
-        {FI_SUM, WEFT_ATOMIC_ADD},
-        {FI_BAND, WEFT_ATOMIC_AND},
-        {FI_BOR, WEFT_ATOMIC_OR},
-        {FI_BXOR, WEFT_ATOMIC_XOR},
-        {FI_ATOMIC_WRITE, WEFT_ATOMIC_SWAP},
-        {FI_ATOMIC_READ, WEFT_ATOMIC_ADD},
-        {FI_CSWAP, WEFT_ATOMIC_CAS},
-    };
-    bool narrow = type == FI_INT32 || type == FI_UINT32;
+    bool narrow = type == FI_INT32 || type == FI_UINT32 || type == FI_FLOAT;
+    int column = type == FI_INT32 || type == FI_INT64     ? 0
+                 : type == FI_UINT32 || type == FI_UINT64 ? 1
+                 : type == FI_FLOAT || type == FI_DOUBLE  ? 2
+                                                          : NONE;
 
-    if ((!narrow && type != FI_INT64 && type != FI_UINT64) ||
+    if (column == NONE || (unsigned)op > FI_CSWAP || operations[op][column] == NONE ||
         (op == FI_CSWAP) != (kind == FI_COMPARE_ATOMIC) ||
         (op == FI_ATOMIC_READ && kind != FI_FETCH_ATOMIC))
         return false;
-    for (size_t i = 0; i < sizeof(ops) / sizeof(ops[0]); i++) {
-        if (ops[i].theirs == op) {
-            *atomic = (weft_atomic_t){.op = ops[i].ours, .width = narrow ? 4 : 8};
-            return true;
-        }
-    }
-    return false;
+    *atomic =
+        (weft_atomic_t){.op = (weft_atomic_op_t)operations[op][column], .width = narrow ? 4 : 8};
+    return true;
 }
 
 int ofi_query_atomic(struct fid_domain *domain, enum fi_datatype type, enum fi_op op,

@@ -1,4 +1,4 @@
-/* What every kind of object needs: refusals, its place in its domain, and Weft's settings. */
+/* What every kind of object needs: refusals, its place in its domain, and the launcher's word. */
 #include <stdio.h>
 
 #include "ofi/ofi.h"
@@ -45,12 +45,11 @@ int ofi_domain_release(ofi_domain_t *domain, const size_t *users)
     return status;
 }
 
-weft_setting_info_t ofi_setting(weft_context_t *context, const char *name)
+long ofi_local_ranks(void)
 {
-    weft_setting_info_t setting = {.size = sizeof(setting)};
+    const char *ranks = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
 
-    for (size_t i = 0; weft_setting_query(context, i, &setting) == 0; i++)
-        if (strcmp(setting.name, name) == 0)
-            break;
-    return setting;
+    if (!ranks)
+        ranks = getenv("MPI_LOCALNRANKS");
+    return ranks ? strtol(ranks, NULL, 10) : 0;
 }

@@ -1,7 +1,7 @@
 /* A completion queue. Reading it is what makes progress. */
 #include <stdio.h>
 
-#include "ofi/ofi.h"
+#include "ofi/progress.h"
 
 enum { FIRST_SIZE = 256, MORE_POLLS = 32, BACKLOG = 1024 };
 
@@ -24,7 +24,10 @@ bool ofi_cq_grow(ofi_cq_t *cq)
 /* libfabric's codes are errno values, apart from a few of its own. */
 static int error_code(int status)
 {
-    return status == -EMSGSIZE ? FI_ETRUNC : status == -ERANGE ? FI_EACCES : -status;
+    return status == -EMSGSIZE ? FI_ETRUNC
+           : status == -ERANGE ? FI_EACCES
+           : status == -ENOKEY ? FI_EKEYREJECTED
+                               : -status;
 }
 
 void ofi_cq_fail(ofi_cq_t *cq, struct fi_cq_tagged_entry entry, int status, size_t overflow)
@@ -46,7 +49,7 @@ void ofi_cq_fail(ofi_cq_t *cq, struct fi_cq_tagged_entry entry, int status, size
         cq->printed = ofi_complain(status, why);
 }
 
-static inline ssize_t take(ofi_cq_t *cq, uint8_t *to, size_t count)
+static inline ssize_t take(ofi_cq_t *cq, uint8_t *to, size_t count, fi_addr_t *sources)
 {
     size_t taken = 0;
 
@@ -57,6 +60,8 @@ static inline ssize_t take(ofi_cq_t *cq, uint8_t *to, size_t count)
             return taken ? (ssize_t)taken : -FI_EAVAIL;
         if (taken == count)
             return (ssize_t)taken;
+        if (sources)
+            sources[taken] = completion->source;
         if (__builtin_expect(cq->entry_size == sizeof(completion->entry), 1))
             memcpy(to, &completion->entry, sizeof(completion->entry));
         else
@@ -65,9 +70,9 @@ static inline ssize_t take(ofi_cq_t *cq, uint8_t *to, size_t count)
     return taken ? (ssize_t)taken : cq->overrun ? -FI_EOVERRUN : -FI_EAGAIN;
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+static inline __attribute__((always_inline)) ssize_t read_entries(ofi_cq_t *cq, void *entries,
+                                                                  size_t count, fi_addr_t *sources)
 {
-    ofi_cq_t *cq = (ofi_cq_t *)fid;
     bool idle;
     ssize_t result;
 
@@ -77,23 +82,21 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
     /* A caller that gets nothing may give up its processor, so work that is at hand comes first. */
     for (int i = 0; i < MORE_POLLS && !idle && !cq->domain->idle && cq->head == cq->tail; i++)
         idle = ofi_progress(cq->domain);
-    result = take(cq, entries, count);
+    result = take(cq, entries, count, sources);
     ofi_unlock(cq->domain);
     if (__builtin_expect(idle, 0) && result == -FI_EAGAIN)
         ofi_yield(cq->domain);
     return result;
 }
 
-static ssize_t without_sources(ssize_t count, fi_addr_t *sources)
+static ssize_t cq_read(struct fid_cq *cq, void *entries, size_t count)
 {
-    for (ssize_t i = 0; sources && i < count; i++)
-        sources[i] = FI_ADDR_NOTAVAIL;
-    return count;
+    return read_entries((ofi_cq_t *)cq, entries, count, NULL);
 }
 
 static ssize_t read_from(struct fid_cq *cq, void *entries, size_t count, fi_addr_t *sources)
 {
-    return without_sources(cq_read(cq, entries, count), sources);
+    return read_entries((ofi_cq_t *)cq, entries, count, sources);
 }
 
 /* Gives the cause in the caller's buffer if there is one, else in the queue's. */
@@ -134,33 +137,64 @@ static ssize_t read_error(struct fid_cq *fid, struct fi_cq_err_entry *error, uin
     return result;
 }
 
-static ssize_t cq_wait(struct fid_cq *fid, void *entries, size_t count, const void *condition,
-                       int timeout)
+static uint64_t count_added(const ofi_wait_t *wait)
+{
+    return weft_container_of(wait, ofi_cq_t, wait)->tail;
+}
+
+static uint64_t count_taken(ofi_cq_t *cq)
+{
+    uint64_t count;
+
+    ofi_lock(cq->domain);
+    count = cq->head;
+    ofi_unlock(cq->domain);
+    return count;
+}
+
+static ssize_t wait_from(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
+                         const void *condition, int timeout)
 {
     ofi_cq_t *cq = (ofi_cq_t *)fid;
     uint64_t start = ofi_now();
     ssize_t result;
 
     (void)condition;
-    if (!cq->may_wait)
+    if (cq->wait.kind == FI_WAIT_NONE)
         return -FI_ENOSYS;
     do
-        result = cq_read(fid, entries, count);
-    while (result == -FI_EAGAIN && !__atomic_exchange_n(&cq->signalled, false, __ATOMIC_ACQUIRE) &&
-           ofi_wait(start, timeout));
+        result = read_from(fid, entries, count, sources);
+    while (result == -FI_EAGAIN && ofi_wait(&cq->wait, count_taken(cq), start, timeout));
     return result;
 }
 
-static ssize_t wait_from(struct fid_cq *cq, void *entries, size_t count, fi_addr_t *sources,
-                         const void *condition, int timeout)
+static ssize_t cq_wait(struct fid_cq *cq, void *entries, size_t count, const void *condition,
+                       int timeout)
 {
-    return without_sources(cq_wait(cq, entries, count, condition, timeout), sources);
+    return wait_from(cq, entries, count, NULL, condition, timeout);
+}
+
+int ofi_cq_trywait(ofi_cq_t *cq)
+{
+    int status;
+
+    ofi_lock(cq->domain);
+    status = ofi_wait_arm(&cq->wait, cq->head);
+    ofi_unlock(cq->domain);
+    return status;
 }
 
 static int cq_signal(struct fid_cq *cq)
 {
-    __atomic_store_n(&((ofi_cq_t *)cq)->signalled, true, __ATOMIC_RELEASE); /* see cq_wait() */
+    ofi_wait_signal(&((ofi_cq_t *)cq)->wait);
     return 0;
+}
+
+static int control(struct fid *cq, int command, void *arg)
+{
+    const ofi_wait_t *wait = &((ofi_cq_t *)cq)->wait;
+
+    return ofi_wait_control(wait->kind, wait->fd, command, arg);
 }
 
 static const char *cq_strerror(struct fid_cq *cq, int error, const void *data, char *text,
@@ -181,6 +215,7 @@ static int cq_close(struct fid *fid)
 
     if (ofi_domain_release(cq->domain, &cq->users))
         return -FI_EBUSY;
+    ofi_wait_close(&cq->wait);
     for (; cq->head != cq->tail; cq->head++)
         if (cq->ring[cq->head & cq->mask].error)
             free(cq->ring[cq->head & cq->mask].why);
@@ -200,22 +235,26 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
         [FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
         [FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
     };
-    static struct fi_ops base = {sizeof(base),    cq_close, ofi_no_bind, ofi_no_control,
+    static struct fi_ops base = {sizeof(base),    cq_close, ofi_no_bind, control,
                                  ofi_no_ops_open, NULL,     NULL};
     static struct fi_ops_cq ops = {sizeof(ops), cq_read,   read_from, read_error,
                                    cq_wait,     wait_from, cq_signal, cq_strerror};
     ofi_cq_t *cq;
+    int status;
 
-    if (attr->format > FI_CQ_FORMAT_TAGGED || attr->flags & ~FI_AFFINITY ||
-        (attr->wait_obj > FI_WAIT_UNSPEC && attr->wait_obj != FI_WAIT_YIELD))
+    if (attr->format > FI_CQ_FORMAT_TAGGED || attr->flags & ~FI_AFFINITY)
         return -FI_ENOSYS;
     cq = calloc(1, sizeof(*cq));
     if (!cq)
         return -FI_ENOMEM;
     cq->ring = calloc(FIRST_SIZE, sizeof(*cq->ring));
-    if (!cq->ring) {
+    status = cq->ring
+                 ? ofi_wait_open(&cq->wait, (ofi_domain_t *)domain, attr->wait_obj, count_added)
+                 : -FI_ENOMEM;
+    if (status) {
+        free(cq->ring);
         free(cq);
-        return -FI_ENOMEM;
+        return status;
     }
     if (attr->format == FI_CQ_FORMAT_UNSPEC)
         attr->format = FI_CQ_FORMAT_CONTEXT;
@@ -223,7 +262,6 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
     cq->domain = (ofi_domain_t *)domain;
     cq->mask = FIRST_SIZE - 1;
     cq->entry_size = entry_sizes[attr->format];
-    cq->may_wait = attr->wait_obj != FI_WAIT_NONE;
     ofi_domain_hold(cq->domain);
     *result = &cq->fid;
     return 0;

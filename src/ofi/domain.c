@@ -11,12 +11,6 @@ static int no_scalable_ep(struct fid_domain *domain, struct fi_info *info, struc
     return -FI_ENOSYS;
 }
 
-static int no_poll_set(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set)
-{
-    (void)domain, (void)attr, (void)set;
-    return -FI_ENOSYS;
-}
-
 static int no_shared_tx(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
                         void *context)
 {
@@ -31,6 +25,13 @@ static int no_shared_rx(struct fid_domain *domain, struct fi_rx_attr *attr, stru
     return -FI_ENOSYS;
 }
 
+/* Nothing is ever reported there. */
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+    (void)fid;
+    return other->fclass != FI_CLASS_EQ ? -FI_EINVAL : flags ? -FI_EBADFLAGS : 0;
+}
+
 static int domain_close(struct fid *fid)
 {
     ofi_domain_t *domain = (ofi_domain_t *)fid;
@@ -38,6 +39,8 @@ static int domain_close(struct fid *fid)
     if (domain->users)
         return -FI_EBUSY;
     weft_close(domain->context);
+    if (domain->fd >= 0)
+        close(domain->fd);
     pthread_mutex_destroy(&domain->lock);
     __atomic_fetch_sub(&domain->fabric->users, 1, __ATOMIC_RELEASE);
     free(domain);
@@ -47,18 +50,20 @@ static int domain_close(struct fid *fid)
 /* Says whether the launcher has started more than two ranks for each of its processors. */
 static bool crowded(void)
 {
-    const char *ranks = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
     cpu_set_t cpus;
 
-    if (!ranks)
-        ranks = getenv("MPI_LOCALNRANKS");
-    return ranks && sched_getaffinity(getppid(), sizeof(cpus), &cpus) == 0 &&
-           strtol(ranks, NULL, 10) > 2 * CPU_COUNT(&cpus);
+    return sched_getaffinity(getppid(), sizeof(cpus), &cpus) == 0 &&
+           ofi_local_ranks() > 2L * CPU_COUNT(&cpus);
 }
 
 static bool is_auto(weft_context_t *context, const char *name)
 {
-    return strcasecmp(ofi_setting(context, name).value, "auto") == 0;
+    weft_setting_info_t setting = {.size = sizeof(setting)};
+
+    for (size_t i = 0; weft_setting_query(context, i, &setting) == 0; i++)
+        if (strcmp(setting.name, name) == 0)
+            return strcasecmp(setting.value, "auto") == 0;
+    return false;
 }
 
 /*
@@ -85,7 +90,7 @@ static int open_crowded(weft_context_t **context)
 int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
                     void *context)
 {
-    static struct fi_ops base = {sizeof(base),    domain_close, ofi_no_bind, ofi_no_control,
+    static struct fi_ops base = {sizeof(base),    domain_close, domain_bind, ofi_no_control,
                                  ofi_no_ops_open, NULL,         NULL};
     static struct fi_ops_domain ops = {
         .size = sizeof(ops),
@@ -94,14 +99,17 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
         .endpoint = ofi_ep_open,
         .scalable_ep = no_scalable_ep,
         .cntr_open = ofi_counter_open,
-        .poll_open = no_poll_set,
+        .poll_open = ofi_poll_open,
         .stx_ctx = no_shared_tx,
         .srx_ctx = no_shared_rx,
         .query_atomic = ofi_query_atomic,
     };
-    ofi_domain_t *domain = calloc(1, sizeof(*domain));
+    ofi_domain_t *domain;
     int status;
 
+    if (!info || !ofi_address_length(info->addr_format))
+        return ofi_complain(-FI_EINVAL, "fi_domain needs a struct fi_info from fi_getinfo");
+    domain = calloc(1, sizeof(*domain));
     if (!domain)
         return -FI_ENOMEM;
     status = crowded() ? open_crowded(&domain->context) : weft_open(NULL, &domain->context);
@@ -113,6 +121,9 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
     domain->fabric = (ofi_fabric_t *)fabric;
     domain->locked = !info->domain_attr || info->domain_attr->threading != FI_THREAD_DOMAIN;
     domain->spins = OFI_SPINS;
+    domain->fd = -1;
+    domain->format = info->addr_format;
+    weft_list_init(&domain->sleepers);
     pthread_mutex_init(&domain->lock, NULL);
     __atomic_fetch_add(&domain->fabric->users, 1, __ATOMIC_RELAXED);
     *result = &domain->fid;

@@ -1,5 +1,6 @@
 /* An endpoint, which is a Weft worker: its making, its bindings, its options and its end. */
 #include "ofi/remote.h"
+#include "ofi/wait.h"
 
 enum { MIN_MULTI_RECV = 64 };
 
@@ -75,14 +76,19 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int enable(ofi_ep_t *ep)
 {
+    int status;
+
     if (!ep->av)
         return -FI_ENOAV;
     if (!ep->tx.cq && !ep->rx.cq)
         return -FI_ENOCQ;
-    if (!ep->enabled) {
-        ep->next = ep->domain->eps;
-        ep->domain->eps = ep;
-    }
+    if (ep->enabled)
+        return 0;
+    status = ofi_wait_watch(ep->domain, ep->worker, true);
+    if (status)
+        return status;
+    ep->next = ep->domain->eps;
+    ep->domain->eps = ep;
     ep->enabled = true;
     return 0;
 }
@@ -138,16 +144,6 @@ static int set_option(fid_t fid, int level, int option, const void *value, size_
     return 0;
 }
 
-static int get_name(fid_t fid, void *name, size_t *length)
-{
-    size_t room = *length < sizeof(ofi_name_t) ? *length : sizeof(ofi_name_t);
-
-    if (room)
-        memcpy(name, &((ofi_ep_t *)fid)->directory.name, room);
-    *length = sizeof(ofi_name_t);
-    return room < sizeof(ofi_name_t) ? -FI_ETOOSMALL : 0;
-}
-
 /* ---- What a reliable datagram endpoint with one context does not do ---- */
 
 static int no_tx_context(struct fid_ep *ep, int index, struct fi_tx_attr *attr, struct fid_ep **tx,
@@ -170,45 +166,20 @@ static ssize_t no_size_left(struct fid_ep *ep)
     return -FI_ENOSYS;
 }
 
-static int no_set_name(fid_t fid, void *name, size_t length)
-{
-    (void)fid, (void)name, (void)length;
-    return -FI_ENOSYS;
-}
-
-static int no_get_peer(struct fid_ep *ep, void *name, size_t *length)
-{
-    (void)ep, (void)name, (void)length;
-    return -FI_ENOSYS;
-}
-
-static int no_connect(struct fid_ep *ep, const void *name, const void *data, size_t length)
-{
-    (void)ep, (void)name, (void)data, (void)length;
-    return -FI_ENOSYS;
-}
-
-static int no_accept(struct fid_ep *ep, const void *data, size_t length)
-{
-    return no_connect(ep, NULL, data, length);
-}
-
-static int no_shutdown(struct fid_ep *ep, uint64_t flags)
-{
-    (void)ep, (void)flags;
-    return -FI_ENOSYS;
-}
-
 /* ---- Opening and closing ---- */
 
-static void unbind(ofi_ep_t *ep)
+static void disable(ofi_ep_t *ep)
 {
     ofi_ep_t **link = &ep->domain->eps;
 
-    while (*link && *link != ep)
+    while (*link != ep)
         link = &(*link)->next;
-    if (*link)
-        *link = ep->next;
+    *link = ep->next;
+    ofi_wait_watch(ep->domain, ep->worker, false);
+}
+
+static void unbind(ofi_ep_t *ep)
+{
     for (size_t i = 0; i < OFI_KINDS; i++)
         if (ep->counters[i])
             ep->counters[i]->users--;
@@ -220,89 +191,58 @@ static void unbind(ofi_ep_t *ep)
         ep->av->users--;
 }
 
-/*
- * Copies were reported done, so they are waited for until they are received or their peer ends.
- * That peer may be closing too, and waiting for this one: so what has arrived here is dropped.
- */
-static void await_copies(ofi_ep_t *ep)
-{
-    const weft_tag_filter_t any = {NULL, 0, 0};
-    weft_msg_t *msg;
-
-    ep->copy_time = ofi_now();
-    while (ep->copies) {
-        bool idle = ofi_progress(ep->domain);
-        uint64_t since = ep->copy_time;
-
-        while (weft_tag_probe(ep->worker, &any, NULL, &msg) == 0)
-            weft_msg_release(msg);
-        ofi_unlock(ep->domain); /* the receiver may be another thread of this domain */
-        if (idle) {
-            ofi_yield(ep->domain);
-            ofi_wait(since, -1);
-        }
-        ofi_lock(ep->domain);
-    }
-}
-
 static int ep_close(struct fid *fid)
 {
     ofi_ep_t *ep = (ofi_ep_t *)fid;
     ofi_domain_t *domain = ep->domain;
 
     ofi_lock(domain);
-    await_copies(ep);
-    ep->closing = true; /* open operations are discarded without completions */
-    ofi_directory_close(&ep->directory);
+    if (ep->listener)
+        weft_listener_destroy(ep->listener);
+    ofi_injects_await(ep);
+    if (ep->enabled)
+        disable(ep);
+    unbind(ep);
+    /* From here on, callbacks touch nothing of the domain's: open operations are discarded. */
+    ep->closing = true;
+    ofi_unlock(domain);
     weft_worker_destroy(ep->worker);
-    ofi_peers_free(ep);
-    weft_hash_free(&ep->by_context);
     for (ofi_request_t *request = ep->requests, *next; request; request = next) {
         next = request->next_made;
         free(request->copy);
         free(request);
     }
-    unbind(ep);
-    ofi_unlock(domain);
+    weft_hash_free(&ep->by_context);
+    ofi_peers_free(ep);
     free(ep);
     return ofi_domain_release(domain, NULL);
 }
 
-/* Where other hosts may ask for the address; NULL if no transport would then reach them. */
-static const char *interfaces(const ofi_domain_t *domain)
+/* An endpoint that Weft made is taken over, as its messages would otherwise lose their source. */
+static void on_error(void *arg, weft_ep_t *from, int status, const char *why)
 {
-    weft_context_t *context = domain->context;
-    weft_transport_info_t transport = {.size = sizeof(transport)};
-    bool reaches_hosts = false;
-    char *chosen = NULL;
+    ofi_ep_t *ep = arg;
+    ofi_peer_t *peer = ep->closing ? NULL : ofi_peer_of(ep, from);
 
-    for (size_t i = 0; weft_transport_query(context, i, &transport) == 0; i++)
-        reaches_hosts |= transport.usable && transport.caps & WEFT_CAP_HOSTS;
-    if (!reaches_hosts)
-        return NULL;
-    if (fi_param_get_str(domain->fabric->provider, "iface", &chosen) == 0)
-        return chosen;
-    return ofi_setting(context, "WEFT_NET_DEVICES").value;
+    (void)why;
+    if (peer && ofi_peer_check(ep, peer))
+        ofi_keys_fail(peer, status);
 }
 
-static int start_worker(ofi_ep_t *ep)
+static int start_worker(ofi_ep_t *ep, const struct fi_info *info)
 {
-    weft_worker_params_t params = {sizeof(params), .on_error = ofi_on_error, .error_arg = ep};
-    ofi_directory_t *directory = &ep->directory;
+    weft_worker_params_t params = {sizeof(params), .on_error = on_error, .error_arg = ep};
     int status = weft_worker_create(ep->domain->context, &params, &ep->worker);
 
     if (status)
         return ofi_complain(status, weft_last_error());
-    weft_am_handler_set(ep->worker, OFI_AM_NAME, ofi_on_name, ep);
     weft_am_handler_set(ep->worker, OFI_AM_KEY_ASK, ofi_on_key_ask, ep);
     weft_am_handler_set(ep->worker, OFI_AM_KEY, ofi_on_key, ep);
     weft_am_handler_set(ep->worker, OFI_AM_WRITTEN, ofi_on_written, ep);
-    weft_worker_address(ep->worker, &directory->address, &directory->length);
-    status = ofi_directory_open(directory, interfaces(ep->domain));
-    if (!status)
-        return 0;
-    weft_worker_destroy(ep->worker);
-    return ofi_complain(status, "cannot start the sockets and thread that hand out an address");
+    status = ofi_service_open(ep, info->src_addr, info->src_addrlen);
+    if (status)
+        weft_worker_destroy(ep->worker);
+    return status;
 }
 
 int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
@@ -312,15 +252,6 @@ int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep *
                                  ofi_no_ops_open, NULL,     NULL};
     static struct fi_ops_ep ops = {sizeof(ops),   ofi_cancel,    get_option,   set_option,
                                    no_tx_context, no_rx_context, no_size_left, no_size_left};
-    static struct fi_ops_cm cm = {
-        .size = sizeof(cm),
-        .setname = no_set_name,
-        .getname = get_name,
-        .getpeer = no_get_peer,
-        .connect = no_connect,
-        .accept = no_accept,
-        .shutdown = no_shutdown,
-    };
     ofi_ep_t *ep;
     int status;
 
@@ -331,7 +262,7 @@ int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep *
         return -FI_ENOMEM;
     ep->fid = (struct fid_ep){{FI_CLASS_EP, context, &base},
                               &ops,
-                              &cm,
+                              &ofi_cm_ops,
                               &ofi_msg_ops,
                               &ofi_rma_ops,
                               &ofi_tagged_ops,
@@ -340,11 +271,15 @@ int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep *
     ep->domain = (ofi_domain_t *)domain;
     ep->peer_added = ofi_recv_resume;
     ep->directed = info->caps & FI_DIRECTED_RECV;
+    ep->sourced = info->caps & FI_SOURCE;
     ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & OFI_TX_FLAGS : 0;
     ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & OFI_RX_FLAGS : 0;
     ep->min_multi_recv = MIN_MULTI_RECV;
     weft_hash_init(&ep->by_context);
-    status = start_worker(ep);
+    weft_hash_init(&ep->by_id);
+    weft_list_init(&ep->peers);
+    weft_list_init(&ep->retired);
+    status = start_worker(ep, info);
     if (status) {
         free(ep);
         return status;

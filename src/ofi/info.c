@@ -7,7 +7,8 @@
 #define MESSAGE_WAYS (FI_SEND | FI_RECV)
 #define MEMORY_WAYS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define CAPS (PRIMARY | MESSAGE_WAYS | MEMORY_WAYS | FI_DIRECTED_RECV | FI_MULTI_RECV | REACH)
+#define RECEIVING (FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
+#define CAPS (PRIMARY | MESSAGE_WAYS | MEMORY_WAYS | RECEIVING | REACH)
 #define TX_CAPS (PRIMARY | FI_SEND | FI_READ | FI_WRITE)
 #define RX_CAPS (CAPS & ~(FI_SEND | FI_READ | FI_WRITE | REACH))
 #define ORDER                                                                         \
@@ -18,6 +19,7 @@
 
 enum {
     MANY = 1 << 16,
+    PROTOCOL_VERSION = 3,
     MR_BASIC = 1, /* the three bits of MR_MODE, by the old name that libfabric 1.17 still takes */
     /* A newer libfabric has longer structs, whose further fields must be there, and zero. */
     ROOM_TO_GROW = 256,
@@ -65,12 +67,61 @@ static bool domain_fits(const struct fi_domain_attr *domain)
 
 static bool fits(const struct fi_info *hints)
 {
-    return !(hints->caps & ~CAPS) && hints->addr_format == FI_FORMAT_UNSPEC &&
-           (!hints->dest_addr || hints->dest_addrlen == sizeof(ofi_name_t)) && !hints->src_addr &&
-           tx_fits(hints->tx_attr) && rx_fits(hints->rx_attr) && ep_fits(hints->ep_attr) &&
-           domain_fits(hints->domain_attr) &&
+    return !(hints->caps & ~CAPS) && tx_fits(hints->tx_attr) && rx_fits(hints->rx_attr) &&
+           ep_fits(hints->ep_attr) && domain_fits(hints->domain_attr) &&
            (!hints->fabric_attr || is_ours(hints->fabric_attr->name));
 }
+
+/* ---- Addresses ---- */
+
+typedef struct ends {
+    uint32_t format;
+    bool has_destination;
+    ofi_address_t source, destination;
+} ends_t;
+
+/* In the format of sockets, an endpoint's address is all that peers have to find it by. */
+static bool choose_source(ends_t *ends)
+{
+    if (ends->format == FI_FORMAT_UNSPEC)
+        return ofi_place_of(&(ofi_socket_t){.v4.sin_family = AF_INET}.any, &ends->source);
+    return ends->has_destination && ofi_place_facing(&ends->destination, &ends->source);
+}
+
+static bool find_ends(const char *node, const char *service, uint64_t flags,
+                      const struct fi_info *hints, ends_t *ends)
+{
+    bool named = node || service, names_source = named && flags & FI_SOURCE;
+
+    if (named && !ofi_place_find(ends->format, node, service, flags,
+                                 names_source ? &ends->source : &ends->destination))
+        return false;
+    ends->has_destination = named && !names_source;
+    if (!ends->has_destination && hints->dest_addr) {
+        if (!ofi_address_read(ends->format, hints->dest_addr, hints->dest_addrlen,
+                              &ends->destination))
+            return false;
+        ends->has_destination = true;
+    }
+    if (names_source)
+        return true;
+    if (!hints->src_addr || flags & FI_SOURCE)
+        return choose_source(ends);
+    return ofi_address_read(ends->format, hints->src_addr, hints->src_addrlen, &ends->source) &&
+           ofi_is_place(&ends->source);
+}
+
+static bool choose_ends(const char *node, const char *service, uint64_t flags,
+                        const struct fi_info *hints, ends_t *ends)
+{
+    ends->format = hints->addr_format == FI_SOCKADDR ? FI_SOCKADDR_IN : hints->addr_format;
+    if (ofi_address_length(ends->format) && find_ends(node, service, flags, hints, ends))
+        return true;
+    ends->format = FI_SOCKADDR_IN6;
+    return hints->addr_format == FI_SOCKADDR && find_ends(node, service, flags, hints, ends);
+}
+
+/* ---- The answer ---- */
 
 /* Primary capabilities are given only if they are asked for. */
 static uint64_t choose_caps(uint64_t wanted, bool keys_fit)
@@ -101,6 +152,22 @@ static void *duplicate(const void *data, size_t size, bool *failed)
     return copy ? memcpy(copy, data, size) : NULL;
 }
 
+static bool add_ends(struct fi_info *info, const ends_t *ends)
+{
+    size_t length = ofi_address_length(ends->format);
+    bool failed = false;
+
+    info->addr_format = ends->format;
+    info->src_addrlen = length;
+    info->src_addr = duplicate(ofi_address_bytes(ends->format, &ends->source), length, &failed);
+    if (ends->has_destination) {
+        info->dest_addrlen = length;
+        info->dest_addr =
+            duplicate(ofi_address_bytes(ends->format, &ends->destination), length, &failed);
+    }
+    return !failed;
+}
+
 static struct fi_domain_attr describe_domain(const struct fi_domain_attr *hints, int mr_mode)
 {
     return (struct fi_domain_attr){
@@ -109,7 +176,7 @@ static struct fi_domain_attr describe_domain(const struct fi_domain_attr *hints,
             hints && hints->control_progress ? hints->control_progress : FI_PROGRESS_AUTO,
         .data_progress = FI_PROGRESS_MANUAL,
         .resource_mgmt = FI_RM_ENABLED,
-        .av_type = hints && hints->av_type ? hints->av_type : FI_AV_TABLE,
+        .av_type = hints ? hints->av_type : FI_AV_UNSPEC, /* a table serves as either kind */
         .mr_mode = mr_mode,
         .mr_key_size = 8,
         .cq_data_size = 8,
@@ -127,7 +194,8 @@ static struct fi_domain_attr describe_domain(const struct fi_domain_attr *hints,
     };
 }
 
-static struct fi_info *describe(const struct fi_info *hints, uint64_t caps, int mr_mode)
+static struct fi_info *describe(const struct fi_info *hints, const ends_t *ends, uint64_t caps,
+                                int mr_mode)
 {
     uint64_t format = hints->ep_attr ? hints->ep_attr->mem_tag_format : 0;
     struct fi_tx_attr tx = {
@@ -149,7 +217,7 @@ static struct fi_info *describe(const struct fi_info *hints, uint64_t caps, int 
     struct fi_ep_attr ep = {
         .type = FI_EP_RDM,
         .protocol = FI_PROV_SPECIFIC,
-        .protocol_version = OFI_NAME_VERSION,
+        .protocol_version = PROTOCOL_VERSION,
         .max_msg_size = SIZE_MAX / 2,
         .max_order_raw_size = 8,
         .max_order_war_size = 8,
@@ -174,10 +242,7 @@ static struct fi_info *describe(const struct fi_info *hints, uint64_t caps, int 
         info->domain_attr->name = duplicate(provider_name, sizeof(provider_name), &failed);
         info->fabric_attr->name = duplicate(provider_name, sizeof(provider_name), &failed);
     }
-    if (hints->dest_addr) {
-        info->dest_addrlen = hints->dest_addrlen;
-        info->dest_addr = duplicate(hints->dest_addr, hints->dest_addrlen, &failed);
-    }
+    failed |= !add_ends(info, ends);
     if (!failed)
         return info;
     fi_freeinfo(info);
@@ -192,15 +257,19 @@ int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_
     bool basic = offered == MR_BASIC;
     bool keys_fit = basic || (offered & MR_MODE) == MR_MODE, needs_keys;
     uint64_t caps;
+    ends_t ends;
 
-    (void)flags;
     if (!hints)
         hints = &no_hints;
     caps = choose_caps(hints->caps, keys_fit);
+    /* With socket addresses each direction has its own connection, and a receive knows only one. */
+    if (hints->addr_format != FI_FORMAT_UNSPEC)
+        caps &= ~FI_DIRECTED_RECV;
     needs_keys = caps & (FI_RMA | FI_ATOMIC);
     /* MPI libraries still ask for 1.5. Before that, some structs were shorter. */
-    if (version < FI_VERSION(1, 5) || node || service || !fits(hints) || (needs_keys && !keys_fit))
+    if (version < FI_VERSION(1, 5) || !fits(hints) || hints->caps & ~caps ||
+        (needs_keys && !keys_fit) || !choose_ends(node, service, flags, hints, &ends))
         return -FI_ENODATA;
-    *result = describe(hints, caps, basic ? MR_BASIC : needs_keys ? MR_MODE : 0);
+    *result = describe(hints, &ends, caps, basic ? MR_BASIC : needs_keys ? MR_MODE : 0);
     return *result ? 0 : -FI_ENOMEM;
 }

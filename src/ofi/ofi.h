@@ -1,8 +1,8 @@
 /*
  * The libfabric provider, built on Weft's public API alone.
  *
- * A domain is a Weft context, an endpoint is a worker, and each address that an endpoint uses
- * becomes a peer with a Weft endpoint. One lock guards a domain and all that it holds, unless the
+ * A domain is a Weft context, an endpoint is a worker, and each connection that an endpoint uses
+ * is a peer with a Weft endpoint. One lock guards a domain and all that it holds, unless the
  * application has chosen FI_THREAD_DOMAIN and so does that itself.
  */
 #ifndef WEFT_OFI_OFI_H
@@ -12,6 +12,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
@@ -21,17 +22,20 @@
 #include <weft/tl/hash.h>
 #include <weft/weft.h>
 
-#include "ofi/name.h"
+#include "ofi/address.h"
 
 enum {
     OFI_IOV_LIMIT = 4,
     OFI_QUEUE_SIZE = 1 << 20, /* completions that may be unread when a peer adds one */
     OFI_SPINS = 1024,         /* empty polls before a yield: many round trips on any transport */
-    /* Active messages between providers. */
-    OFI_AM_NAME = 0, /* the active side's name: the first message of a connection */
-    OFI_AM_KEY_ASK,  /* key (8) */
-    OFI_AM_KEY,      /* key (8), then its packed Weft key, or nothing if there is none */
-    OFI_AM_WRITTEN,  /* remote CQ data (8), length (8) */
+    OFI_WHY = 256,            /* room for the cause of an error */
+};
+
+/* Active messages between providers. */
+enum {
+    OFI_AM_KEY_ASK, /* key (8) */
+    OFI_AM_KEY,     /* key (8), then its packed Weft key, or nothing if there is none */
+    OFI_AM_WRITTEN, /* remote CQ data (8), length (8) */
 };
 
 /* Weft's tag is the application's 62 bits, and these two. */
@@ -46,6 +50,7 @@ enum {
 
 typedef struct ofi_ep ofi_ep_t;
 typedef struct ofi_key ofi_key_t;
+typedef struct ofi_peer ofi_peer_t;
 typedef struct ofi_request ofi_request_t;
 
 typedef struct ofi_fabric {
@@ -60,6 +65,9 @@ typedef struct ofi_domain {
     weft_context_t *context;
     bool locked;
     pthread_mutex_t lock;
+    weft_list_t sleepers; /* wait objects that are armed, if there is a lock */
+    int fd;               /* readable when an armed worker has work; -1 until one has slept */
+    uint32_t format;      /* of addresses */
     size_t users;
     ofi_ep_t *eps;        /* those that are enabled */
     uint32_t idle, spins; /* empty polls since the last yield, and how many are allowed */
@@ -67,18 +75,40 @@ typedef struct ofi_domain {
     uint64_t last_key;
 } ofi_domain_t;
 
+/* How threads sleep until something is added to a queue or a counter. */
+typedef struct ofi_wait ofi_wait_t;
+struct ofi_wait {
+    ofi_domain_t *domain;
+    enum fi_wait_obj kind;
+    uint64_t (*count)(const ofi_wait_t *wait); /* of what has been added */
+    uint64_t armed_at;                         /* that count */
+    weft_list_t node;                          /* among the domain's sleepers */
+    int bell;                                  /* an eventfd, or -1 if nobody may sleep */
+    int fd;                                    /* for FI_GETWAIT, or -1 */
+    size_t asleep;                             /* threads, in the provider's own blocking calls */
+    bool signalled;                            /* atomic */
+};
+
+typedef struct ofi_av_entry {
+    weft_hash_node_t by_id;
+    fi_addr_t index;
+    ofi_address_t address;
+} ofi_av_entry_t;
+
 typedef struct ofi_av {
     struct fid_av fid;
     ofi_domain_t *domain;
     size_t users;
-    ofi_name_t *names; /* an fi_addr_t is an index; a removed name is zeros */
+    ofi_av_entry_t **entries; /* an fi_addr_t is an index; a removed one is NULL */
+    weft_hash_t by_id;
     size_t count, size;
     size_t full; /* no index below this one is free */
 } ofi_av_t;
 
 typedef struct ofi_completion {
     struct fi_cq_tagged_entry entry; /* the other formats are its prefixes */
-    int error;                       /* positive, or 0 */
+    fi_addr_t source;
+    int error; /* positive, or 0 */
     size_t overflow;
     char *why; /* or NULL */
 } ofi_completion_t;
@@ -90,46 +120,25 @@ typedef struct ofi_cq {
     size_t head, tail, mask;
     size_t entry_size;
     size_t users;
-    bool overrun, signalled, may_wait;
+    bool overrun;
     int printed; /* the status of the last error that was */
     char *why;   /* of the last error that was read */
+    ofi_wait_t wait;
 } ofi_cq_t;
 
 typedef struct ofi_counter {
     struct fid_cntr fid;
     ofi_domain_t *domain;
     uint64_t value, errors;
+    uint64_t seen; /* their sum, when the application last looked */
     size_t users;
-    bool may_wait;
+    ofi_wait_t wait;
 } ofi_counter_t;
 
 /* Requests in order. */
 typedef struct ofi_queue {
     ofi_request_t *first, *last;
 } ofi_queue_t;
-
-typedef struct ofi_peer ofi_peer_t;
-struct ofi_peer {
-    ofi_name_t name; /* first, for the search tree */
-    weft_ep_t *ep;
-    ofi_peer_t *next;
-    ofi_key_t *keys;     /* most recently used first */
-    ofi_queue_t unkeyed; /* the first waits for its key, and the others keep their order */
-    bool probing;        /* `probe` is open */
-    bool lost_copy;      /* and that has been printed */
-    bool judged, left;   /* by ofi_peer_left() */
-    weft_op_t probe;
-    uint64_t refused_key; /* the last that an inject could not get */
-
-    /* A peer asks for one key at a time, so this is all the memory that its questions take. */
-    struct {
-        ofi_ep_t *ep;
-        bool open, waiting; /* an answer is being sent; `question` came meanwhile */
-        uint64_t question;
-        weft_op_t op;
-        uint64_t words[1 + WEFT_MAX_KEY / 8];
-    } answer;
-};
 
 /* Sending or receiving. */
 typedef struct ofi_side {
@@ -144,12 +153,13 @@ struct ofi_ep {
     struct fid_ep fid;
     ofi_domain_t *domain;
     weft_worker_t *worker;
-    ofi_peer_t **by_address;
+    weft_list_t retired;     /* peers that may no longer be needed */
+    ofi_peer_t **by_address; /* NULL unless it works, and there is no other to consider */
     size_t address_count;
     ofi_request_t *spare;
     ofi_side_t tx, rx;
     ofi_counter_t *counters[OFI_KINDS];
-    bool enabled, closing, directed;
+    bool enabled, closing, directed, sourced;
 
     ofi_queue_t untagged; /* a multi-receive buffer, and the receives that were posted after it */
     ofi_queue_t parked;   /* receives whose source has closed */
@@ -164,10 +174,11 @@ struct ofi_ep {
     ofi_request_t *requests;  /* all, open or spare */
     ofi_request_t *unindexed; /* those that have been receives since the last cancel */
     weft_hash_t by_context;   /* the receives of before that, some of which have ended */
-    ofi_peer_t *peers;
-    void *by_name;                                            /* a search tree of them */
-    void (*peer_added)(ofi_ep_t *ep, const ofi_peer_t *peer); /* receives may be waiting for it */
-    ofi_directory_t directory;
+    weft_list_t peers;
+    weft_hash_t by_id;
+    void (*peer_added)(ofi_ep_t *ep, uint64_t id); /* receives may be waiting for it */
+    weft_listener_t *listener;                     /* or NULL */
+    ofi_address_t address;
 };
 
 struct ofi_request {
@@ -182,7 +193,7 @@ struct ofi_request {
     void *context;
     uint64_t flags; /* those of the call */
     uint64_t what;  /* those of its completion; 0 while it is spare */
-    void *copy;     /* injected data, the name that a parked receive awaits, or NULL */
+    void *copy;     /* injected data, or NULL */
     struct iovec iov[OFI_IOV_LIMIT];
     size_t count;
 
@@ -191,11 +202,14 @@ struct ofi_request {
             weft_tag_filter_t filter;
             weft_tag_info_t info;
             ofi_queue_t *queue; /* where it waits; NULL once Weft has it */
+            uint64_t source_id; /* while it waits in a queue, if it has a source */
+            weft_msg_t *msg;    /* that it has claimed */
+            fi_addr_t source;   /* of that message */
         } recv;
         struct {
-            uint64_t address, key, length;
+            uint64_t address, length;
             uint64_t notice[2];
-            ofi_key_t *rkey;
+            ofi_key_t *key; /* NULL if it touches no memory */
             size_t step;
             weft_atomic_t atomic;
         } rma;
@@ -210,10 +224,16 @@ static inline void ofi_lock(ofi_domain_t *domain)
         pthread_mutex_lock(&domain->lock);
 }
 
+/* Wakes the threads that would miss what this one has done. */
+void ofi_wake_sleepers(ofi_domain_t *domain);
+
 static inline void ofi_unlock(ofi_domain_t *domain)
 {
-    if (__builtin_expect(domain->locked, 0))
+    if (__builtin_expect(domain->locked, 0)) {
+        if (!weft_list_empty(&domain->sleepers))
+            ofi_wake_sleepers(domain);
         pthread_mutex_unlock(&domain->lock);
+    }
 }
 
 static inline void ofi_enqueue(ofi_queue_t *queue, ofi_request_t *request)
@@ -245,38 +265,28 @@ void ofi_domain_hold(ofi_domain_t *domain);
 /* Stops counting it, unless it has `*users`: that gives -FI_EBUSY. */
 int ofi_domain_release(ofi_domain_t *domain, const size_t *users);
 
-/* Describes one of a context's settings. The name must be known to Weft. */
-weft_setting_info_t ofi_setting(weft_context_t *context, const char *name);
-
-/* ---- wait.c ---- */
-
-uint64_t ofi_now(void); /* in nanoseconds */
-
-/* Gives up the processor, and learns whether that is worth doing sooner. It takes no lock. */
-void ofi_yield(ofi_domain_t *domain);
-
-/* One step of a blocking call that began at `start`. False once `timeout` ms have passed. */
-bool ofi_wait(uint64_t start, int timeout);
-
-/* Makes progress on the domain's endpoints. Says whether it is time for ofi_yield(). */
-static inline bool ofi_progress(ofi_domain_t *domain)
-{
-    int count = 0;
-
-    for (ofi_ep_t *ep = domain->eps; ep; ep = ep->next)
-        count += weft_progress(ep->worker);
-    if (!count && ++domain->idle <= __atomic_load_n(&domain->spins, __ATOMIC_RELAXED))
-        return false;
-    domain->idle = 0;
-    return !count;
-}
+/* How many ranks an MPI launcher has started on this host; 0 without one, or if it does not say. */
+long ofi_local_ranks(void);
 
 /* ---- domain.c ---- */
 
 int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
                     void *context);
 
-/* ---- av.c, cq.c, counter.c, ep.c ---- */
+/* ---- eq.c ---- */
+
+int ofi_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
+                void *context);
+int ofi_eq_trywait(struct fid *fid);
+
+/* ---- service.c ---- */
+
+/* Gives an endpoint the address that it reports, and listens at `source` if need be. */
+int ofi_service_open(ofi_ep_t *ep, const void *source, size_t length);
+
+extern struct fi_ops_cm ofi_cm_ops;
+
+/* ---- av.c, cq.c, counter.c, poll.c, ep.c ---- */
 
 int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **result,
                 void *context);
@@ -284,12 +294,26 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
                 void *context);
 int ofi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **result,
                      void *context);
+int ofi_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **result);
 int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
                 void *context);
 
-static inline bool ofi_av_holds(const ofi_av_t *av, fi_addr_t address)
+int ofi_cq_trywait(ofi_cq_t *cq);
+int ofi_counter_trywait(ofi_counter_t *counter);
+
+/* NULL if there is none. */
+static inline ofi_av_entry_t *ofi_av_at(const ofi_av_t *av, fi_addr_t address)
 {
-    return address < av->count && ofi_name_valid(&av->names[address]);
+    return address < av->count ? av->entries[address] : NULL;
+}
+
+/* The oldest entry with an id, or the next one after `after`; NULL if there is none. */
+static inline ofi_av_entry_t *ofi_av_find(const ofi_av_t *av, uint64_t id,
+                                          const ofi_av_entry_t *after)
+{
+    weft_hash_node_t *node = weft_hash_find(&av->by_id, id, after ? &after->by_id : NULL);
+
+    return node ? weft_container_of(node, ofi_av_entry_t, by_id) : NULL;
 }
 
 bool ofi_cq_grow(ofi_cq_t *cq);
@@ -303,6 +327,7 @@ static inline ofi_completion_t *ofi_cq_add(ofi_cq_t *cq, struct fi_cq_tagged_ent
         return NULL;
     completion = &cq->ring[cq->tail++ & cq->mask];
     completion->entry = entry;
+    completion->source = FI_ADDR_NOTAVAIL;
     completion->error = 0;
     return completion;
 }
@@ -351,34 +376,9 @@ void ofi_request_end(ofi_request_t *request, int status);
 void ofi_request_sent(weft_op_t *op, int status);
 
 /* Sends an active message from a copy. */
-int ofi_tell(ofi_ep_t *ep, weft_ep_t *to, uint32_t id, const struct iovec *iov, size_t count);
+int ofi_tell(ofi_ep_t *ep, ofi_peer_t *peer, uint32_t id, const void *data, size_t length);
 
-/* ---- peer.c ---- */
-
-/* If `may_be_gone`, a name at which nobody listens is no error, and gives a NULL peer. */
-int ofi_peer_meet(ofi_ep_t *ep, fi_addr_t address, bool may_be_gone, ofi_peer_t **peer);
-
-/* Whether a peer whose endpoint has ended closed it in good order, as far as can be known. */
-bool ofi_peer_left(ofi_peer_t *peer);
-
-static inline int ofi_peer(ofi_ep_t *ep, fi_addr_t address, ofi_peer_t **peer)
-{
-    if (__builtin_expect(address < ep->address_count && ep->by_address[address], 1)) {
-        *peer = ep->by_address[address];
-        return 0;
-    }
-    return ofi_peer_meet(ep, address, false, peer);
-}
-
-/* Whether an inject would find room on the link to a peer. */
-bool ofi_peer_has_room(ofi_peer_t *peer);
-
-void ofi_on_name(void *arg, weft_ep_t *from, const void *data, size_t length);
-void ofi_on_error(void *arg, weft_ep_t *from, int status, const char *why);
-
-void ofi_peers_free(ofi_ep_t *ep);
-
-/* ---- send.c and recv.c: `tag` has OFI_TAG_UNTAGGED for the calls of fi_msg(3) ---- */
+/* ---- send.c, inject.c and recv.c: `tag` has OFI_TAG_UNTAGGED for the calls of fi_msg(3) ---- */
 
 ssize_t ofi_send(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t tag, uint64_t flags);
 ssize_t ofi_inject(ofi_ep_t *ep, const void *data, size_t length, fi_addr_t address, uint64_t tag,
@@ -386,8 +386,32 @@ ssize_t ofi_inject(ofi_ep_t *ep, const void *data, size_t length, fi_addr_t addr
 ssize_t ofi_recv(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what, uint64_t flags);
 ssize_t ofi_cancel(fid_t fid, void *context);
 
-/* Posts the receives that were parked for a new peer's name. */
-void ofi_recv_resume(ofi_ep_t *ep, const ofi_peer_t *peer);
+/* Waits for the injects that went from copies, before a close. It unlocks meanwhile. */
+void ofi_injects_await(ofi_ep_t *ep);
+
+/* Posts the receives that were parked for an id. */
+void ofi_recv_resume(ofi_ep_t *ep, uint64_t id);
+
+/* ---- peek.c ---- */
+
+/* If `silent`, the source has closed and nothing of it is left. */
+int ofi_peek(ofi_ep_t *ep, const weft_tag_filter_t *filter, bool silent, void *context,
+             uint64_t flags);
+
+/* Takes the request that a peek with FI_CLAIM has left in a context; NULL if there is none. */
+ofi_request_t *ofi_peek_claimed(void *context);
+
+static inline struct fi_cq_tagged_entry ofi_recv_entry(void *context, uint64_t what,
+                                                       const weft_tag_info_t *info)
+{
+    return (struct fi_cq_tagged_entry){
+        .op_context = context,
+        .flags = what | (info->tag & OFI_TAG_HAS_DATA ? FI_REMOTE_CQ_DATA : 0),
+        .len = info->length,
+        .data = info->user,
+        .tag = info->tag & OFI_TAG_BITS,
+    };
+}
 
 /* ---- The tables of calls.c, rma.c, atomic.c and region.c ---- */
 

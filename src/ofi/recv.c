@@ -1,5 +1,5 @@
 /*
- * Receives, probes and multi-receive buffers.
+ * Receives and multi-receive buffers.
  *
  * A multi-receive buffer is one Weft receive after another, each for what is left of it. Untagged
  * receives that are posted meanwhile wait behind it, so that buffers fill in the order posted.
@@ -7,18 +7,7 @@
  * Ranks close at different times, and MPI libraries take a failed receive as fatal. So a source
  * that has closed in good order is just silent: a receive from it is parked until it is cancelled.
  */
-#include "ofi/ofi.h"
-
-static struct fi_cq_tagged_entry entry_of(void *context, uint64_t what, const weft_tag_info_t *info)
-{
-    return (struct fi_cq_tagged_entry){
-        .op_context = context,
-        .flags = what | (info->tag & OFI_TAG_HAS_DATA ? FI_REMOTE_CQ_DATA : 0),
-        .len = info->length,
-        .data = info->user,
-        .tag = info->tag & OFI_TAG_BITS,
-    };
-}
+#include "ofi/peer.h"
 
 static __attribute__((noinline)) void report_failure(ofi_request_t *request,
                                                      struct fi_cq_tagged_entry entry, int status)
@@ -32,23 +21,36 @@ static __attribute__((noinline)) void report_failure(ofi_request_t *request,
                 status == -EMSGSIZE ? request->recv.info.length - room : 0);
 }
 
+static __attribute__((noinline)) void report_source(ofi_request_t *request,
+                                                    ofi_completion_t *completion)
+{
+    if (completion)
+        completion->source = request->flags & FI_CLAIM
+                                 ? request->recv.source
+                                 : ofi_peer_address(request->ep, request->recv.info.from);
+}
+
 /* `more` is FI_MULTI_RECV for the last message of such a buffer. */
 static inline void report(ofi_request_t *request, int status, uint64_t more)
 {
     ofi_ep_t *ep = request->ep;
     ofi_counter_t *counter = ep->counters[OFI_RECV];
     struct fi_cq_tagged_entry entry =
-        entry_of(request->context, request->what | more, &request->recv.info);
+        ofi_recv_entry(request->context, request->what | more, &request->recv.info);
 
     if (__builtin_expect(ep->closing, 0))
         return;
     entry.buf = request->iov[0].iov_base;
     if (counter)
         ++*(status ? &counter->errors : &counter->value);
-    if (__builtin_expect(status, 0))
+    if (__builtin_expect(status, 0)) {
         report_failure(request, entry, status);
-    else if (request->flags & FI_COMPLETION || more)
-        ofi_cq_add(ep->rx.cq, entry);
+    } else if (request->flags & FI_COMPLETION || more) {
+        ofi_completion_t *completion = ofi_cq_add(ep->rx.cq, entry);
+
+        if (__builtin_expect(ep->sourced, 0))
+            report_source(request, completion);
+    }
 }
 
 static void hold(ofi_queue_t *queue, ofi_request_t *request)
@@ -66,22 +68,26 @@ static void withdraw(ofi_request_t *request)
     *(request->next ? &request->next->previous : &queue->last) = before;
 }
 
-static bool source_left(const weft_tag_filter_t *filter, int status)
+static void route(ofi_request_t *request, uint64_t id);
+
+/* Says whether a receive that has failed may wait on. Only a match sets info.from. */
+static __attribute__((noinline)) bool goes_on(ofi_request_t *request, int status)
 {
-    return filter->from && status != -ECANCELED && status != -ENOMSG &&
-           ofi_peer_left(weft_ep_user_data(filter->from));
+    weft_ep_t *source = request->recv.filter.from;
+
+    if (!source || request->recv.info.from || status == -ECANCELED || request->ep->closing ||
+        !ofi_peer_left(request->ep, source))
+        return false;
+    route(request, ((ofi_peer_t *)weft_ep_user_data(source))->by_id.key);
+    return true;
 }
 
 static void received(weft_op_t *op, int status)
 {
     ofi_request_t *request = (ofi_request_t *)op;
 
-    /* Only a match sets info.from. */
-    if (__builtin_expect(status, 0) && !request->recv.info.from && !request->ep->closing &&
-        source_left(&request->recv.filter, status)) {
-        hold(&request->ep->parked, request);
+    if (__builtin_expect(status, 0) && goes_on(request, status))
         return;
-    }
     report(request, status, 0);
     ofi_request_put(request);
 }
@@ -106,30 +112,37 @@ static inline void post_single(ofi_request_t *request)
         received(&request->op, status);
 }
 
-/* ---- Sources that closed before they were met, whose messages may still be on the way ---- */
+/* ---- Sources whose connection is not at hand ---- */
 
-static int park_for_name(ofi_request_t *request, const ofi_name_t *name)
+static void route(ofi_request_t *request, uint64_t id)
 {
-    request->copy = malloc(sizeof(*name));
-    if (!request->copy) {
+    int status = ofi_peer_source(request->ep, id, &request->recv.filter);
+
+    if (status == WEFT_PENDING) {
+        request->recv.source_id = id;
+        hold(&request->ep->parked, request);
+    } else if (status) {
+        report(request, status, 0);
         ofi_request_put(request);
-        return -FI_ENOMEM;
+    } else {
+        post_single(request);
     }
-    memcpy(request->copy, name, sizeof(*name));
-    hold(&request->ep->parked, request);
-    return 0;
 }
 
-void ofi_recv_resume(ofi_ep_t *ep, const ofi_peer_t *peer)
+void ofi_recv_resume(ofi_ep_t *ep, uint64_t id)
 {
+    ofi_queue_t due = {NULL, NULL};
+
     for (ofi_request_t *request = ep->parked.first, *next; request; request = next) {
         next = request->next;
-        if (request->recv.filter.from ||
-            memcmp(request->copy, &peer->name, sizeof(peer->name)) != 0)
-            continue;
-        withdraw(request);
-        request->recv.filter.from = peer->ep;
-        post_single(request);
+        if (request->recv.source_id == id) {
+            withdraw(request);
+            ofi_enqueue(&due, request);
+        }
+    }
+    for (ofi_request_t *request = due.first, *next; request; request = next) {
+        next = request->next;
+        route(request, id);
     }
 }
 
@@ -163,7 +176,10 @@ static void post_untagged(ofi_ep_t *ep)
 
         if (!(request->flags & FI_MULTI_RECV)) {
             ep->untagged.first = request->next;
-            post_single(request);
+            if (request->recv.filter.from) /* that connection may have gone meanwhile */
+                route(request, request->recv.source_id);
+            else
+                post_single(request);
             continue;
         }
         status = post(request, multi_received);
@@ -181,119 +197,112 @@ static void multi_received(weft_op_t *op, int status)
     post_untagged(ep);
 }
 
-/* ---- Probes ---- */
-
-/* What FI_CLAIM keeps in the application's struct fi_context. */
-typedef struct __attribute__((may_alias)) claim {
-    weft_msg_t *msg;
-    uint64_t tag, user, length;
-} claim_t;
-
-_Static_assert(sizeof(claim_t) <= sizeof(struct fi_context), "it fits");
-
-static int peek(ofi_ep_t *ep, const weft_tag_filter_t *filter, bool gone, void *context,
-                uint64_t flags)
+static void queue_untagged(ofi_request_t *request, fi_addr_t source)
 {
-    weft_tag_info_t info = {.tag = filter->tag};
-    weft_msg_t *msg = NULL;
-    int status;
+    ofi_ep_t *ep = request->ep;
 
-    if (flags & FI_CLAIM && (!context || flags & FI_DISCARD))
-        return -FI_EINVAL;
-    weft_progress(ep->worker);
-    status = gone ? -ENOMSG
-                  : weft_tag_probe(ep->worker, filter, &info,
-                                   flags & (FI_CLAIM | FI_DISCARD) ? &msg : NULL);
-    if (status) {
-        status = source_left(filter, status) ? -ENOMSG : status;
-        ofi_cq_fail(ep->rx.cq, entry_of(context, FI_RECV | FI_TAGGED, &info), status, 0);
-        return 0;
+    if (!ep->untagged.first && !(request->flags & FI_MULTI_RECV)) {
+        post_single(request);
+        return;
     }
-    if (flags & FI_CLAIM)
-        *(claim_t *)context = (claim_t){msg, info.tag, info.user, info.length};
-    else
-        weft_msg_release(msg);
-    ofi_cq_add(ep->rx.cq, entry_of(context, FI_RECV | FI_TAGGED, &info));
-    return 0;
-}
-
-static void receive_claimed(ofi_request_t *request)
-{
-    const claim_t *claim = request->context;
-    int status = 0;
-
-    request->op.done = received;
-    request->recv.queue = NULL;
-    request->recv.info = (weft_tag_info_t){NULL, claim->tag, claim->user, claim->length};
-    if (request->flags & FI_DISCARD)
-        weft_msg_release(claim->msg);
-    else
-        status = weft_msg_recv(claim->msg, request->iov, request->count, &request->op);
-    if (status != WEFT_PENDING)
-        received(&request->op, status);
+    if (request->recv.filter.from)
+        request->recv.source_id = ep->av->entries[source]->by_id.key;
+    hold(&ep->untagged, request);
+    if (ep->untagged.first == request)
+        post_untagged(ep);
 }
 
 /* ---- The calls ---- */
 
-/* Sets `gone` if the source has closed, and has never been met. */
-static inline int make_filter(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what,
-                              weft_tag_filter_t *filter, bool *gone)
+static inline void describe(ofi_request_t *request, const struct fi_msg_tagged *msg)
 {
-    ofi_peer_t *peer;
-    int status;
+    ofi_ep_t *ep = request->ep;
+
+    if (__builtin_expect(!request->unindexed, 0)) {
+        request->unindexed = true;
+        request->next_unindexed = ep->unindexed;
+        ep->unindexed = request;
+    }
+    request->count = msg->iov_count;
+    request->iov[0] = msg->iov_count ? msg->msg_iov[0] : (struct iovec){NULL, 0};
+    for (size_t i = 1; i < msg->iov_count; i++)
+        request->iov[i] = msg->msg_iov[i];
+}
+
+static __attribute__((noinline)) int start_claimed(const struct fi_msg_tagged *msg, uint64_t flags)
+{
+    ofi_request_t *request = msg->iov_count > OFI_IOV_LIMIT ? NULL : ofi_peek_claimed(msg->context);
+    int status = 0;
+
+    if (!request)
+        return -FI_EINVAL;
+    request->what = FI_RECV | FI_TAGGED;
+    request->flags = flags | request->ep->rx.forced;
+    request->op.done = received;
+    request->recv.queue = NULL;
+    request->recv.filter.from = NULL;
+    describe(request, msg);
+    if (flags & FI_DISCARD)
+        weft_msg_release(request->recv.msg);
+    else
+        status = weft_msg_recv(request->recv.msg, request->iov, request->count, &request->op);
+    if (status != WEFT_PENDING)
+        received(&request->op, status);
+    return 0;
+}
+
+/* WEFT_PENDING if the source has closed, and has left no such message. */
+static inline int make_filter(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what,
+                              weft_tag_filter_t *filter)
+{
+    const ofi_av_entry_t *entry;
+    const ofi_peer_t *peer;
 
     filter->from = NULL;
     filter->tag = what & FI_MSG ? OFI_TAG_UNTAGGED : msg->tag & OFI_TAG_BITS;
     filter->mask = OFI_TAG_UNTAGGED | (~msg->ignore & OFI_TAG_BITS);
     if (msg->addr == FI_ADDR_UNSPEC || !ep->directed)
         return 0;
-    peer = msg->addr < ep->address_count ? ep->by_address[msg->addr] : NULL;
-    status = peer ? 0 : ofi_peer_meet(ep, msg->addr, true, &peer);
-    filter->from = peer ? peer->ep : NULL;
-    *gone = !peer;
-    return status;
+    peer = ofi_peer_at_hand(ep, msg->addr);
+    if (__builtin_expect(peer != NULL, 1)) {
+        filter->from = peer->ep;
+        return 0;
+    }
+    entry = ofi_av_at(ep->av, msg->addr);
+    return entry ? ofi_peer_source(ep, entry->by_id.key, filter) : -FI_EINVAL;
 }
 
 static inline int start(ofi_ep_t *ep, const struct fi_msg_tagged *msg, uint64_t what,
                         uint64_t flags)
 {
-    bool claimed = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM, gone = false;
-    weft_tag_filter_t filter = {NULL, 0, 0};
+    weft_tag_filter_t filter;
     ofi_request_t *request;
     int status;
 
+    if (__builtin_expect((flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM, 0))
+        return start_claimed(msg, flags);
     if (flags & FI_MULTI_RECV && ep->directed && msg->addr != FI_ADDR_UNSPEC)
         return ofi_complain(-FI_EINVAL, "a multi-receive buffer with a source would block later "
                                         "receives: use FI_ADDR_UNSPEC");
-    status = claimed ? 0 : make_filter(ep, msg, what, &filter, &gone);
-    if (status)
+    if (__builtin_expect(flags & FI_PEEK, 0))
+        weft_progress(ep->worker);
+    status = make_filter(ep, msg, what, &filter);
+    if (status < 0)
         return status;
     if (__builtin_expect(flags & FI_PEEK, 0))
-        return peek(ep, &filter, gone, msg->context, flags);
-    if (msg->iov_count > (flags & FI_MULTI_RECV ? 1 : OFI_IOV_LIMIT) ||
-        (claimed ? !msg->context : flags & FI_DISCARD))
+        return ofi_peek(ep, &filter, status == WEFT_PENDING, msg->context, flags);
+    if (msg->iov_count > (flags & FI_MULTI_RECV ? 1 : OFI_IOV_LIMIT) || flags & FI_DISCARD)
         return -FI_EINVAL;
     request = ofi_request_get(ep, FI_RECV | what, flags | ep->rx.forced, msg->context);
     if (!request)
         return -FI_ENOMEM;
-    if (__builtin_expect(!request->unindexed, 0)) {
-        request->unindexed = true;
-        request->next_unindexed = ep->unindexed;
-        ep->unindexed = request;
-    }
+    describe(request, msg);
     request->recv.filter = filter;
-    request->count = msg->iov_count;
-    request->iov[0] = msg->iov_count ? msg->msg_iov[0] : (struct iovec){NULL, 0};
-    for (size_t i = 1; i < msg->iov_count; i++)
-        request->iov[i] = msg->msg_iov[i];
-    if (__builtin_expect(gone, 0))
-        return park_for_name(request, &ep->av->names[msg->addr]);
-    if (__builtin_expect(claimed, 0)) {
-        receive_claimed(request);
+    if (__builtin_expect(status == WEFT_PENDING, 0)) {
+        request->recv.source_id = ep->av->entries[msg->addr]->by_id.key;
+        hold(&ep->parked, request);
     } else if (what & FI_MSG) {
-        hold(&ep->untagged, request);
-        if (ep->untagged.first == request)
-            post_untagged(ep);
+        queue_untagged(request, msg->addr);
     } else {
         post_single(request);
     }

@@ -31,41 +31,23 @@ static size_t compose(ofi_domain_t *domain, uint64_t words[1 + WEFT_MAX_KEY / 8]
     return 8 + length;
 }
 
-/* A failure has ended the endpoint, and so the asker's wait. */
-static void answer_next(weft_op_t *op, int status)
-{
-    ofi_peer_t *peer = weft_container_of(op, ofi_peer_t, answer.op);
-
-    peer->answer.open = false;
-    if (status || !peer->answer.waiting)
-        return;
-    peer->answer.waiting = false;
-    peer->answer.words[0] = peer->answer.question;
-    op->done = answer_next;
-    peer->answer.open =
-        weft_am_send(peer->ep, OFI_AM_KEY, peer->answer.words,
-                     compose(peer->answer.ep->domain, peer->answer.words), 0, op) == WEFT_PENDING;
-}
-
 void ofi_on_key_ask(void *arg, weft_ep_t *from, const void *data, size_t length)
 {
-    ofi_peer_t *peer = weft_ep_user_data(from);
+    ofi_ep_t *ep = arg;
     uint64_t words[1 + WEFT_MAX_KEY / 8];
+    ofi_peer_t *peer;
 
-    if (length != 8)
+    if (length != 8 || ep->closing)
         return;
-    if (peer) {
-        memcpy(&peer->answer.question, data, 8);
-        peer->answer.waiting = true;
-        if (!peer->answer.open)
-            answer_next(&peer->answer.op, 0);
-        return;
-    }
-    /* There was no memory to make it a peer. Without an answer, only a close ends its wait. */
     memcpy(words, data, 8);
-    if (weft_am_inject(from, OFI_AM_KEY, words, compose(((ofi_ep_t *)arg)->domain, words), 0) ==
-        -EAGAIN)
-        weft_ep_close(from, WEFT_CLOSE_FORCE, NULL);
+    length = compose(ep->domain, words);
+    /* Any other failure has ended the endpoint, and so the asker's wait. */
+    if (weft_am_inject(from, OFI_AM_KEY, words, length, 0) != -EAGAIN)
+        return;
+    peer = ofi_peer_of(ep, from);
+    /* Only a peer that asks for more than it may gets no answer. */
+    if (peer && peer->quiet < OFI_MAX_QUIET + 4 * OFI_QUESTIONS)
+        ofi_tell(ep, peer, OFI_AM_KEY, words, length);
 }
 
 static int region_close(struct fid *fid)

@@ -9,13 +9,19 @@
 
 #include <endian.h>
 
-#include "ofi/ofi.h"
+#include "ofi/peer.h"
+
+enum {
+    OFI_QUESTIONS = 64,  /* keys that are asked of a peer at a time, which bounds its answers */
+    OFI_MAX_QUIET = 256, /* injected writes and atomics wait for room from so many on */
+};
 
 struct ofi_key {
-    ofi_key_t *next;
-    uint64_t key;
-    weft_rkey_t *rkey;
-    size_t users; /* open requests */
+    weft_hash_node_t by_number;
+    weft_list_t node;  /* among the peer's open or idle keys, or neither */
+    int status;        /* WEFT_PENDING until it is answered */
+    weft_rkey_t *rkey; /* if that is 0 */
+    size_t users;      /* open requests */
 };
 
 static inline uint64_t ofi_word(const void *data, size_t index)
@@ -27,20 +33,27 @@ static inline uint64_t ofi_word(const void *data, size_t index)
 
 void ofi_on_key_ask(void *arg, weft_ep_t *from, const void *data, size_t length);
 
+/* ---- key_cache.c ---- */
+
+/* Finds a key, or adds it to those that are open. NULL if out of memory. */
+ofi_key_t *ofi_key_get(ofi_peer_t *peer, uint64_t number);
+void ofi_key_put(ofi_peer_t *peer, ofi_key_t *key);
+
+/* Ends the wait of an open key. */
+void ofi_key_settle(ofi_peer_t *peer, ofi_key_t *key, int status);
+
+void ofi_keys_free(ofi_peer_t *peer);
+
 /* ---- key.c ---- */
+
+/* Asks for the open keys. */
+void ofi_keys_ask(ofi_ep_t *ep, ofi_peer_t *peer);
 
 /* Runs the request's callback once it has its key, and the peer's earlier ones have theirs. */
 void ofi_key_await(ofi_request_t *request);
 
-/*
- * 0 if ofi_key_await() would not wait, or the peer has refused this key. Otherwise it asks for the
- * key, and returns -FI_EAGAIN.
- */
-int ofi_key_prepare(ofi_ep_t *ep, ofi_peer_t *peer, uint64_t key);
-
 void ofi_on_key(void *arg, weft_ep_t *from, const void *data, size_t length);
 void ofi_keys_fail(ofi_peer_t *peer, int status);
-void ofi_keys_free(ofi_peer_t *peer);
 
 /* ---- rma.c ---- */
 

@@ -1,5 +1,5 @@
 /* Requests, which are recycled, and the end that all outgoing operations share. */
-#include "ofi/ofi.h"
+#include "ofi/peer.h"
 
 bool ofi_request_make(ofi_ep_t *ep)
 {
@@ -54,11 +54,14 @@ void ofi_request_end(ofi_request_t *request, int status)
     if (!ep->closing) {
         if (counter)
             ++*(status ? &counter->errors : &counter->value);
-        if (status)
+        if (__builtin_expect(status, 0)) {
             ofi_cq_fail(ep->tx.cq, entry, status, 0);
-        else if (request->flags & FI_COMPLETION)
+            ofi_peer_failed(ep, request->peer);
+        } else if (request->flags & FI_COMPLETION) {
             ofi_cq_add(ep->tx.cq, entry);
+        }
     }
+    request->peer->users--;
     ofi_request_put(request);
 }
 
@@ -77,20 +80,28 @@ void ofi_request_sent(weft_op_t *op, int status)
 
 static void told(weft_op_t *op, int status)
 {
+    ofi_request_t *request = (ofi_request_t *)op;
+
     (void)status;
-    ofi_request_put((ofi_request_t *)op);
+    request->peer->users--;
+    request->peer->quiet--;
+    ofi_request_put(request);
 }
 
-int ofi_tell(ofi_ep_t *ep, weft_ep_t *to, uint32_t id, const struct iovec *iov, size_t count)
+int ofi_tell(ofi_ep_t *ep, ofi_peer_t *peer, uint32_t id, const void *data, size_t length)
 {
     ofi_request_t *request = ofi_request_get(ep, FI_SEND, FI_INJECT, NULL);
-    int status = request ? ofi_request_take_data(request, iov, count) : -FI_ENOMEM;
+    int status;
 
-    if (!status) {
-        request->op.done = told;
-        status = weft_am_sendv(to, id, request->iov, request->count, 0, &request->op);
-    }
-    if (request && status != WEFT_PENDING)
-        ofi_request_put(request);
+    if (!request)
+        return -FI_ENOMEM;
+    ofi_request_aim(request, peer);
+    peer->quiet++;
+    request->op.done = told;
+    status = copy_data(request, &(struct iovec){(void *)data, length}, 1, length);
+    if (!status)
+        status = weft_am_send(peer->ep, id, request->copy, length, 0, &request->op);
+    if (status != WEFT_PENDING)
+        told(&request->op, status);
     return status < 0 ? status : 0;
 }

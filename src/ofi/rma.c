@@ -1,10 +1,12 @@
 /* Reads and writes, and the steps that atomics share with them. */
 #include "ofi/remote.h"
 
+enum { ACCESS, NOTICE, DONE }; /* the steps */
+
 static int step_atomic(ofi_request_t *request)
 {
     weft_ep_t *ep = request->peer->ep;
-    weft_rkey_t *rkey = request->rma.rkey->rkey;
+    weft_rkey_t *rkey = request->rma.key->rkey;
     int status = weft_ep_fence(ep); /* atomics are offered in order */
 
     if (status)
@@ -15,18 +17,21 @@ static int step_atomic(ofi_request_t *request)
     return weft_atomic(ep, &request->rma.atomic, request->rma.address, rkey, 0, &request->op);
 }
 
-static int step_piece(ofi_request_t *request, struct iovec piece)
+static int step_data(ofi_request_t *request)
 {
+    weft_transfer_t transfer = {.size = sizeof(transfer)};
+    weft_rkey_t *rkey = request->rma.key->rkey;
+    const struct iovec *iov = request->iov;
     uint64_t address = request->rma.address;
+    weft_ep_t *ep = request->peer->ep;
 
-    if (!piece.iov_len)
-        return 0;
-    request->rma.address += piece.iov_len;
-    if (request->what & FI_READ)
-        return weft_get(request->peer->ep, piece.iov_base, piece.iov_len, address,
-                        request->rma.rkey->rkey, 0, &request->op);
-    return weft_put(request->peer->ep, piece.iov_base, piece.iov_len, address,
-                    request->rma.rkey->rkey, 0, &request->op);
+    if (request->count == 1)
+        return request->what & FI_READ
+                   ? weft_get(ep, iov->iov_base, iov->iov_len, address, rkey, 0, &request->op)
+                   : weft_put(ep, iov->iov_base, iov->iov_len, address, rkey, 0, &request->op);
+    transfer.buffer = (weft_buffer_t){WEFT_BUFFER_IOV, .iov = {iov, request->count}};
+    return request->what & FI_READ ? weft_get_ex(ep, address, rkey, &transfer, &request->op)
+                                   : weft_put_ex(ep, address, rkey, &transfer, &request->op);
 }
 
 static int step_notice(ofi_request_t *request)
@@ -42,35 +47,36 @@ void ofi_rma_advance(weft_op_t *op, int status)
 {
     ofi_request_t *request = (ofi_request_t *)op;
 
-    while (!status && request->rma.step <= request->count && !request->ep->closing) {
-        size_t step = request->rma.step++;
-
-        if (step == request->count)
+    while (!status && request->rma.step < DONE && !request->ep->closing) {
+        if (request->rma.step++ == NOTICE)
             status = request->flags & FI_REMOTE_CQ_DATA ? step_notice(request) : 0;
-        else if (request->what & FI_ATOMIC)
-            status = step_atomic(request);
-        else
-            status = step_piece(request, request->iov[step]);
+        else if (request->rma.key)
+            status = request->what & FI_ATOMIC ? step_atomic(request) : step_data(request);
     }
     if (status == WEFT_PENDING)
         return;
-    if (request->rma.rkey)
-        request->rma.rkey->users--;
+    if (request->rma.key)
+        ofi_key_put(request->peer, request->rma.key);
+    request->peer->quiet -= !!(request->flags & OFI_SILENT);
     ofi_request_sent(op, status);
 }
 
 void ofi_on_written(void *arg, weft_ep_t *from, const void *data, size_t length)
 {
-    ofi_cq_t *cq = ((const ofi_ep_t *)arg)->rx.cq;
+    ofi_ep_t *ep = arg;
+    ofi_cq_t *cq = ep->rx.cq;
 
-    (void)from;
-    if (length != 16 || !cq)
+    if (length != 16 || !cq || ep->closing)
         return;
     if (cq->tail - cq->head < OFI_QUEUE_SIZE) {
-        ofi_cq_add(
+        fi_addr_t source = ep->sourced ? ofi_peer_address(ep, from) : FI_ADDR_NOTAVAIL;
+        ofi_completion_t *completion = ofi_cq_add(
             cq, (struct fi_cq_tagged_entry){.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
                                             .data = ofi_word(data, 0),
                                             .len = ofi_word(data, 1)});
+
+        if (completion)
+            completion->source = source;
     } else if (!cq->overrun) {
         cq->overrun = true;
         ofi_complain(-FI_EOVERRUN, "a completion queue has 1048576 unread entries, and peers' "
@@ -88,28 +94,50 @@ static int describe(ofi_request_t *request, const struct fi_msg_rma *msg)
     if (status || msg->rma_iov_count != 1 || msg->rma_iov->len < request->rma.length)
         return status ? status : -FI_EINVAL;
     request->rma.address = msg->rma_iov->addr;
-    request->rma.key = msg->rma_iov->key;
     request->rma.notice[0] = htole64(msg->data);
     request->rma.notice[1] = htole64(request->rma.length);
-    request->rma.step = 0;
+    request->rma.step = ACCESS;
     request->op.done = ofi_rma_advance;
     return 0;
 }
 
-/* An inject is done when its call returns, so it must not wait here for a key, a fence or room. */
-static int prepare_inject(ofi_ep_t *ep, ofi_peer_t *peer, const struct fi_rma_iov *remote,
-                          bool fenced)
+/*
+ * The sender of an inject may not call again soon. So it is refused until its key is known, and a
+ * write then leaves within the call or not at all.
+ */
+static int try_inject(ofi_request_t *request, ofi_peer_t *peer)
 {
-    weft_ep_info_t info = {.size = sizeof(info)};
-    int status = remote->len || peer->unkeyed.first ? ofi_key_prepare(ep, peer, remote->key) : 0;
+    const ofi_key_t *key = request->rma.key;
+    int status;
 
-    if (!status && ofi_peer_has_room(peer) &&
-        (!fenced || (!weft_ep_fence(peer->ep) && ofi_peer_has_room(peer))))
+    if (peer->unkeyed.first || (key && key->status == WEFT_PENDING) || peer->quiet >= OFI_MAX_QUIET)
+        return -FI_EAGAIN;
+    if (!key || key->status || request->what & FI_ATOMIC)
         return 0;
-    if (status == -FI_ENOMEM)
-        return status;
-    weft_progress(ep->worker);
-    return !weft_ep_query(peer->ep, &info) && info.status ? 0 : -FI_EAGAIN; /* it will fail */
+    status = weft_put_inject(peer->ep, request->copy, request->rma.length, request->rma.address,
+                             key->rkey, 0);
+    if (!status)
+        request->rma.step = NOTICE;
+    return status == -EAGAIN ? status : 0; /* any other failure comes again, and is reported */
+}
+
+static int prepare(ofi_request_t *request, ofi_peer_t *peer, const struct fi_msg_rma *msg)
+{
+    int status = describe(request, msg);
+
+    request->rma.key = NULL;
+    if (!status && request->rma.length) {
+        request->rma.key = ofi_key_get(peer, msg->rma_iov->key);
+        if (!request->rma.key)
+            return -FI_ENOMEM;
+        if (peer->unasked)
+            ofi_keys_ask(request->ep, peer);
+    }
+    if (!status && request->flags & OFI_SILENT)
+        status = try_inject(request, peer);
+    if (status && request->rma.key)
+        ofi_key_put(peer, request->rma.key);
+    return status;
 }
 
 static int start(ofi_ep_t *ep, const struct fi_msg_rma *msg, const weft_atomic_t *atomic,
@@ -119,21 +147,22 @@ static int start(ofi_ep_t *ep, const struct fi_msg_rma *msg, const weft_atomic_t
     ofi_peer_t *peer;
     int status = ep->tx.cq ? ofi_peer(ep, msg->addr, &peer) : -FI_ENOCQ;
 
-    if (!status && flags & OFI_SILENT)
-        status = prepare_inject(ep, peer, msg->rma_iov, atomic);
     if (status)
         return status;
     request = ofi_request_get(ep, what, flags, msg->context);
     if (!request)
         return -FI_ENOMEM;
-    status = describe(request, msg);
+    status = prepare(request, peer, msg);
     if (status) {
         ofi_request_put(request);
+        if (status == -FI_EAGAIN)
+            weft_progress(ep->worker);
         return status;
     }
     if (atomic)
         request->rma.atomic = *atomic;
-    request->peer = peer;
+    ofi_request_aim(request, peer);
+    peer->quiet += !!(flags & OFI_SILENT);
     ofi_key_await(request);
     return 0;
 }

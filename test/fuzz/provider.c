@@ -1,23 +1,16 @@
 /*
  * Fuzzes what the libfabric provider reads from others. The first byte picks the parser.
  *
- * A name holds IP addresses, so one from the input must never be resolved. Hence the table of such
- * names is bound to no endpoint, and no receive names a source.
+ * An address holds IP addresses, so one from the input must never be used. Hence the table of such
+ * addresses is bound to no endpoint.
  */
 #include <sched.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "ofi/remote.h"
 #include "pair.h"
 
-enum { MAX_INPUT = 4096 }; /* a socket takes so much without a reader */
-
-static const ofi_directory_t known = {
-    .name = {.question = {'w', 'h', 'a', 't', ' ', 'a', 'd', 'd', 'r', 'e', 's', 's'},
-             .answer = {'t', 'h', 'i', 's', ' ', 'a', 'd', 'd', 'r', 'e', 's', 's'}},
-    .address = "address",
-    .length = 7};
+enum { MAX_INPUT = 4096 };
 
 /*
  * libfabric is not linked: libraries that it loads take over SIGABRT and SIGINT, and libFuzzer
@@ -53,24 +46,26 @@ static struct fid_domain *the_domain(void)
     return domain;
 }
 
-/* ---- Names in a table. Each byte after the last whole one is an index to remove. ---- */
+/* ---- Addresses in a table. Each byte after the last whole one is an index to remove. ---- */
 
-static void check_stored(struct fid_av *av, fi_addr_t address, const uint8_t *name)
+static void check_stored(struct fid_av *av, fi_addr_t index, const uint8_t *given)
 {
-    ofi_name_t stored;
+    ofi_address_t stored, again;
     char text[8];
     size_t length = sizeof(stored), room = sizeof(text);
 
-    FUZZ_CHECK(!fi_av_lookup(av, address, &stored, &length) && !memcmp(&stored, name, length));
-    FUZZ_CHECK(stored.ip_count <= OFI_NAME_IPS);
-    FUZZ_CHECK(strcmp(fi_av_straddr(av, name, text, &room), "weft://") == 0);
+    FUZZ_CHECK(!fi_av_lookup(av, index, &stored, &length));
+    FUZZ_CHECK(ofi_is_place(&stored) || !memcmp(stored.name, given, length));
+    FUZZ_CHECK(ofi_address_read(FI_FORMAT_UNSPEC, &stored, length, &again) &&
+               !memcmp(again.name, stored.name, length));
+    FUZZ_CHECK(strcmp(fi_av_straddr(av, given, text, &room), "weft://") == 0);
 }
 
-static void fuzz_names(const uint8_t *data, size_t size)
+static void fuzz_addresses(const uint8_t *data, size_t size)
 {
-    const size_t count = size / sizeof(ofi_name_t);
-    fi_addr_t addresses[MAX_INPUT / sizeof(ofi_name_t)], next = 0;
-    int errors[MAX_INPUT / sizeof(ofi_name_t)], inserted;
+    const size_t count = size / sizeof(ofi_address_t);
+    fi_addr_t addresses[MAX_INPUT / sizeof(ofi_address_t)], next = 0;
+    int errors[MAX_INPUT / sizeof(ofi_address_t)], inserted;
     struct fid_av *av;
 
     FUZZ_CHECK(!fi_av_open(the_domain(), &(struct fi_av_attr){0}, &av, NULL));
@@ -78,10 +73,10 @@ static void fuzz_names(const uint8_t *data, size_t size)
     for (size_t i = 0; i < count; i++) {
         FUZZ_CHECK(addresses[i] == (errors[i] ? FI_ADDR_NOTAVAIL : next++));
         if (!errors[i])
-            check_stored(av, addresses[i], data + i * sizeof(ofi_name_t));
+            check_stored(av, addresses[i], data + i * sizeof(ofi_address_t));
     }
     FUZZ_CHECK(inserted == (int)next);
-    for (size_t at = count * sizeof(ofi_name_t); at < size; at++) {
+    for (size_t at = count * sizeof(ofi_address_t); at < size; at++) {
         fi_addr_t address = data[at];
 
         FUZZ_CHECK(fi_av_remove(av, &address, 1, 0) || address < next);
@@ -90,51 +85,14 @@ static void fuzz_names(const uint8_t *data, size_t size)
     FUZZ_CHECK(!fi_close(&av->fid));
 }
 
-/* ---- The question for an address, and its answer ---- */
-
-/* Leaves the input, and then its end, to be read from fds[0]. */
-static void feed(int fds[2], const uint8_t *data, size_t size)
-{
-    FUZZ_CHECK(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
-    FUZZ_CHECK(write(fds[1], data, size) == (ssize_t)size && !shutdown(fds[1], SHUT_WR));
-}
-
-static void fuzz_question(const uint8_t *data, size_t size)
-{
-    bool right = size >= OFI_SECRET && memcmp(data, known.name.question, OFI_SECRET) == 0;
-    char reply[64] = "";
-    int fds[2];
-
-    feed(fds, data, size);
-    ofi_directory_answer(&known, fds[0]);
-    FUZZ_CHECK((read(fds[1], reply, sizeof(reply) - 1) > 0) == right);
-    FUZZ_CHECK(!right || strcmp(reply, "this addressaddress") == 0);
-    close(fds[1]);
-}
-
-static void fuzz_answer(const uint8_t *data, size_t size)
-{
-    bool right = size > OFI_SECRET && size <= OFI_SECRET + WEFT_MAX_ADDRESS &&
-                 memcmp(data, known.name.answer, OFI_SECRET) == 0;
-    uint8_t address[WEFT_MAX_ADDRESS];
-    int fds[2], length;
-
-    feed(fds, data, size);
-    length = ofi_name_ask(fds[0], &known.name, address);
-    FUZZ_CHECK(right ? length == (int)size - OFI_SECRET : length < 0);
-    FUZZ_CHECK(!right || memcmp(address, data + OFI_SECRET, (size_t)length) == 0);
-    close(fds[0]);
-    close(fds[1]);
-}
-
 /* ---- Messages from a peer, in steps: an action (1), a length (1), and that many bytes ---- */
 
 /* An action below these sends the bytes as the active message of that id. */
 enum {
-    INTRODUCE = OFI_AM_WRITTEN + 1, /* sends the name that the endpoint has at address 0 */
-    READ,                           /* the endpoint reads, with each byte as a key */
-    GIVE_KEY,                       /* sends the key that is awaited, through mutate() */
-    ASK_KEY,                        /* asks for a key that exists, likewise */
+    REMOVE = OFI_AM_WRITTEN + 1, /* the endpoint removes its peer's address, and inserts it again */
+    READ,                        /* the endpoint reads, with each byte as a key */
+    GIVE_KEY,                    /* sends the key that is awaited, through mutate() */
+    ASK_KEY,                     /* asks for a key that exists, likewise */
     ACTIONS
 };
 
@@ -204,13 +162,14 @@ static void tell_mutated(scene_t *scene, uint32_t id, const void *original, size
 
 static void give_key(scene_t *scene, const uint8_t *data, size_t size)
 {
-    const ofi_peer_t *peer = scene->ep->peers;
+    const ofi_peer_t *peer = ofi_peer_at_hand(scene->ep, 0);
     uint64_t message[1 + WEFT_MAX_KEY / 8] = {0};
     const void *key;
     size_t length;
 
-    if (peer && peer->unkeyed.first)
-        message[0] = htole64(peer->unkeyed.first->rma.key);
+    if (peer && peer->asked)
+        message[0] =
+            htole64(weft_container_of(peer->open_keys.next, ofi_key_t, node)->by_number.key);
     weft_rkey_pack(scene->peer.mem, &key, &length);
     memcpy(message + 1, key, length);
     tell_mutated(scene, OFI_AM_KEY, message, 8 + length, data, size);
@@ -218,11 +177,8 @@ static void give_key(scene_t *scene, const uint8_t *data, size_t size)
 
 static void start_reads(scene_t *scene, const uint8_t *keys, size_t count)
 {
-    const ofi_peer_t *peer = scene->ep->peers;
     FILE *errors = stderr;
 
-    if (!peer || memcmp(&peer->name, &scene->ep->directory.name, sizeof(ofi_name_t)) != 0)
-        return;
     stderr = scene->nowhere;
     for (size_t i = 0; i < count; i++)
         scene->reads += !fi_read(scene->fid, &scene->word, sizeof(scene->word), NULL, 0,
@@ -230,12 +186,26 @@ static void start_reads(scene_t *scene, const uint8_t *keys, size_t count)
     stderr = errors;
 }
 
+static void insert_peer(scene_t *scene)
+{
+    const void *name;
+
+    FUZZ_CHECK(!weft_worker_name(scene->peer.near, &name));
+    FUZZ_CHECK(fi_av_insert(scene->av, name, 1, NULL, 0, NULL) == 1);
+}
+
+static void reinsert_peer(scene_t *scene)
+{
+    FUZZ_CHECK(!fi_av_remove(scene->av, &(fi_addr_t){0}, 1, 0));
+    insert_peer(scene);
+}
+
 static void act(scene_t *scene, uint32_t action, const uint8_t *data, size_t size)
 {
     uint64_t key = htole64(fi_mr_key(scene->mr));
 
-    if (action == INTRODUCE)
-        tell(scene, OFI_AM_NAME, &scene->ep->directory.name, sizeof(ofi_name_t));
+    if (action == REMOVE)
+        reinsert_peer(scene);
     else if (action == READ)
         start_reads(scene, data, size);
     else if (action == GIVE_KEY)
@@ -257,6 +227,14 @@ static void on_key(void *arg, weft_ep_t *from, const void *data, size_t length)
     scene->answered = true;
 }
 
+/* The input answers on the first connection. Any that the endpoint makes later is ended. */
+static void on_key_ask(void *arg, weft_ep_t *from, const void *data, size_t length)
+{
+    (void)arg, (void)data, (void)length;
+    if (!weft_ep_user_data(from))
+        weft_ep_close(from, WEFT_CLOSE_FORCE, NULL);
+}
+
 static void prepare(scene_t *scene)
 {
     struct fid_domain *domain = the_domain();
@@ -268,20 +246,20 @@ static void prepare(scene_t *scene)
     FUZZ_CHECK(!fi_mr_reg(domain, &scene->word, sizeof(scene->word), FI_REMOTE_READ, 0, 0, 0,
                           &scene->mr, NULL));
     weft_am_handler_set(scene->peer.near, OFI_AM_KEY, on_key, scene);
+    weft_am_handler_set(scene->peer.near, OFI_AM_KEY_ASK, on_key_ask, NULL);
 }
 
-/* An endpoint never forgets a peer, so each input gets a new one. */
 static void begin(scene_t *scene)
 {
     struct fi_info info = {.ep_attr = &(struct fi_ep_attr){.type = FI_EP_RDM}};
-    weft_ep_params_t params = {.size = sizeof(params)};
+    weft_ep_params_t params = {.size = sizeof(params), .user_data = scene};
 
     FUZZ_CHECK(!fi_endpoint(the_domain(), &info, &scene->fid, NULL));
     FUZZ_CHECK(!fi_ep_bind(scene->fid, &scene->av->fid, 0));
     FUZZ_CHECK(!fi_ep_bind(scene->fid, &scene->cq->fid, FI_SEND | FI_RECV));
     FUZZ_CHECK(!fi_enable(scene->fid));
     scene->ep = (ofi_ep_t *)scene->fid;
-    FUZZ_CHECK(fi_av_insert(scene->av, &scene->ep->directory.name, 1, NULL, 0, NULL) == 1);
+    insert_peer(scene);
     weft_worker_address(scene->ep->worker, &params.address, &params.address_length);
     FUZZ_CHECK(!weft_ep_create(scene->peer.near, &params, &scene->peer.ep));
     scene->answered = false;
@@ -304,10 +282,11 @@ static void end(scene_t *scene)
     scene->closed = weft_ep_close(scene->peer.ep, WEFT_CLOSE_FORCE, &op) != WEFT_PENDING;
     while (!scene->closed || scene->reads)
         wait_a_step(scene);
-    for (const ofi_peer_t *peer = scene->ep->peers; peer; peer = peer->next) {
-        FUZZ_CHECK(ofi_name_valid(&peer->name) && !peer->next);
-        for (const ofi_key_t *key = peer->keys; key; key = key->next)
-            FUZZ_CHECK(!key->users);
+    weft_list_each (node, &scene->ep->peers) {
+        const ofi_peer_t *peer = weft_container_of(node, ofi_peer_t, node);
+
+        FUZZ_CHECK(!peer->unkeyed.first);
+        FUZZ_CHECK(peer->idle_count == peer->keys.count || !weft_list_empty(&peer->open_keys));
     }
     FUZZ_CHECK(!fi_close(&scene->fid->fid) && !fi_av_remove(scene->av, &(fi_addr_t){0}, 1, 0));
 }
@@ -332,9 +311,6 @@ static void fuzz_messages(const uint8_t *data, size_t size)
 
 FUZZ_TARGET(provider)
 {
-    static void (*const parsers[])(const uint8_t *, size_t) = {fuzz_names, fuzz_question,
-                                                               fuzz_answer, fuzz_messages};
-
     if (size && size <= MAX_INPUT)
-        parsers[data[0] % 4](data + 1, size - 1);
+        (data[0] % 2 ? fuzz_messages : fuzz_addresses)(data + 1, size - 1);
 }

@@ -19,7 +19,12 @@ endif
 if HAVE_GTEST
 check_PROGRAMS += test/provider-test
 TESTS += test/mpi/provider.sh
-test_provider_test_SOURCES = test/mpi/provider.h test/mpi/provider_test.cc
+test_provider_test_SOURCES = \
+    test/mpi/provider.h \
+    test/mpi/provider_memory_test.cc \
+    test/mpi/provider_peer_test.cc \
+    test/mpi/provider_test.cc \
+    test/mpi/provider_wait_test.cc
 test_provider_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS) $(FABRIC_CFLAGS)
 test_provider_test_LDFLAGS = -no-install
 test_provider_test_LDADD = test/libtapmain.la $(FABRIC_LIBS)

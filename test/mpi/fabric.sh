@@ -44,7 +44,6 @@ ping_pong() {
 # In a network namespace of its own, it joins a second by a cable, and runs one end in each.
 two_hosts() {
     local far server host name
-    unset FI_WEFT_IFACE
     unshare --net sleep 100 &
     far=$!
     # shellcheck disable=SC2064 # `far` is gone by then

@@ -6,7 +6,7 @@
 unset "${!FI_@}" "${!OMPI_@}" "${!MPIR_@}"
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
-export OMPI_MCA_oob_tcp_if_include=lo PMIX_MCA_ptl_tcp_if_include=lo HYDRA_IFACE=lo FI_WEFT_IFACE=lo
+export OMPI_MCA_oob_tcp_if_include=lo PMIX_MCA_ptl_tcp_if_include=lo HYDRA_IFACE=lo
 export WEFT_STATS=1
 
 # shellcheck disable=SC2034 # for the scripts that use this one

@@ -6,6 +6,9 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_tagged.h>
 
+#include <sys/socket.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <deque>
 #include <functional>
@@ -21,20 +24,25 @@ inline void require(ssize_t status)
         throw std::runtime_error(fi_strerror(static_cast<int>(-status)));
 }
 
-// Asks for everything that the provider has, after `change` has had its way with the hints.
-inline Info find_provider(const std::function<void(fi_info &)> &change = [](fi_info &) {})
+using Change = std::function<void(fi_info &)>;
+
+// Asks for what MPI libraries use, after `change` has had its way with the hints.
+inline Info find_provider(const Change &change = {}, const char *node = nullptr,
+                          const char *service = nullptr, uint64_t flags = 0)
 {
     Info hints(fi_allocinfo(), fi_freeinfo);
     fi_info *found = nullptr;
     hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV;
     hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-    change(*hints);
-    fi_getinfo(FI_VERSION(1, 9), nullptr, nullptr, 0, hints.get(), &found);
+    if (change)
+        change(*hints);
+    fi_getinfo(FI_VERSION(1, 9), node, service, flags, hints.get(), &found);
     return {found, fi_freeinfo};
 }
 
 struct Completion : fi_cq_err_entry {
     std::string why;
+    fi_addr_t source;
 };
 
 struct End {
@@ -47,15 +55,14 @@ struct End {
     char name[FI_NAME_MAX] = {};
     std::deque<Completion> completions;
 
-    End()
+    explicit End(const Info &info = find_provider(), fi_wait_obj wait = FI_WAIT_UNSPEC)
     {
-        Info info = find_provider();
         fi_av_attr av_attr{};
         fi_cq_attr cq_attr{};
         fi_cntr_attr counter_attr{};
         size_t length = sizeof(name);
         cq_attr.format = FI_CQ_FORMAT_TAGGED;
-        cq_attr.wait_obj = FI_WAIT_UNSPEC;
+        cq_attr.wait_obj = counter_attr.wait_obj = wait;
         require(info ? 0 : -FI_ENODATA);
         require(fi_fabric(info->fabric_attr, &fabric, nullptr));
         require(fi_domain(fabric, info.get(), &domain, nullptr));
@@ -78,11 +85,19 @@ struct End {
             EXPECT_EQ(fi_close(part), 0);
     }
 
+    fi_addr_t insert(const void *address) const
+    {
+        fi_addr_t index = FI_ADDR_NOTAVAIL;
+        require(fi_av_insert(av, address, 1, &index, 0, nullptr) == 1 ? 0 : -FI_EINVAL);
+        return index;
+    }
+
     void poll()
     {
         Completion completion{};
         fi_cq_err_entry *entry = &completion;
-        ssize_t count = fi_cq_read(cq, entry, 1); // an ordinary entry is its prefix
+        ssize_t count =
+            fi_cq_readfrom(cq, entry, 1, &completion.source); // an ordinary entry is its prefix
         if (count == -FI_EAVAIL && (count = fi_cq_readerr(cq, entry, 0)) == 1)
             completion.why = fi_cq_strerror(cq, entry->prov_errno, entry->err_data, nullptr, 0);
         if (count == 1)
@@ -104,16 +119,45 @@ protected:
         open_ends();
     }
 
-    void open_ends()
+    static void choose_transport()
     {
-        std::string transport = GetParam();
         setenv("WEFT_TLS", GetParam(), 1);
-        setenv("WEFT_NET_DEVICES", transport == "tcp" ? "lo" : "all", 1);
+        setenv("WEFT_NET_DEVICES", GetParam()[0] == 'r' ? "mlx5_0,lo" : "lo", 1);
         setenv("WEFT_TAG_MEMORY", "128k", 1);
-        a = std::make_unique<End>();
+    }
+
+    void open_ends(const Change &change = {}, fi_wait_obj wait = FI_WAIT_UNSPEC)
+    {
+        choose_transport();
+        a = std::make_unique<End>(find_provider(change), wait);
+        b = std::make_unique<End>(find_provider(change), wait);
+        a->insert(b->name);
+        b->insert(a->name);
+    }
+
+    // Makes `b` anew, and runs `child` in a process whose own `b` is at address 0 of this one's.
+    pid_t fork_peer(const std::function<void()> &child)
+    {
+        char name[FI_NAME_MAX];
+        int fds[2];
+        a.reset();
+        b.reset(); // no thread may hold a lock across the fork
+        require(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, fds));
+        pid_t pid = fork();
+        require(pid < 0 ? -errno : 0);
+        close(fds[pid == 0]);
+        int fd = fds[pid != 0];
         b = std::make_unique<End>();
-        ASSERT_EQ(fi_av_insert(a->av, b->name, 1, nullptr, 0, nullptr), 1);
-        ASSERT_EQ(fi_av_insert(b->av, a->name, 1, nullptr, 0, nullptr), 1);
+        EXPECT_EQ(write(fd, b->name, sizeof(name)), FI_NAME_MAX);
+        EXPECT_EQ(read(fd, name, sizeof(name)), FI_NAME_MAX);
+        close(fd);
+        b->insert(name);
+        if (pid == 0) {
+            alarm(60);
+            child();
+            _exit(0);
+        }
+        return pid;
     }
 
     void run_until(const std::function<bool()> &done)
@@ -133,6 +177,20 @@ protected:
         Completion completion = end->completions.front();
         end->completions.pop_front();
         return completion;
+    }
+
+    // The error of a send that completes only once it has arrived.
+    int deliver(const std::unique_ptr<End> &end, fi_addr_t to, uint64_t tag)
+    {
+        fi_msg_tagged msg = {nullptr, nullptr, 0, to, tag, 0, nullptr, 0};
+        require(fi_tsendmsg(end->ep, &msg, FI_DELIVERY_COMPLETE));
+        return next(end).err;
+    }
+
+    Completion receive(const std::unique_ptr<End> &end, fi_addr_t from, uint64_t tag)
+    {
+        require(fi_trecv(end->ep, nullptr, 0, nullptr, from, tag, 0, nullptr));
+        return next(end);
     }
 
     // More than the other end has room for, so that the last ones wait as copies.
@@ -170,4 +228,10 @@ protected:
         run_until([&] { return (status = call()) != -FI_EAGAIN; });
         require(status);
     }
+};
+
+// For what does not depend on the transport. Each test opens the ends itself.
+class ProviderOnShm : public Provider
+{
+    void SetUp() override {}
 };

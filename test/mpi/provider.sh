@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs the provider's GoogleTest suite on this build's provider, with the card model if it is built.
-export FI_PROVIDER=weft FI_PROVIDER_PATH=$BUILDDIR/.libs FI_WEFT_IFACE=lo
+export FI_PROVIDER=weft FI_PROVIDER_PATH=$BUILDDIR/.libs
+unset PMI_RANK PMIX_RANK
 if [ -x "$BUILDDIR/softmlx5" ]; then
     exec "$BUILDDIR/softmlx5" "$BUILDDIR/test/provider-test" "$@"
 fi
