@@ -21,6 +21,7 @@ libweft_fi_la_SOURCES = \
     src/ofi/inject.c \
     src/ofi/key.c \
     src/ofi/key_cache.c \
+    src/ofi/key_cache.h \
     src/ofi/ofi.h \
     src/ofi/peek.c \
     src/ofi/peer.c \

@@ -2,11 +2,6 @@
  */
 #include "ofi/remote.h"
 
-static ofi_key_t *key_of(weft_list_t *node)
-{
-    return weft_container_of(node, ofi_key_t, node);
-}
-
 /* Starts or fails the requests at the front whose keys are settled. */
 static void release(ofi_peer_t *peer)
 {
@@ -24,14 +19,14 @@ static void release(ofi_peer_t *peer)
 
 void ofi_keys_ask(ofi_ep_t *ep, ofi_peer_t *peer)
 {
-    while (peer->unasked && peer->asked < OFI_QUESTIONS) {
-        ofi_key_t *key = key_of(peer->unasked);
+    while (peer->keys.unasked && peer->asked < OFI_QUESTIONS) {
+        ofi_key_t *key = ofi_key_of(peer->keys.unasked);
         uint64_t word = htole64(key->by_number.key);
         int status = ofi_tell(ep, peer, OFI_AM_KEY_ASK, &word, sizeof(word));
 
-        peer->unasked = key->node.next == &peer->open_keys ? NULL : key->node.next;
+        peer->keys.unasked = key->node.next == &peer->keys.open ? NULL : key->node.next;
         if (status)
-            ofi_key_settle(peer, key, status);
+            ofi_key_settle(&peer->keys, key, status);
         else
             peer->asked++;
     }
@@ -52,22 +47,22 @@ void ofi_on_key(void *arg, weft_ep_t *from, const void *data, size_t length)
 
     if (!peer || !peer->asked || length < 8)
         return;
-    key = key_of(peer->open_keys.next);
+    key = ofi_key_of(peer->keys.open.next);
     if (key->by_number.key != ofi_word(data, 0))
         return;
     if (length > 8)
         status = weft_rkey_unpack(from, (const char *)data + 8, length - 8, &key->rkey);
     peer->asked--;
-    ofi_key_settle(peer, key, status);
+    ofi_key_settle(&peer->keys, key, status);
     ofi_keys_ask(arg, peer);
     release(peer);
 }
 
 void ofi_keys_fail(ofi_peer_t *peer, int status)
 {
-    peer->unasked = NULL;
+    peer->keys.unasked = NULL;
     peer->asked = 0;
-    while (!weft_list_empty(&peer->open_keys))
-        ofi_key_settle(peer, key_of(peer->open_keys.next), status);
+    while (!weft_list_empty(&peer->keys.open))
+        ofi_key_settle(&peer->keys, ofi_key_of(peer->keys.open.next), status);
     release(peer);
 }

@@ -23,6 +23,7 @@
 #include <weft/weft.h>
 
 #include "ofi/address.h"
+#include "ofi/key_cache.h"
 
 enum {
     OFI_IOV_LIMIT = 4,
@@ -49,7 +50,6 @@ enum {
 #define OFI_RX_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
 typedef struct ofi_ep ofi_ep_t;
-typedef struct ofi_key ofi_key_t;
 typedef struct ofi_peer ofi_peer_t;
 typedef struct ofi_request ofi_request_t;
 

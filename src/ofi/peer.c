@@ -4,7 +4,9 @@
  * One that has ended stays for as long as it has to say so, or messages from it wait. Once an
  * operation has failed with it, the next one makes another with the same id.
  */
-#include "ofi/remote.h"
+#include "ofi/peer.h"
+
+#include <endian.h>
 
 /* The oldest peer with an id, or the next one after `after`. */
 static ofi_peer_t *find(const ofi_ep_t *ep, uint64_t id, const ofi_peer_t *after)
@@ -80,9 +82,7 @@ ofi_peer_t *ofi_peer_add(ofi_ep_t *ep, weft_ep_t *connection, uint64_t id, bool 
     *peer = (ofi_peer_t){.ep = connection, .refused_since = 1, .inbound = inbound};
     peer->renewed = before && before->ended;
     peer->suspect = peer->renewed && !before->left;
-    weft_hash_init(&peer->keys);
-    weft_list_init(&peer->idle_keys);
-    weft_list_init(&peer->open_keys);
+    ofi_keys_init(&peer->keys);
     weft_list_init(&peer->retired_node);
     weft_list_append(&ep->peers, &peer->node);
     weft_hash_add(&ep->by_id, &peer->by_id, id);
@@ -236,7 +236,7 @@ static void free_peer(ofi_ep_t *ep, ofi_peer_t *peer)
 {
     weft_hash_remove(&ep->by_id, &peer->by_id);
     weft_list_remove(&peer->node);
-    ofi_keys_free(peer);
+    ofi_keys_free(&peer->keys);
     free(peer);
 }
 

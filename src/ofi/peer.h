@@ -21,12 +21,9 @@ struct ofi_peer {
     bool suspect;   /* it follows one that failed */
     bool lost_copy; /* and that has been printed */
 
-    weft_hash_t keys;
-    weft_list_t idle_keys;    /* those that are answered and not in use, the oldest first */
-    weft_list_t open_keys;    /* those that are not answered, in the order of asking */
-    weft_list_t *unasked;     /* the first of them that has to wait its turn, or NULL */
-    size_t idle_count, asked; /* of the idle keys, and of the questions that are under way */
-    ofi_queue_t unkeyed;      /* the first waits for its key, and the others keep their order */
+    ofi_keys_t keys;
+    size_t asked;        /* questions for keys that are under way */
+    ofi_queue_t unkeyed; /* the first waits for its key, and the others keep their order */
 };
 
 /* An outgoing request keeps its peer until it ends. */

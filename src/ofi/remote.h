@@ -16,14 +16,6 @@ enum {
     OFI_MAX_QUIET = 256, /* injected writes and atomics wait for room from so many on */
 };
 
-struct ofi_key {
-    weft_hash_node_t by_number;
-    weft_list_t node;  /* among the peer's open or idle keys, or neither */
-    int status;        /* WEFT_PENDING until it is answered */
-    weft_rkey_t *rkey; /* if that is 0 */
-    size_t users;      /* open requests */
-};
-
 static inline uint64_t ofi_word(const void *data, size_t index)
 {
     return le64toh(((const uint64_t *)data)[index]);
@@ -32,17 +24,6 @@ static inline uint64_t ofi_word(const void *data, size_t index)
 /* ---- region.c ---- */
 
 void ofi_on_key_ask(void *arg, weft_ep_t *from, const void *data, size_t length);
-
-/* ---- key_cache.c ---- */
-
-/* Finds a key, or adds it to those that are open. NULL if out of memory. */
-ofi_key_t *ofi_key_get(ofi_peer_t *peer, uint64_t number);
-void ofi_key_put(ofi_peer_t *peer, ofi_key_t *key);
-
-/* Ends the wait of an open key. */
-void ofi_key_settle(ofi_peer_t *peer, ofi_key_t *key, int status);
-
-void ofi_keys_free(ofi_peer_t *peer);
 
 /* ---- key.c ---- */
 

@@ -56,7 +56,7 @@ void ofi_rma_advance(weft_op_t *op, int status)
     if (status == WEFT_PENDING)
         return;
     if (request->rma.key)
-        ofi_key_put(request->peer, request->rma.key);
+        ofi_key_put(&request->peer->keys, request->rma.key);
     request->peer->quiet -= !!(request->flags & OFI_SILENT);
     ofi_request_sent(op, status);
 }
@@ -127,16 +127,16 @@ static int prepare(ofi_request_t *request, ofi_peer_t *peer, const struct fi_msg
 
     request->rma.key = NULL;
     if (!status && request->rma.length) {
-        request->rma.key = ofi_key_get(peer, msg->rma_iov->key);
+        request->rma.key = ofi_key_get(&peer->keys, msg->rma_iov->key);
         if (!request->rma.key)
             return -FI_ENOMEM;
-        if (peer->unasked)
+        if (peer->keys.unasked)
             ofi_keys_ask(request->ep, peer);
     }
     if (!status && request->flags & OFI_SILENT)
         status = try_inject(request, peer);
     if (status && request->rma.key)
-        ofi_key_put(peer, request->rma.key);
+        ofi_key_put(&peer->keys, request->rma.key);
     return status;
 }
 

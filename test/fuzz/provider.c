@@ -168,8 +168,7 @@ static void give_key(scene_t *scene, const uint8_t *data, size_t size)
     size_t length;
 
     if (peer && peer->asked)
-        message[0] =
-            htole64(weft_container_of(peer->open_keys.next, ofi_key_t, node)->by_number.key);
+        message[0] = htole64(ofi_key_of(peer->keys.open.next)->by_number.key);
     weft_rkey_pack(scene->peer.mem, &key, &length);
     memcpy(message + 1, key, length);
     tell_mutated(scene, OFI_AM_KEY, message, 8 + length, data, size);
@@ -286,7 +285,8 @@ static void end(scene_t *scene)
         const ofi_peer_t *peer = weft_container_of(node, ofi_peer_t, node);
 
         FUZZ_CHECK(!peer->unkeyed.first);
-        FUZZ_CHECK(peer->idle_count == peer->keys.count || !weft_list_empty(&peer->open_keys));
+        FUZZ_CHECK(peer->keys.idle_count == peer->keys.all.count ||
+                   !weft_list_empty(&peer->keys.open));
     }
     FUZZ_CHECK(!fi_close(&scene->fid->fid) && !fi_av_remove(scene->av, &(fi_addr_t){0}, 1, 0));
 }
