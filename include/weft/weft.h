@@ -351,7 +351,8 @@ enum {
     /* Cancel open operations (-ECANCELED). Ends within twice WEFT_CLOSE_TIMEOUT. */
     WEFT_CLOSE_FORCE = 1 << 0,
     /* Leave the peer's endpoint working. Its later messages arrive as on one that Weft has made,
-     * and the connection ends once neither side owns an endpoint of it. */
+     * and the connection ends once neither side owns an endpoint of it. Messages that were done
+     * go on arriving, so the close needs no progress at the peer for them. */
     WEFT_CLOSE_LOCAL = 1 << 1,
 };
 
@@ -400,6 +401,7 @@ typedef struct weft_ep_info {
     const char *qp_state;
     /* The two ends of the call to a listener that made it, once that has been answered; or NULL. */
     const struct sockaddr *local_socket, *peer_socket;
+    uint64_t puts, gets, atomics; /* that it has started, whichever way they went */
 } weft_ep_info_t;
 
 /* Describes an endpoint: its transport and why, its state and its counters. */
@@ -589,6 +591,12 @@ int weft_msg_recv_ex(weft_msg_t *msg, const weft_transfer_t *transfer, weft_op_t
 
 /* Drops a claimed message. Its sender sees it as received. */
 void weft_msg_release(weft_msg_t *msg);
+
+/*
+ * Takes back a receive that has not been matched. On 0 its op and buffer are the caller's at once,
+ * and no callback follows. On -EBUSY it is too late, and the receive goes on.
+ */
+int weft_tag_withdraw(weft_op_t *op);
 
 /* ---- Cancelling. The callback always follows, in a later weft_progress(). ---- */
 

@@ -4,6 +4,7 @@
 
 #include "core/ep/op.h"
 #include "core/ep/worker.h"
+#include "core/proto/tag_recv.h"
 
 enum { GRACE = 1000000000 }; /* nanoseconds for a peer or a card to let go of a buffer */
 
@@ -46,17 +47,36 @@ static void stop(deadline_t *deadline)
     weft_task_cancel(&deadline->task);
 }
 
-static void ended(weft_op_t *op, int status)
+static void drop_deadline(weft_op_t *op)
 {
     deadline_t *deadline = op->arg;
 
     stop(deadline);
-    if (deadline->passed && status == -ECANCELED)
-        status = weft_fail(-ETIMEDOUT, "the operation has passed its deadline");
     op->done = deadline->done;
     op->arg = deadline->arg;
     free(deadline);
+}
+
+static void ended(weft_op_t *op, int status)
+{
+    if (((deadline_t *)op->arg)->passed && status == -ECANCELED)
+        status = weft_fail(-ETIMEDOUT, "the operation has passed its deadline");
+    drop_deadline(op);
     op->done(op, status);
+}
+
+int weft_tag_withdraw(weft_op_t *op)
+{
+    weft_worker_t *worker = worker_of(op);
+
+    if (!worker)
+        return -EBUSY;
+    WEFT_ENTER(worker);
+    if (!weft_tag_recv_unpost(op))
+        return -EBUSY;
+    if (op->done == ended)
+        drop_deadline(op);
+    return 0;
 }
 
 static void enforce(weft_task_t *task)

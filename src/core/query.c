@@ -54,6 +54,9 @@ int weft_ep_query(weft_ep_t *ep, weft_ep_info_t *given)
         .queued = ep->counters.queued,
         .unexpected = ep->counters.unexpected,
         .protocol = words->protocol,
+        .puts = ep->counters.puts,
+        .gets = ep->counters.gets,
+        .atomics = ep->counters.atomics,
     };
 
     weft_lane_describe(&ep->lane, &info);
@@ -74,10 +77,11 @@ static void print_stats(weft_ep_t *ep)
     dprintf(STDERR_FILENO,
             "weft: process %d to %s over %s: %" PRIu64 " segments sent, %" PRIu64
             " received, %" PRIu64 " bytes in place, %" PRIu64 " rendezvous sent, %" PRIu64
-            " received, %" PRIu64 " operations queued, %" PRIu64 " messages unexpected (%s)\n",
+            " received, %" PRIu64 " operations queued, %" PRIu64 " messages unexpected, %" PRIu64
+            " puts, %" PRIu64 " gets, %" PRIu64 " atomics (%s)\n",
             (int)getpid(), info.peer, info.transport, info.segments_sent, info.segments_received,
             info.zcopy_bytes, info.offers_sent, info.offers_received, info.queued, info.unexpected,
-            info.protocol);
+            info.puts, info.gets, info.atomics, info.protocol);
 }
 
 weft_protocol_t weft_stats_protocol = {

@@ -89,6 +89,18 @@ TEST_P(PointToPoint, ALocalCloseLeavesThePeersEndpointWorking)
     EXPECT_EQ(a->failures[0].status, -ESHUTDOWN);
 }
 
+TEST_P(PointToPoint, ALocalCloseDoesNotWaitForAPeerThatHasStoppedPolling)
+{
+    establish();
+    b->inbox.clear();
+    b->paused = true;
+    ASSERT_OK(send_and_wait(ep, 1, pattern(8, 1)));
+    ASSERT_OK(close_and_wait(ep, WEFT_CLOSE_LOCAL));
+    b->paused = false;
+    ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
+    EXPECT_TRUE(b->inbox[0].data == pattern(8, 1));
+}
+
 TEST_P(PointToPoint, AConnectionThatNobodyOwnsEndsAndANewOneCanFollow)
 {
     for (uint64_t round = 0; round < 5; round++) {

@@ -30,6 +30,25 @@ TEST_P(AnyPath, PutAndGetMoveEverySizeAndNothingMore)
     }
 }
 
+TEST_P(AnyPath, EachOperationOnRemoteMemoryIsCountedOnce)
+{
+    for (Origin origin : origins) {
+        Region region(*b, ep, 1 << 16, origin);
+        weft_ep_info_t before = query(ep);
+        uint64_t old;
+        for (size_t size : {8, 8, 1 << 16}) {
+            Bytes data(size);
+            ASSERT_OK(put(ep, data, region.address, region.rkey));
+            ASSERT_OK(get(ep, data, region.address, region.rkey));
+        }
+        ASSERT_OK(fetch(ep, {WEFT_ATOMIC_ADD, 8, 1, 0}, &old, region.address, region.rkey));
+        EXPECT_EQ(put(ep, Bytes(8), region.address - 1, region.rkey), -ERANGE);
+        EXPECT_EQ(query(ep).puts - before.puts, 3U);
+        EXPECT_EQ(query(ep).gets - before.gets, 3U);
+        EXPECT_EQ(query(ep).atomics - before.atomics, 1U);
+    }
+}
+
 TEST_P(AnyPath, InjectedPutsAreAllThereAfterAWorkerFlush)
 {
     for (Origin origin : origins) {

@@ -143,6 +143,24 @@ TEST_P(AnyPath, OnlyAnUnmatchedReceiveCanBeCancelled)
     EXPECT_EQ(weft_op_cancel(&kept), -EBUSY);
 }
 
+TEST_P(PointToPoint, AWithdrawnReceiveIsTheCallersAtOnce)
+{
+    weft_tag_filter_t filter = {nullptr, 1, exact};
+    auto op = std::make_unique<weft_op_t>();
+    op->done = [](weft_op_t *, int) { ADD_FAILURE() << "its callback has run"; };
+    ASSERT_EQ(weft_tag_recv(b->worker, &filter, nullptr, 0, nullptr, op.get()), WEFT_PENDING);
+    ASSERT_OK(weft_op_deadline(op.get(), 0));
+    Recv kept(b, filter, 8);
+    EXPECT_OK(weft_tag_withdraw(op.get()));
+    EXPECT_EQ(weft_tag_withdraw(op.get()), -EBUSY);
+    op.reset();
+    Send send(ep, 1, pattern(8, 1), WEFT_SYNC);
+    EXPECT_EQ(weft_tag_withdraw(&send), -EBUSY);
+    EXPECT_OK(wait(kept));
+    EXPECT_OK(wait(send));
+    EXPECT_EQ(weft_tag_withdraw(&kept), -EBUSY);
+}
+
 TEST_P(PointToPoint, AReceiveTakesOverAMessageThatIsStillArriving)
 {
     restart({"WEFT_SHM_RING=32k", "WEFT_RC_WINDOW=4", "WEFT_RNDV_MIN=1t"});

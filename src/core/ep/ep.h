@@ -79,7 +79,7 @@ typedef struct weft_closer {
 } weft_closer_t;
 
 typedef struct weft_counters {
-    uint64_t zcopy_bytes, rts_sent, rts_received, queued, unexpected;
+    uint64_t zcopy_bytes, rts_sent, rts_received, queued, unexpected, puts, gets, atomics;
 } weft_counters_t;
 
 struct weft_ep {

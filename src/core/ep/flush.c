@@ -40,9 +40,15 @@ static int step_flush(weft_request_t *request)
         request->started = true;
     }
     /* Replies come in order, so a SYNC also waits for every earlier request that needs one. */
-    if (!ep->queues.waiting_count && !ep->ledger.unapplied &&
-        (ops->flush || request->mark <= ep->ledger.asked))
-        return 0;
+    if (!ep->queues.waiting_count && !ep->ledger.unapplied) {
+        if (ops->flush || request->mark <= ep->ledger.asked)
+            return 0;
+        /* The connection outlasts a local close. A peer that closed first may poll no more. */
+        if (weft_request_op(request) == &ep->closer.own && ep->closer.local) {
+            request->mark = 0;
+            return 0;
+        }
+    }
     return weft_ep_sync(ep) ? -EAGAIN : WEFT_PENDING;
 }
 

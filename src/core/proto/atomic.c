@@ -221,6 +221,7 @@ static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t
         return weft_fail(-EINVAL,
                          "the address 0x%" PRIx64 " of an atomic is not aligned to %u bytes",
                          address, atomic->width);
+    ep->counters.atomics++;
     if (word) {
         store_old(old, weft_atomic_apply(word, atomic), atomic->width);
         return 0;

@@ -220,6 +220,7 @@ int weft_rma_start(weft_ep_t *ep, bool put, const weft_cursor_t *cursor,
         status = weft_request_check(op, 0, 0);
     if (status || !cursor->left)
         return status;
+    ++*(put ? &ep->counters.puts : &ep->counters.gets);
     rma = (rma_t *)weft_request_init(op, ep, &kinds[put], target->flags);
     rma->request.cursor = *cursor;
     rma->rkey = target->rkey;

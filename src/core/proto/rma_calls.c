@@ -5,8 +5,8 @@
 #include "core/proto/rkey.h"
 #include "core/proto/rma.h"
 
-static int inject(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
-                  weft_rkey_t *rkey, uint32_t flags)
+static int put_now(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
+                   weft_rkey_t *rkey, uint32_t flags)
 {
     uint64_t head[] = {htole64(rkey->id), htole64(address)};
     weft_tl_rma_t rma = {(void *)data, length, address, &rkey->remote, 0, flags};
@@ -41,6 +41,15 @@ static int inject(weft_ep_t *ep, const void *data, size_t length, uint64_t addre
     return status;
 }
 
+static int inject(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
+                  weft_rkey_t *rkey, uint32_t flags)
+{
+    int status = put_now(ep, data, length, address, rkey, flags);
+
+    ep->counters.puts += !status;
+    return status;
+}
+
 static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, const void *data, size_t length,
                                                    uint64_t address, weft_rkey_t *rkey,
                                                    uint32_t flags)
@@ -69,6 +78,7 @@ int weft_put_inject(weft_ep_t *ep, const void *data, size_t length, uint64_t add
 
     if (!mapped)
         return inject_slowly(ep, data, length, address, rkey, flags);
+    ep->counters.puts++;
     weft_gate_exit(&ep->worker->gate, 0);
     weft_copy(mapped, data, length);
     return 0;
@@ -100,6 +110,7 @@ int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, w
     if (!mapped)
         return start_bytes(ep, true, (struct iovec){(void *)data, length},
                            &(weft_target_t){rkey, address, .flags = flags}, op);
+    ep->counters.puts++;
     weft_gate_exit(&ep->worker->gate, 0);
     weft_copy(mapped, data, length);
     return 0;
@@ -113,6 +124,7 @@ int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rk
     if (!mapped)
         return start_bytes(ep, false, (struct iovec){data, length},
                            &(weft_target_t){rkey, address, .flags = flags}, op);
+    ep->counters.gets++;
     weft_gate_exit(&ep->worker->gate, 0);
     weft_copy(data, mapped, length);
     return 0;

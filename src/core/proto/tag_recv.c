@@ -247,6 +247,17 @@ static void withdraw(weft_worker_t *worker, const weft_ep_t *from, weft_list_t *
         __atomic_store_n(&recv_of(node)->op.head.cancel, weft_op_is_ending, __ATOMIC_RELAXED);
 }
 
+bool weft_tag_recv_unpost(weft_op_t *op)
+{
+    weft_tag_recv_t *recv = (weft_tag_recv_t *)op->internal;
+
+    if (recv->op.head.cancel != cancel)
+        return false;
+    weft_posted_remove(&weft_tag_worker(recv->op.head.worker)->posted, &recv->posted);
+    weft_op_head_end(&recv->op.head);
+    return true;
+}
+
 void weft_tag_recvs_fail(weft_ep_t *ep)
 {
     weft_list_t failed, *node;

@@ -14,6 +14,9 @@ typedef struct __attribute__((may_alias)) weft_tag_recv {
 /* Gives a receive its message, of which it then wants as much as it has room for. */
 void weft_tag_recv_match(weft_tag_recv_t *recv, weft_ep_t *from, const weft_tag_head_t *head);
 
+/* Takes an op off the list of those that wait, if it is such a receive, and says whether it was. */
+bool weft_tag_recv_unpost(weft_op_t *op);
+
 /* Fails the receives that name an endpoint, which has ended. */
 void weft_tag_recvs_fail(weft_ep_t *ep);
 
