@@ -32,6 +32,8 @@ include src/tcp/Makefile.am
 include src/builtin/Makefile.am
 include src/package.am
 include src/tools/Makefile.am
+include src/tools/launch/Makefile.am
+include src/crowd/Makefile.am
 include examples/Makefile.am
 include docs/Makefile.am
 if HAVE_RDMA
@@ -50,12 +52,16 @@ include test/cli/Makefile.am
 include test/gtest/Makefile.am
 include test/random/Makefile.am
 include test/capture/Makefile.am
+include test/mpi/Makefile.am
 include test/fuzz/Makefile.am
 if HAVE_RDMA
 include test/fuzz/rdma.am
 endif
+if HAVE_UCP
+include src/ucp/Makefile.am
+include test/ucp/Makefile.am
+endif
 if HAVE_FABRIC
 include src/ofi/Makefile.am
-include test/mpi/Makefile.am
 include test/fuzz/ofi.am
 endif

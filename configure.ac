@@ -37,6 +37,9 @@ AS_IF([test $have_rdma = yes],
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17], [fabric_note=yes],
     [fabric_note="no: libfabric 1.17 or later is missing (Debian: libfabric-dev)"])
 AM_CONDITIONAL([HAVE_FABRIC], [test "$fabric_note" = yes])
+PKG_CHECK_MODULES([UCP], [ucx >= 1.13], [ucp_note=yes],
+    [ucp_note="no: the headers of UCX 1.13 or later are missing (Debian: libucx-dev)"])
+AM_CONDITIONAL([HAVE_UCP], [test "$ucp_note" = yes])
 PKG_CHECK_MODULES([OPEN_MPI], [ompi-c], [have_open_mpi=yes], [have_open_mpi=no])
 AM_CONDITIONAL([HAVE_OPEN_MPI], [test $have_open_mpi = yes])
 
@@ -78,6 +81,7 @@ AC_CONFIG_FILES([Makefile weft.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([rc_verbs, rc_mlx5 and softmlx5: $rdma_note])
-AC_MSG_NOTICE([the libfabric provider and weft-mpirun: $fabric_note])
+AC_MSG_NOTICE([libucp, for programs that were built for UCX: $ucp_note])
+AC_MSG_NOTICE([the libfabric provider: $fabric_note])
 AC_MSG_NOTICE([weft-dump --replay: $pcap_note])
 AC_MSG_NOTICE([unit tests: $gtest_note])

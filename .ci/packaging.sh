@@ -44,7 +44,9 @@ use_installation() {
             jq -es "length == 1 and .[0].verified and .[0].transport == \"$transport\"" >/dev/null
     done
     FI_PROVIDER=weft FI_PROVIDER_PATH=$prefix/lib/libfabric fi_info -p weft | grep 'provider: weft'
-    grep -q "'$prefix/lib/libfabric'" "$prefix/bin/weft-mpirun"
+    grep -q "'$prefix/lib/libfabric/libweft-fi.so'" "$prefix/bin/weft-mpirun"
+    weft-run ucx_info -p -u t | grep 'UCP context on Weft'
+    [ -z "$(find "$prefix" -name 'libucp*' -not -path "$prefix/lib/weft/ucp/*")" ]
     test -s "$prefix/share/man/man3/weft_open.3"
     test -s "$prefix/share/man/man7/weft.7"
     (cd "$prefix/share/doc/weft" && grep -ohE '\]\([^)#:]+' ./*.md | cut -c 3- | xargs ls >/dev/null)

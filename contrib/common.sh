@@ -6,10 +6,11 @@ cores=$(nproc)
 passed=0 failed=0 skipped=0
 
 build_packages=(gcc g++ libc6-dev make autoconf automake libtool pkg-config libhwloc-dev
-    libibverbs-dev librdmacm-dev ibverbs-providers libfabric-dev libpcap-dev jq)
+    libibverbs-dev librdmacm-dev ibverbs-providers libfabric-dev libucx-dev libpcap-dev jq)
 test_packages=(libgtest-dev ibverbs-utils rdmacm-utils perftest rdma-core python3-pyverbs tcpdump
     python3-scapy ucx-utils
-    iproute2 util-linux procps libfabric-bin openmpi-bin libopenmpi-dev netpipe-openmpi hpcc)
+    iproute2 util-linux procps libfabric-bin openmpi-bin libopenmpi-dev netpipe-openmpi hpcc
+    mpich libmpich-dev netpipe-mpich2)
 vm_packages=(libgtest-dev qemu-system-x86 cpio kmod xz-utils iproute2 util-linux mount procps)
 test_launcher=() # a command that `make check` runs under
 

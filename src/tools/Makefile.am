@@ -23,12 +23,3 @@ weft_perf_SOURCES = src/tools/json.c src/tools/json.h \
     src/tools/perf/timing.h
 weft_perf_CFLAGS = $(AM_CFLAGS) $(HWLOC_CFLAGS)
 weft_perf_LDADD = libweft.la $(HWLOC_LIBS)
-
-if HAVE_FABRIC
-bin_SCRIPTS = weft-mpirun
-MOSTLYCLEANFILES = weft-mpirun
-EXTRA_DIST += src/tools/weft-mpirun.in
-weft-mpirun: $(top_srcdir)/src/tools/weft-mpirun.in Makefile
-	$(AM_V_GEN)sed 's|@providerdir[@]|$(providerdir)|' $(top_srcdir)/src/tools/weft-mpirun.in >$@.new
-	$(AM_V_at)chmod +x $@.new && mv $@.new $@
-endif

@@ -1,14 +1,21 @@
-# The provider: through libfabric's calls, and under libfabric's and MPI's own programs.
-mpi_tests = test/mpi/fabric.sh test/mpi/openmpi.sh test/mpi/mpich.sh
+# MPI's and OpenSHMEM's own programs on Weft; and the provider through libfabric's calls.
+mpi_tests = test/mpi/conda_mpich.sh test/mpi/conda_openmpi.sh test/mpi/hosts.sh \
+    test/mpi/launchers.sh test/mpi/mpich.sh test/mpi/openmpi.sh
 TESTS += $(mpi_tests)
-EXTRA_DIST += $(mpi_tests) test/mpi/jobs.sh test/mpi/provider.sh test/mpi/program.c
+EXTRA_DIST += $(mpi_tests) test/mpi/fabric.sh test/mpi/jobs.sh test/mpi/provider.sh \
+    test/mpi/program.c test/mpi/shmem.c
 
 if HAVE_OPEN_MPI
 check_PROGRAMS += test/mpi-test
 test_mpi_test_SOURCES = test/mpi/program.c
 test_mpi_test_CFLAGS = $(STRICT_CFLAGS) $(OPEN_MPI_CFLAGS)
 test_mpi_test_LDADD = $(OPEN_MPI_LIBS)
+endif
 
+if HAVE_FABRIC
+TESTS += test/mpi/fabric.sh
+
+if HAVE_OPEN_MPI
 noinst_PROGRAMS += contrib/bench/mpi-bench
 contrib_bench_mpi_bench_SOURCES = contrib/bench/mpi_bench.c
 contrib_bench_mpi_bench_CFLAGS = $(STRICT_CFLAGS) $(OPEN_MPI_CFLAGS) $(FABRIC_CFLAGS)
@@ -28,4 +35,5 @@ test_provider_test_SOURCES = \
 test_provider_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS) $(FABRIC_CFLAGS)
 test_provider_test_LDFLAGS = -no-install
 test_provider_test_LDADD = test/libtapmain.la $(FABRIC_LIBS)
+endif
 endif

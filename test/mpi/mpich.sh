@@ -1,17 +1,18 @@
 #!/bin/bash
-# conda-forge's MPICH on each transport.
+# The system's MPICH on libucp: our program and NetPIPE.
 # shellcheck source=test/mpi/jobs.sh
 . "$SRCDIR/test/mpi/jobs.sh"
 
-needs MPICH cc
-needs_conda MPICH
-program=$scratch/mpi-test
-check "our program builds with MPICH" cc -O2 -pthread -o "$program" "$SRCDIR/test/mpi/program.c" \
-    -I"$CONDA_MPICH/include" -L"$CONDA_MPICH/lib" -Wl,-rpath,"$CONDA_MPICH/lib" -lmpi
-PATH=$CONDA_MPICH/bin:$PATH
+needs MPICH mpicc.mpich mpirun.mpich NPmpich2
+needs_ucp MPICH
+program=$scratch/program
+launcher=(weft-mpirun --launcher mpirun.mpich)
+check "our program builds with MPICH" mpicc.mpich -pthread -o "$program" "$SRCDIR/test/mpi/program.c"
 
-for tl in "${transports[@]}"; do
-    check_on "$tl" "our program passes" passes 3 "$program" "${parts[@]}" threads departures
+for tl in "${main_transports[@]}"; do
+    check_on "$tl" "our program passes, with threads" puts_too 3 "$program" "${parts[@]}" \
+        neighbours threads departures
+    check_on "$tl" "NetPIPE's integrity check passes" netpipe NPmpich2
 done
 check_huge "$program"
 finish

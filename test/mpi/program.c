@@ -5,6 +5,7 @@
 #include <mpi.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -181,6 +182,63 @@ static void types(void)
     }
 }
 
+/* Elements of odd sizes, so that no cut of the message falls between two by luck. */
+static void records(void)
+{
+    enum { COUNT = 40000 };
+    struct record {
+        char letter;
+        double number;
+    } *out = calloc(COUNT, sizeof(*out)), *in = calloc(COUNT, sizeof(*in));
+    MPI_Datatype type;
+
+    REQUIRE(out && in);
+    for (int i = 0; i < COUNT; i++)
+        out[i] = (struct record){(char)(i + rank), i * 0.5 + rank};
+    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, offsetof(struct record, number)},
+                           (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE}, &type);
+    MPI_Type_commit(&type);
+    MPI_Sendrecv(out, COUNT, type, next, 1, in, COUNT, type, previous, 1, WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < COUNT; i++)
+        REQUIRE(in[i].letter == (char)(i + previous) && in[i].number == i * 0.5 + previous);
+    MPI_Type_free(&type);
+    free(out), free(in);
+}
+
+/* A persistent synchronous send of a block that starts past its buffer, to a matched probe. */
+static void offsets(void)
+{
+    int *out = make(8, rank), in[4];
+    MPI_Message message;
+    MPI_Datatype type;
+    MPI_Request send;
+
+    MPI_Type_indexed(1, (int[]){4}, (int[]){4}, MPI_INT, &type);
+    MPI_Type_commit(&type);
+    MPI_Ssend_init(out, 1, type, next, 1, WORLD, &send);
+    MPI_Start(&send);
+    MPI_Mprobe(previous, 1, WORLD, &message, MPI_STATUS_IGNORE);
+    MPI_Mrecv(in, 4, MPI_INT, &message, MPI_STATUS_IGNORE);
+    MPI_Wait(&send, MPI_STATUS_IGNORE); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+    for (int i = 0; i < 4; i++)
+        REQUIRE(in[i] == value(previous, 4 + i));
+    MPI_Request_free(&send);
+    MPI_Type_free(&type);
+    free(out);
+}
+
+/* Every rank must be on one host. */
+static void neighbours(void)
+{
+    MPI_Comm host;
+    int count;
+
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_size(host, &count);
+    REQUIRE(count == ranks);
+    MPI_Comm_free(&host);
+}
+
 /* More than WEFT_TAG_MEMORY=1m holds must be sent before the first can be received. */
 static void flood(void)
 {
@@ -219,6 +277,25 @@ static void windows(void)
         REQUIRE(exposed[i] == 2 * value(previous, i));
     MPI_Win_free(&window);
     free(exposed), free(out), free(in);
+}
+
+/* Puts and gets with requests, on a window that MPI allocates and that is shorter than a word. */
+static void requests(void)
+{
+    char *exposed, out[3] = {1, 2, (char)rank}, in[3];
+    MPI_Request request;
+    MPI_Win window;
+
+    MPI_Win_allocate(4, 1, MPI_INFO_NULL, WORLD, &exposed, &window);
+    MPI_Win_lock_all(0, window);
+    MPI_Rput(out, 3, MPI_CHAR, next, 1, 3, MPI_CHAR, window, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+    MPI_Win_flush(next, window);
+    MPI_Rget(in, 3, MPI_CHAR, next, 1, 3, MPI_CHAR, window, &request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+    REQUIRE(memcmp(in, out, 3) == 0);
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
 }
 
 /* All ranks draw tickets from the first, and race for one word. */
@@ -336,8 +413,12 @@ static const struct {
     {"truncation", truncation},
     {"synchronous", synchronous},
     {"types", types},
+    {"records", records},
+    {"offsets", offsets},
+    {"neighbours", neighbours},
     {"flood", flood},
     {"windows", windows},
+    {"requests", requests},
     {"atomics", atomics},
     {"threads", threads},
     {"huge", huge},
