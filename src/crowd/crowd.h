@@ -4,7 +4,9 @@
 
 #include <stdint.h>
 
-enum { WEFT_CROWD_SPINS = 1024 }; /* empty polls before a yield: many round trips on any transport */
+enum {
+    WEFT_CROWD_SPINS = 1024
+}; /* empty polls before a yield: many round trips on any transport */
 
 /* Yields the processor, and returns how many empty polls should come before the next yield. */
 uint32_t weft_crowd_yield(void);

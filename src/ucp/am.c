@@ -235,8 +235,8 @@ static ucs_status_t set_handler(ucp_worker_h worker, unsigned id, handler_t hand
     ucs_status_t status = UCS_OK;
 
     if (id > MAX_ID)
-        return ucx_refuse(UCS_ERR_INVALID_PARAM, "the id of an active message is at most %d, not %u",
-                          MAX_ID, id);
+        return ucx_refuse(UCS_ERR_INVALID_PARAM,
+                          "the id of an active message is at most %d, not %u", MAX_ID, id);
     ucx_lock(worker);
     if (id >= worker->handler_count) {
         handler_t *all = realloc(worker->handlers, (id + 1) * sizeof(*all));
@@ -261,11 +261,12 @@ ucs_status_t ucp_worker_set_am_recv_handler(ucp_worker_h worker,
 
     if (!(fields & UCP_AM_HANDLER_PARAM_FIELD_ID) || !(fields & UCP_AM_HANDLER_PARAM_FIELD_CB))
         return ucx_refuse(UCS_ERR_INVALID_PARAM, "%s needs an id and a callback", __func__);
-    return set_handler(worker, param->id,
-                       (handler_t){.call = param->cb,
-                                   .arg = fields & UCP_AM_HANDLER_PARAM_FIELD_ARG ? param->arg : NULL,
-                                   .keeps = fields & UCP_AM_HANDLER_PARAM_FIELD_FLAGS &&
-                                            param->flags & UCP_AM_FLAG_PERSISTENT_DATA});
+    return set_handler(
+        worker, param->id,
+        (handler_t){.call = param->cb,
+                    .arg = fields & UCP_AM_HANDLER_PARAM_FIELD_ARG ? param->arg : NULL,
+                    .keeps = fields & UCP_AM_HANDLER_PARAM_FIELD_FLAGS &&
+                             param->flags & UCP_AM_FLAG_PERSISTENT_DATA});
 }
 
 ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_callback_t callback,

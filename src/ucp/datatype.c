@@ -133,7 +133,8 @@ static int pack(void *arg, size_t offset, void *to, size_t length)
     return 0;
 }
 
-/* A range that is refused may only have ended inside an element, so it is tried again at the end. */
+/* A range that is refused may only have ended inside an element, so it is tried again at the end.
+ */
 static int unpack(void *arg, size_t offset, const void *from, size_t length)
 {
     ucx_packer_t *packer = arg;
@@ -252,9 +253,9 @@ ucs_status_t ucx_dt_query(ucp_datatype_t datatype, ucx_datatype_attr_t *attr)
         return UCS_OK;
     if (!ucx_is_contiguous(datatype) && !(attr->fields & UCX_DATATYPE_BUFFER))
         return ucx_refuse(UCS_ERR_INVALID_PARAM, "ucp_dt_query needs a buffer for this datatype");
-    status = ucx_buffer_start(&buffer, &packer,
-                              attr->fields & UCX_DATATYPE_BUFFER ? attr->buffer : NULL,
-                              attr->fields & UCX_DATATYPE_COUNT ? attr->count : 1, &param, false);
+    status =
+        ucx_buffer_start(&buffer, &packer, attr->fields & UCX_DATATYPE_BUFFER ? attr->buffer : NULL,
+                         attr->fields & UCX_DATATYPE_COUNT ? attr->count : 1, &param, false);
     if (status)
         return ucx_failure(status);
     attr->size = ucx_buffer_length(&buffer);

@@ -143,7 +143,8 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
 
     ucx_lock(ep->worker);
     status = ucx_status(weft_ep_query(ep->weft, &info));
-    if (!status && fields & (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR) &&
+    if (!status &&
+        fields & (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR) &&
         !info.peer_socket)
         status = UCS_ERR_NOT_CONNECTED;
     if (status)
@@ -232,7 +233,8 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 void ucx_ep_failed(void *arg, weft_ep_t *weft, int status, const char *why)
 {
     ucp_ep_h ep = weft_ep_user_data(weft);
-    bool heard = ep && ep->on_error && (status != -ESHUTDOWN || ep->watches_peer || ep->by_listener);
+    bool heard =
+        ep && ep->on_error && (status != -ESHUTDOWN || ep->watches_peer || ep->by_listener);
 
     (void)arg;
     if (status != -ESHUTDOWN)

@@ -119,7 +119,8 @@ ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h mem, ucp_mem_advise
 void ucp_mem_print_info(const char *size, ucp_context_h context, FILE *stream)
 {
     (void)context;
-    fprintf(stream, "#\n# UCP memory on Weft\n#\n# %s: host memory that local peers map\n#\n", size);
+    fprintf(stream, "#\n# UCP memory on Weft\n#\n# %s: host memory that local peers map\n#\n",
+            size);
 }
 
 /* ---- Packed keys ---- */

@@ -37,8 +37,8 @@ typedef struct __attribute__((may_alias)) ucx_request {
     ucx_packer_t *packer; /* or NULL */
     ucs_status_t status;  /* ucp_request_check_status() reads it without the lock */
     uint8_t kind;
-    bool released; /* it returns to the pool when it completes */
-    ucs_status_t outcome; /* of one that is due; else UCS_INPROGRESS */
+    bool released;            /* it returns to the pool when it completes */
+    ucs_status_t outcome;     /* of one that is due; else UCS_INPROGRESS */
     struct ucx_request *next; /* in the pool, or among those that are due */
     union {
         weft_tag_info_t tag;

@@ -95,7 +95,8 @@ static __attribute__((noinline)) int post_any(ucp_worker_h worker, ucx_request_t
 
 /*
  * MPICH 5 ties a receive from any source to its twin in shared memory only after this call. If the
- * callback ran inside it, as on UCX, the program would wait for ever. A rank has 16 bits of the tag.
+ * callback ran inside it, as on UCX, the program would wait for ever. A rank has 16 bits of the
+ * tag.
  */
 static bool is_mpich_wildcard(ucp_worker_h worker, ucp_tag_t mask)
 {

@@ -87,9 +87,9 @@ void ucx_value_transports(const char *value, FILE *out)
     if (excludes || bits & (VERBS | MLX5))
         bits &= ~(unsigned)XRC;
 
-    const char *names[] = {bits & SELF ? "self" : NULL,     shm ? "shm" : NULL,
-                           bits & MLX5 ? "rc_mlx5" : NULL,  bits & VERBS ? "rc_verbs" : NULL,
-                           bits & XRC ? "xrc" : NULL,       bits & TCP ? "tcp" : NULL};
+    const char *names[] = {bits & SELF ? "self" : NULL,    shm ? "shm" : NULL,
+                           bits & MLX5 ? "rc_mlx5" : NULL, bits & VERBS ? "rc_verbs" : NULL,
+                           bits & XRC ? "xrc" : NULL,      bits & TCP ? "tcp" : NULL};
 
     for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
         if (names[i]) {
@@ -140,7 +140,8 @@ static bool names_device(const char *list, const char *device)
     return among(device, list) || among(card, list);
 }
 
-/* Weft refuses a device that the host lacks. UCX passes over it, and mixed clusters rely on that. */
+/* Weft refuses a device that the host lacks. UCX passes over it, and mixed clusters rely on that.
+ */
 void ucx_value_devices(const char *value, FILE *out)
 {
     bool excludes = *value == '^';

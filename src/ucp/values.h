@@ -1,6 +1,7 @@
 /*
  * Rewrites the values of UCX's variables as those of Weft's settings. Each function prints the new
- * value, or nothing for Weft's default. What it does not understand it passes on, for Weft to refuse.
+ * value, or nothing for Weft's default. What it does not understand it passes on, for Weft to
+ * refuse.
  */
 #ifndef WEFT_UCP_VALUES_H
 #define WEFT_UCP_VALUES_H

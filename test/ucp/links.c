@@ -86,20 +86,19 @@ static void on_accepted(ucp_ep_h ep, void *arg)
 static ucp_ep_params_t watched(int side, uint64_t fields)
 {
     errors[side] = UCS_OK;
-    return (ucp_ep_params_t){fields | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                 UCP_EP_PARAM_FIELD_ERR_HANDLER,
-                             .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                             .err_handler = {on_error, &errors[side]}};
+    return (ucp_ep_params_t){
+        fields | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER, .err_handler = {on_error, &errors[side]}};
 }
 
 static ucs_status_t listen_at(struct sockaddr_in *address, bool asks, ucp_listener_h *listener)
 {
-    ucp_listener_params_t params = {
-        UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
-            (asks ? UCP_LISTENER_PARAM_FIELD_CONN_HANDLER : UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER),
-        {(struct sockaddr *)address, sizeof(*address)},
-        {on_accepted, &b.ep},
-        {on_caller, &caller}};
+    ucp_listener_params_t params = {UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                        (asks ? UCP_LISTENER_PARAM_FIELD_CONN_HANDLER
+                                              : UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER),
+                                    {(struct sockaddr *)address, sizeof(*address)},
+                                    {on_accepted, &b.ep},
+                                    {on_caller, &caller}};
     ucp_listener_attr_t attr = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
     ucs_status_t status = ucp_listener_create(b.worker, &params, listener);
 
@@ -148,7 +147,8 @@ static void accepted(const struct sockaddr_in *address, bool by_force)
     while (!caller)
         progress();
     OK(ucp_conn_request_query(caller, &attr));
-    say("a caller with the id %x, in family %d", (int)attr.client_id, attr.client_address.ss_family);
+    say("a caller with the id %x, in family %d", (int)attr.client_id,
+        attr.client_address.ss_family);
     params.conn_request = caller;
     OK(ucp_ep_create(b.worker, &params, &b.ep));
     OK(finish(ucp_stream_recv_nbx(b.ep, in, 6, &length, &plain)));
@@ -229,7 +229,8 @@ static void wakes(int fd)
 
 void wakeups(void)
 {
-    ucp_worker_params_t params = {UCP_WORKER_PARAM_FIELD_EVENT_FD | UCP_WORKER_PARAM_FIELD_USER_DATA,
+    ucp_worker_params_t params = {UCP_WORKER_PARAM_FIELD_EVENT_FD |
+                                      UCP_WORKER_PARAM_FIELD_USER_DATA,
                                   .user_data = &b, .event_fd = epoll_create1(0)};
     struct epoll_event event;
     int fd;
@@ -247,7 +248,8 @@ void wakeups(void)
 
     open_side(&b, params);
     a.ep = connect_to(&a, &b, (ucp_ep_params_t){0});
-    say("the descriptor of one in the caller's set: %s", name_of(ucp_worker_get_efd(b.worker, &fd)));
+    say("the descriptor of one in the caller's set: %s",
+        name_of(ucp_worker_get_efd(b.worker, &fd)));
     wakes(params.event_fd);
     arm(b.worker);
     OK(ucp_worker_signal(b.worker));

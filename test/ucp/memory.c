@@ -12,7 +12,8 @@ typedef struct region {
 
 static ucs_status_t map(region_t *region, void *address, size_t length, unsigned flags)
 {
-    ucp_mem_map_params_t params = {UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+    ucp_mem_map_params_t params = {UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                       UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                                        UCP_MEM_MAP_PARAM_FIELD_FLAGS,
                                    address, length, .flags = flags};
     ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH};

@@ -158,8 +158,7 @@ static void fetched(void *request, ucs_status_t status, size_t length, void *use
 
 static void rendezvous(size_t length)
 {
-    ucp_request_param_t param = {UCP_OP_ATTR_FIELD_CALLBACK,
-                                 .cb.recv_am = fetched};
+    ucp_request_param_t param = {UCP_OP_ATTR_FIELD_CALLBACK, .cb.recv_am = fetched};
     uint32_t flags = length == LONG ? 0 : UCP_AM_SEND_FLAG_RNDV;
     unsigned char *in = make(length, 0);
     void *send = announce(a.ep, 3, 100, length, flags, UCS_INPROGRESS), *fetch;

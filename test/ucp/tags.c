@@ -116,7 +116,8 @@ static void received_and_released(void *request, ucs_status_t status,
     ucp_request_release(request);
 }
 
-static void counted(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info, void *count)
+static void counted(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                    void *count)
 {
     (void)request, (void)status, (void)info;
     ++*(int *)count;
@@ -237,12 +238,13 @@ void datatypes(void)
             ucp_request_param_t params[] = {typed(ucp_dt_make_contig(ELEMENT)),
                                             typed(ucp_dt_make_iov()), typed(strided)};
             const void *data[] = {out, source, spaced};
-            void *send = ucp_tag_send_nbx(a.ep, data[from], from == 1 ? 3 : count, 1, &params[from]);
+            void *send =
+                ucp_tag_send_nbx(a.ep, data[from], from == 1 ? 3 : count, 1, &params[from]);
 
             if (pair % 3 == 0)
                 settle();
-            OK(finish(ucp_tag_recv_nbx(b.worker, to == 1 ? (void *)sink : in, to == 1 ? 2 : count, 1,
-                                       all, &params[to])));
+            OK(finish(ucp_tag_recv_nbx(b.worker, to == 1 ? (void *)sink : in, to == 1 ? 2 : count,
+                                       1, all, &params[to])));
             OK(finish(send));
             REQUIRE(to == 2 ? holds_strided(in, count, 5) : holds(in, length, 5));
             free(in);

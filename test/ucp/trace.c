@@ -252,10 +252,12 @@ static const struct part {
     void (*run)(void);
     bool paired; /* it starts with two sides that have endpoints to each other */
 } parts[] = {
-    {"tags", tags, true},          {"requests", requests, true},   {"datatypes", datatypes, true},
-    {"threads", threads, false},   {"streams", streams, true},     {"messages", messages, true},
-    {"memory", memory, true},      {"atomics", atomics, true},     {"closing", closing, false},
-    {"listeners", listeners, false}, {"wakeups", wakeups, false},  {"weft_only", weft_only, true},
+    {"tags", tags, true},           {"requests", requests, true},
+    {"datatypes", datatypes, true}, {"threads", threads, false},
+    {"streams", streams, true},     {"messages", messages, true},
+    {"memory", memory, true},       {"atomics", atomics, true},
+    {"closing", closing, false},    {"listeners", listeners, false},
+    {"wakeups", wakeups, false},    {"weft_only", weft_only, true},
     {"settings", settings, false},
 };
 

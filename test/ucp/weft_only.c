@@ -24,7 +24,8 @@ static void refusals(void)
     REQUIRE(ucp_ep_create(a.worker, &params, &ep) == UCS_ERR_INVALID_PARAM);
     REQUIRE(ucp_ep_rkey_unpack(a.ep, noise, &key) == UCS_ERR_INVALID_PARAM);
     REQUIRE(finish(ucp_tag_send_nbx(a.ep, noise, 1, 1, &odd)) == UCS_ERR_UNSUPPORTED);
-    REQUIRE(finish(ucp_am_send_nbx(a.ep, 1, noise, 5000, NULL, 0, &plain)) == UCS_ERR_INVALID_PARAM);
+    REQUIRE(finish(ucp_am_send_nbx(a.ep, 1, noise, 5000, NULL, 0, &plain)) ==
+            UCS_ERR_INVALID_PARAM);
     REQUIRE(ucp_ep_evaluate_perf(a.ep, NULL, NULL) == UCS_ERR_UNSUPPORTED);
     REQUIRE(counter_init() == UCS_ERR_UNSUPPORTED);
 }
@@ -120,7 +121,8 @@ void weft_only(void)
     lost_peer();
 }
 
-/* Prints the transports that the environment leaves, and how an endpoint's messages would travel. */
+/* Prints the transports that the environment leaves, and how an endpoint's messages would travel.
+ */
 void settings(void)
 {
     open_side(&a, (ucp_worker_params_t){0});
