@@ -50,7 +50,7 @@ enum {
     WEFT_MAX_PRIVATE_DATA = 1024, /* that a caller shows to a listener */
 };
 
-/* Flags of sends. */
+/* Flags of sends, and of the general calls. */
 enum {
     /* Another send follows, so this one may wait for it, or for weft_progress(). */
     WEFT_MORE = 1 << 0,
@@ -59,6 +59,9 @@ enum {
     WEFT_SYNC = 1 << 1,
     /* Of an active message with a header: its data, however long, goes with it. */
     WEFT_EAGER = 1 << 2,
+    /* Of any general call: the callbacks of its buffer may also run on Weft's background thread,
+     * while the program computes. Without it, such a buffer's data waits for weft_progress(). */
+    WEFT_ANY_THREAD = 1 << 3,
 };
 
 /*
@@ -137,7 +140,7 @@ typedef struct weft_range {
 typedef struct weft_transfer {
     size_t size;
     weft_buffer_t buffer;
-    uint32_t flags;             /* those of the short form; 0 for a receive */
+    uint32_t flags;             /* those of the short form, and WEFT_ANY_THREAD */
     uint64_t user;              /* for a tagged send */
     struct weft_tag_info *info; /* for a tagged receive; or NULL */
     const void *header;         /* for an active message: see weft_am_receiver_set() */
@@ -630,7 +633,7 @@ enum {
      * just the number by which peers name its first byte. */
     WEFT_MEM_DMABUF = 1 << 0,
     /* All its atomics are done by processors, never by a card. So they are also atomic against
-     * the owner's own atomic instructions, but those of other hosts need the owner's progress. */
+     * the owner's own atomic instructions, but those of other hosts take the owner's processor. */
     WEFT_MEM_CPU_ATOMICS = 1 << 1,
     /* weft_mem_alloc() replaces whatever is mapped at `address`, such as a reservation. */
     WEFT_MEM_REPLACE = 1 << 2,
@@ -725,7 +728,7 @@ typedef enum weft_atomic_op {
     WEFT_ATOMIC_XOR,
     WEFT_ATOMIC_SWAP,
     WEFT_ATOMIC_CAS, /* stores `value` if the word equals `compare` */
-    /* No card has those below, so they need the owner's progress unless the region is mapped. */
+    /* No card has those below, so they take the owner's processor unless the region is mapped. */
     WEFT_ATOMIC_MUL,
     WEFT_ATOMIC_MIN, /* of signed integers */
     WEFT_ATOMIC_MAX,

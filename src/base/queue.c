@@ -9,7 +9,7 @@
 
 int weft_queue_init(weft_queue_t *queue)
 {
-    *queue = (weft_queue_t){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *queue = (weft_queue_t){.watcher = -1, .lock = PTHREAD_MUTEX_INITIALIZER};
     weft_list_init(&queue->tasks);
     queue->fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     return queue->fd < 0 ? weft_fail_errno("make a worker's wake-up descriptor") : 0;
@@ -46,6 +46,10 @@ void weft_task_post(weft_task_t *task)
         if (queue->sleeping)
             weft_queue_signal(queue);
         queue->sleeping = false;
+        if (queue->watcher >= 0 && !task->calls_back) {
+            eventfd_write(queue->watcher, 1);
+            queue->watcher = -1;
+        }
     }
     pthread_mutex_unlock(&queue->lock);
 }
@@ -102,6 +106,18 @@ int weft_queue_arm(weft_queue_t *queue)
     pthread_mutex_lock(&queue->lock);
     idle = weft_list_empty(&queue->tasks);
     queue->sleeping = idle;
+    pthread_mutex_unlock(&queue->lock);
+    return idle ? 0 : -EBUSY;
+}
+
+int weft_queue_watch(weft_queue_t *queue, int fd)
+{
+    bool idle = true;
+
+    pthread_mutex_lock(&queue->lock);
+    weft_list_each (node, &queue->tasks)
+        idle &= weft_container_of(node, weft_task_t, node)->calls_back;
+    queue->watcher = idle ? fd : -1;
     pthread_mutex_unlock(&queue->lock);
     return idle ? 0 : -EBUSY;
 }

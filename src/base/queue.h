@@ -13,7 +13,8 @@ extern "C" {
 struct weft_queue {
     bool pending; /* a hint, read without the lock; the lock orders all else */
     bool sleeping;
-    int fd; /* an eventfd, readable when a sleeper must wake */
+    int watcher; /* an eventfd for the next task that runs no callback; or -1 */
+    int fd;      /* an eventfd, readable when a sleeper must wake */
     pthread_mutex_t lock;
     weft_list_t tasks;
 };
@@ -32,6 +33,9 @@ int weft_queue_run(weft_queue_t *queue, bool callbacks);
 
 /* Makes the next post turn the descriptor readable; -EBUSY if there is a task or a signal. */
 int weft_queue_arm(weft_queue_t *queue);
+
+/* Has the next task that runs no callback write to an eventfd; -EBUSY if there is one. */
+int weft_queue_watch(weft_queue_t *queue, int fd);
 
 /* Turns the descriptor readable. Safe in a signal handler. */
 void weft_queue_signal(weft_queue_t *queue);

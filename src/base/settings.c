@@ -36,7 +36,7 @@ static const weft_tl_setting_t definitions[] = {
     {"WEFT_CLOSE_TIMEOUT", "1s", {WEFT_VALUE_TIME, "1ms", "1h", NULL},
      "How long each of the two steps of closing a connection may take"},
     {"WEFT_BACKGROUND", "on", {WEFT_VALUE_SWITCH, NULL, NULL, NULL},
-     "Whether a thread of Weft's finishes connections while the program makes no progress"},
+     "Whether a thread of Weft's connects and moves data while the program makes no progress"},
     {"WEFT_ZCOPY_MIN", "16k", {WEFT_VALUE_SIZE, "1", "1t", "off"},
      "The shortest buffer that a card reads or writes in place"},
     {"WEFT_RNDV_MIN", "auto", {WEFT_VALUE_SIZE, "1", "1t", "auto|off"},

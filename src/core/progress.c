@@ -22,17 +22,9 @@ static void set_polls(weft_gate_t *gate, uint32_t polls)
 
 static int arm(weft_worker_t *worker)
 {
-    if (!weft_list_empty(&worker->chores))
-        return -EBUSY;
-    for (size_t i = 0; i < worker->iface_count; i++) {
-        weft_iface_t *iface = &worker->ifaces[i];
-        int status = iface->tl->ops->arm(iface->tl);
+    int status = weft_list_empty(&worker->chores) ? weft_worker_arm_ifaces(worker) : -EBUSY;
 
-        /* One without links is not polled. It is armed only to clear its descriptor. */
-        if (status && iface->links)
-            return status;
-    }
-    return weft_queue_arm(&worker->queue);
+    return status ? status : weft_queue_arm(&worker->queue);
 }
 
 static __attribute__((noinline)) int progress_barred(weft_worker_t *worker)

@@ -50,7 +50,7 @@ static void while_closing(void *id, weft_ep_t *ep, const void *data, size_t leng
     uint32_t when = message ? message->when : 0;
 
     if (ep->worker->borrowed)
-        weft_chore_keep_segment(id, ep, data, length);
+        weft_chore_sort_segment(id, ep, data, length);
     else if (message && when & WEFT_WHILE_CLOSING)
         message->handle(NULL, ep, data, length);
     else if ((uintptr_t)id >= WEFT_AM_IDS && !(when & WEFT_WHILE_OPEN))

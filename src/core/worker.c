@@ -23,6 +23,8 @@ static void free_worker(weft_worker_t *worker)
     weft_scratch_free(&worker->spare);
     free(worker->stage);
     weft_queue_destroy(&worker->queue);
+    if (worker->gate.bell >= 0)
+        close(worker->gate.bell);
     free(worker);
 }
 
@@ -66,7 +68,6 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
         (weft_tl_worker_t){&context->env, &worker->queue, &weft_upcalls, 0, sched_getcpu()};
     worker->accept_limit = weft_setting_number(&context->env, "WEFT_ACCEPT_LIMIT");
     weft_gate_init(&worker->gate, params.flags & WEFT_WORKER_THREAD_SAFE);
-    weft_background_init(worker);
     weft_list_init(&worker->chores);
     weft_list_init(&worker->eps);
     weft_list_init(&worker->used);
@@ -75,6 +76,8 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     weft_worker_announce(worker, WEFT_WORKER_MADE);
 
     status = weft_queue_init(&worker->queue);
+    if (!status)
+        status = weft_background_init(worker);
     if (!status)
         status = weft_random(&worker->tl.id, sizeof(worker->tl.id));
     if (!status)

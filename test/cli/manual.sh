@@ -55,7 +55,7 @@ names() {
     local name
     while read -r name; do
         [[ $name = *_ || $name = weft_*_NAME ]] ||
-            grep -rqwF "$name" "$SRCDIR"/{include,src,examples} ||
+            grep -rqwF "$name" "$SRCDIR"/{include,src,examples,weft-config.cmake.in} ||
             { echo "$name is not in the code" && false; }
     done < <(grep -ohE '\b(weft|WEFT)_\w+' "${pages[@]}" | sort -u)
 }

@@ -39,6 +39,7 @@ test_weft_test_SOURCES = \
     test/gtest/cancel_test.cc \
     test/gtest/listener_test.cc \
     test/gtest/name_test.cc \
+    test/gtest/ownership_test.cc \
     test/gtest/rpc_test.cc \
     test/gtest/thread_test.cc \
     test/gtest/timers_test.cc \

@@ -1,9 +1,58 @@
-// Connecting while one side makes no progress, and closing one side alone.
+// What goes on while one side makes no progress.
+#include <atomic>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
+#include "process.h"
+#include "region.h"
 #include "tags.h"
 
-TEST_P(PointToPoint, AFirstMessageIsDoneWhileItsReceiverComputes)
+namespace
+{
+
+class Background : public PathTest
+{
+protected:
+    void SetUp() override { restart({"WEFT_BACKGROUND=on"}); }
+};
+
+// A buffer behind callbacks, which count their calls on other threads.
+struct Packed : Op {
+    Bytes data;
+    std::thread::id own = std::this_thread::get_id();
+    std::atomic<int> foreign_calls{0};
+    weft_transfer_t transfer = sized<weft_transfer_t>();
+
+    Packed(Bytes bytes, uint32_t flags) : data(std::move(bytes))
+    {
+        transfer.flags = flags;
+        transfer.buffer.kind = WEFT_BUFFER_PACKED;
+        transfer.buffer.packed = {[](void *arg, size_t offset, void *to, size_t length) {
+                                      memcpy(to, static_cast<Packed *>(arg)->at(offset), length);
+                                      return 0;
+                                  },
+                                  [](void *arg, size_t offset, const void *from, size_t length) {
+                                      memcpy(static_cast<Packed *>(arg)->at(offset), from, length);
+                                      return 0;
+                                  },
+                                  this, data.size()};
+    }
+
+    uint8_t *at(size_t offset)
+    {
+        foreign_calls += std::this_thread::get_id() != own;
+        return &data[offset];
+    }
+};
+
+constexpr size_t long_length = 6 << 20;
+
+} // namespace
+
+INSTANTIATE_TEST_SUITE_P(, Background, testing::ValuesIn(point_to_point_paths()), path_name);
+
+TEST_P(Background, AFirstMessageIsDoneWhileItsReceiverComputes)
 {
     b->paused = true;
     ASSERT_OK(send_and_wait(ep, 1, pattern(8, 1)));
@@ -19,7 +68,7 @@ TEST_P(PointToPoint, AFirstMessageIsDoneWhileItsReceiverComputes)
     EXPECT_EQ(recv.data, pattern(8, 2));
 }
 
-TEST_P(PointToPoint, FirstMessagesLeaveWhileTheirSenderComputes)
+TEST_P(Background, FirstMessagesLeaveWhileTheirSenderComputes)
 {
     std::deque<Send> sends;
     for (uint64_t i = 0; i < 5; i++)
@@ -36,29 +85,7 @@ TEST_P(PointToPoint, FirstMessagesLeaveWhileTheirSenderComputes)
         EXPECT_OK(wait(send));
 }
 
-TEST_P(PointToPoint, PackCallbacksRunOnlyOnTheProgramsThread)
-{
-    auto transfer = sized<weft_transfer_t>();
-    std::thread::id own = std::this_thread::get_id();
-    transfer.buffer.kind = WEFT_BUFFER_PACKED;
-    transfer.buffer.packed = {[](void *arg, size_t, void *to, size_t length) {
-                                  EXPECT_EQ(*static_cast<std::thread::id *>(arg),
-                                            std::this_thread::get_id());
-                                  memset(to, 7, length);
-                                  return 0;
-                              },
-                              nullptr, &own, 100};
-    Send first(ep, 1, {});
-    Op op;
-    op.started(weft_am_send_ex(ep, 0, &transfer, &op));
-    a->paused = true;
-    ASSERT_TRUE(arrives(b, 1));
-    a->paused = false;
-    ASSERT_TRUE(run_until([&] { return op.finished && !b->inbox.empty(); }));
-    EXPECT_EQ(b->inbox[0].data, Bytes(100, 7));
-}
-
-TEST_P(PointToPoint, WithoutTheBackgroundThreadAConnectionWaitsForProgress)
+TEST_P(Background, WithoutTheBackgroundThreadAConnectionWaitsForProgress)
 {
     restart({"WEFT_BACKGROUND=off"});
     b->paused = true;
@@ -69,68 +96,127 @@ TEST_P(PointToPoint, WithoutTheBackgroundThreadAConnectionWaitsForProgress)
     EXPECT_OK(wait(send));
 }
 
-TEST_P(PointToPoint, ALocalCloseLeavesThePeersEndpointWorking)
-{
-    weft_ep_t *back = establish();
-    ASSERT_OK(weft_ep_adopt(back));
-    EXPECT_EQ(weft_ep_adopt(back), -EALREADY);
-    weft_ep_set_user_data(ep, this);
-    ASSERT_OK(close_and_wait(ep, WEFT_CLOSE_LOCAL));
-
-    ASSERT_OK(send_and_wait(back, 2, pattern(100000, 3)));
-    ASSERT_OK(flush(back));
-    ASSERT_TRUE(run_until([&] { return !a->inbox.empty(); }));
-    EXPECT_EQ(a->inbox[0].data, pattern(100000, 3));
-    EXPECT_EQ(weft_ep_user_data(a->inbox[0].from), nullptr);
-    EXPECT_TRUE(a->failures.empty() && b->failures.empty());
-
-    ASSERT_OK(close_and_wait(back, WEFT_CLOSE_LOCAL));
-    ASSERT_TRUE(run_until([&] { return !a->failures.empty(); }));
-    EXPECT_EQ(a->failures[0].status, -ESHUTDOWN);
-}
-
-TEST_P(PointToPoint, ALocalCloseDoesNotWaitForAPeerThatHasStoppedPolling)
+TEST_P(Background, ALongMessageMovesWhileEitherSideComputes)
 {
     establish();
-    b->inbox.clear();
+    for (Node *busy : {a, b}) {
+        Recv brief(b, {nullptr, 1, exact}, 8), recv(b, {nullptr, 2, exact}, long_length);
+        busy->paused = true;
+        Op active;
+        active.started(weft_am_send(ep, 0, "x", 1, 0, &active));
+        Send first(ep, 1, pattern(8, 1), WEFT_SYNC), send(ep, 2, pattern(long_length, 2));
+        ASSERT_OK(wait(busy == a ? static_cast<Op &>(recv) : send));
+        EXPECT_EQ(busy == a ? first.calls + send.calls : brief.calls + recv.calls + b->inbox.size(),
+                  0U);
+        busy->paused = false;
+        for (Op *op : std::initializer_list<Op *>{&active, &first, &send, &brief, &recv})
+            ASSERT_OK(wait(*op));
+        EXPECT_TRUE(recv.data == send.data && brief.data == first.data);
+        EXPECT_EQ(std::exchange(b->inbox, {}).size(), 1U);
+    }
+}
+
+TEST_P(Background, ActiveMessagesWaitForProgressInTheirOrder)
+{
+    const size_t lengths[] = {8, 300000, 0, 5000, 1 << 20, 8};
     b->paused = true;
-    ASSERT_OK(send_and_wait(ep, 1, pattern(8, 1)));
-    ASSERT_OK(close_and_wait(ep, WEFT_CLOSE_LOCAL));
+    for (size_t length : lengths)
+        ASSERT_OK(send_and_wait(ep, 0, pattern(length, 1)));
+    ASSERT_OK(close_and_wait(ep));
+    EXPECT_TRUE(b->inbox.empty() && b->failures.empty());
     b->paused = false;
-    ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
-    EXPECT_TRUE(b->inbox[0].data == pattern(8, 1));
+    ASSERT_TRUE(run_until([&] { return !b->failures.empty(); }));
+    ASSERT_EQ(b->inbox.size(), std::size(lengths));
+    for (size_t i = 0; i < std::size(lengths); i++)
+        EXPECT_TRUE(b->inbox[i].data == pattern(lengths[i], 1)) << i;
 }
 
-TEST_P(PointToPoint, AConnectionThatNobodyOwnsEndsAndANewOneCanFollow)
+TEST_P(Background, WhatWaitsForProgressIsBounded)
 {
-    for (uint64_t round = 0; round < 5; round++) {
-        Send send(ep, round, pattern(8, round));
-        ASSERT_OK(close_and_wait(ep, WEFT_CLOSE_LOCAL));
-        EXPECT_OK(wait(send));
-        ep = a->connect(*b);
-        ASSERT_TRUE(arrives(b, round));
-        ASSERT_TRUE(run_until([&] { return b->failures.size() == round + 1; }));
+    establish();
+    b->paused = true;
+    Bytes data(WEFT_MAX_INJECT);
+    size_t count = 0;
+    for (int refusals = 0; refusals < 10 && count < 20000;) {
+        bool sent = weft_am_inject(ep, 0, data.data(), data.size(), 0) == 0;
+        refusals = sent ? 0 : refusals + 1;
+        count += sent;
+        if (!sent)
+            run_for(5ms);
+    }
+    EXPECT_LT(count, 20000U);
+    b->paused = false;
+    EXPECT_TRUE(run_until([&] { return b->inbox.size() == count; }));
+}
+
+TEST_P(Background, RemoteMemoryIsServedWhileItsOwnerComputes)
+{
+    b->paused = true;
+    for (uint32_t flags : {0, +WEFT_MEM_CPU_ATOMICS}) {
+        Region region(*b, ep, 500000, Origin::registered, all_access, flags);
+        Bytes data = pattern(region.length, 5), got(region.length);
+        uint64_t old, product;
+        ASSERT_OK(put(ep, data, region.address, region.rkey));
+        ASSERT_OK(weft_ep_fence(ep));
+        ASSERT_OK(get(ep, got, region.address, region.rkey));
+        EXPECT_TRUE(got == data);
+        ASSERT_OK(fetch(ep, {WEFT_ATOMIC_MUL, 8, 3, 0}, &old, region.address, region.rkey));
+        ASSERT_OK(fetch(ep, {WEFT_ATOMIC_ADD, 8, 0, 0}, &product, region.address, region.rkey));
+        EXPECT_EQ(product, 3 * old);
+        ASSERT_OK(flush(ep));
     }
 }
 
-TEST_P(PointToPoint, EachOfAPeersTwoEndpointsCanBeTakenOver)
+TEST_P(Background, ABuffersCallbacksRunThereOnlyIfItSaysSo)
 {
-    Bytes address = b->address();
-    auto params = sized<weft_ep_params_t>();
-    params.address = address.data();
-    params.address_length = address.size();
-    params.flags = WEFT_EP_SEPARATE;
-    weft_ep_t *separate, *own = b->connect(*a);
-    ASSERT_OK(weft_ep_create(a->worker, &params, &separate));
-    for (weft_ep_t *each : {separate, ep})
-        ASSERT_OK(send_and_wait(each, each == ep, {}));
-    ASSERT_TRUE(run_until([&] { return b->inbox.size() == 2; }));
-    for (const Message &message : b->inbox) {
-        EXPECT_EQ(message.from == own, message.id == 1);
-        EXPECT_EQ(weft_ep_adopt(message.from), message.id ? -EALREADY : 0);
-        ASSERT_OK(send_and_wait(message.from, message.id, {}));
+    establish();
+    for (uint32_t flags : {0, +WEFT_ANY_THREAD}) {
+        for (Node *busy : {a, b}) {
+            Packed send(pattern(500000, 1), flags), recv(Bytes(500000), flags);
+            weft_tag_filter_t filter = {nullptr, 1, exact};
+            Packed &other = busy == a ? recv : send;
+            recv.started(weft_tag_recv_ex(b->worker, &filter, &recv.transfer, &recv));
+            send.started(weft_tag_send_ex(ep, 1, &send.transfer, &send));
+            busy->paused = true;
+            flags ? static_cast<void>(wait(other)) : run_for(20ms);
+            EXPECT_EQ(other.finished, flags != 0);
+            busy->paused = false;
+            ASSERT_OK(wait(send));
+            ASSERT_OK(wait(recv));
+            EXPECT_TRUE(recv.data == send.data);
+            EXPECT_EQ(send.foreign_calls + recv.foreign_calls > 0, flags != 0);
+        }
     }
-    ASSERT_TRUE(run_until([&] { return a->inbox.size() == 2; }));
-    for (const Message &message : a->inbox)
-        EXPECT_EQ(message.from, message.id ? ep : separate);
+}
+
+// A thread that looked or spun would keep changing its count of switches, or its state.
+TEST_P(Background, WithNothingToMoveItsThreadSleepsEvenAfterAPeerHasDied)
+{
+    auto activity = [] {
+        std::string all, line;
+        for (const auto &task : std::filesystem::directory_iterator("/proc/self/task")) {
+            std::ifstream status(task.path() / "status");
+            if (std::getline(status, line) && line.find("weft-background") != std::string::npos)
+                while (std::getline(status, line))
+                    all += line.find("ctxt") != std::string::npos || line.find("State") == 0 ? line
+                                                                                             : "";
+        }
+        return all;
+    };
+    auto settles = [&] {
+        return sleep_until([&] {
+            std::string before = activity();
+            std::this_thread::sleep_for(50ms);
+            return before == activity() && before.find("sleeping") != std::string::npos &&
+                   before.find("running") == std::string::npos;
+        });
+    };
+    establish();
+    Peer peer(GetParam().to.settings());
+    ASSERT_OK(send_and_wait(a->connect(peer.address), Peer::sink, {}));
+    EXPECT_TRUE(settles());
+    peer.kill();
+    EXPECT_TRUE(settles());
+    EXPECT_TRUE(a->failures.empty());
+    EXPECT_TRUE(run_until([&] { return !a->failures.empty(); }));
 }

@@ -122,7 +122,7 @@ TEST(Deadline, EndsTheEndpointOfABufferThatThePeerMayRead)
 
 TEST(Deadline, EndsACloseAndACallThatAreNotAnswered)
 {
-    Node a({"WEFT_TLS=tcp"}), b({"WEFT_TLS=tcp", "WEFT_BACKGROUND=off"});
+    Node a({"WEFT_TLS=tcp"}), b({"WEFT_TLS=tcp"});
     weft_ep_t *ep = a.connect(b);
     b.paused = true;
     Send first(ep, 1, {}), second(ep, 2, {});

@@ -96,7 +96,7 @@ const Bytes greeting = {'w', 'e', 'f', 't', 'm', 'e', 't', 1, 0, 0, 0, 0, 0, 0, 
 class Listening : public testing::Test
 {
 protected:
-    Node server{{"WEFT_TLS=shm,self"}}, client{{"WEFT_TLS=shm"}};
+    Node server{{"WEFT_TLS=shm,self"}}, client{{"WEFT_TLS=shm", "WEFT_BACKGROUND=on"}};
 };
 
 } // namespace

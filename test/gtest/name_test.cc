@@ -3,6 +3,7 @@
 
 TEST_P(AnyPath, ANameServesAsAnAddress)
 {
+    restart({"WEFT_BACKGROUND=on"});
     ASSERT_OK(close_and_wait(ep));
     ep = a->connect(b->name());
     b->paused = a != b;

@@ -103,7 +103,10 @@ int open_context(const Settings &settings, weft_context_t **context)
     for (const std::string &setting : settings)
         strings.push_back(setting.c_str());
     strings.push_back(nullptr);
+    // So that a node which is paused does nothing at all.
+    const char *defaults[] = {"WEFT_BACKGROUND=off", nullptr};
     auto params = sized<weft_params_t>();
+    params.defaults = defaults;
     params.settings = strings.data();
     return weft_open(&params, context);
 }

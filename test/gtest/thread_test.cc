@@ -65,7 +65,7 @@ void sleep_and_poll(weft_worker_t *worker, const std::atomic<bool> &stop)
 // The threads make the progress themselves, or leave it to one for each worker that sleeps.
 void share(const Path &path, bool sleepers)
 {
-    Node a(path.from.settings(), nullptr, WEFT_WORKER_THREAD_SAFE),
+    Node a(path.from.settings({"WEFT_BACKGROUND=on"}), nullptr, WEFT_WORKER_THREAD_SAFE),
         b(path.to.settings(), nullptr, WEFT_WORKER_THREAD_SAFE);
     weft_ep_t *ep = a.connect(b);
     Region region(b, ep, 8, Origin::allocated);

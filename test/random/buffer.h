@@ -39,6 +39,7 @@ public:
 
     const size_t length;
     std::vector<iovec> pieces;
+    bool any_thread = false; // its callbacks may run on the background thread
 
     void *data() const { return pieces[0].iov_base; }
     void fill(const uint8_t *bytes);

@@ -66,6 +66,8 @@ static bool may_step()
 
 static void step_in_callback()
 {
+    if (gettid() != getpid())
+        fail("a callback has run on another thread");
     if (!may_step() || !chance.one_in(16))
         return;
     if (chance.one_in(32))
@@ -190,6 +192,8 @@ void play(const char *transports)
             step();
             board->steps++;
         }
+        if (may_step() && chance.one_in(60)) // it computes, and the background thread steps in
+            usleep(chance.below(12000));
         if (phase == Phase::settle)
             settle();
         if (phase == Phase::confess)

@@ -1,8 +1,11 @@
 // The only place that hands the buffer of a send, a receive, a put or a get to Weft.
 #include "start.h"
 
+#include <unistd.h>
+
 #include <cstring>
 
+#include "board.h"
 #include "chance.h"
 
 size_t some_pieces()
@@ -23,6 +26,10 @@ static bool as_inject(const Buffer &buffer)
 static void copy(const Buffer &buffer, size_t offset, void *packed, size_t length, bool out)
 {
     auto *at = static_cast<uint8_t *>(packed);
+    if (gettid() != getpid() && !buffer.any_thread)
+        fail("a buffer's callback has run on another thread");
+    if (gettid() != getpid() && (offset + length) % 8 == 1) // that thread is paused too
+        usleep(length % 3000);
     for (const iovec &piece : buffer.pieces) {
         size_t skip = std::min(offset, piece.iov_len),
                take = std::min(piece.iov_len - skip, length);
@@ -44,6 +51,8 @@ static weft_transfer_t transfer_of(Operation &operation, uint32_t flags, uint64_
         transfer.buffer.iov = {buffer.pieces.data(), buffer.pieces.size()};
         return transfer;
     }
+    buffer.any_thread = chance.one_in(2);
+    transfer.flags |= buffer.any_thread ? WEFT_ANY_THREAD : 0;
     transfer.buffer.packed = {[](void *arg, size_t offset, void *to, size_t length) {
                                   copy(*static_cast<Buffer *>(arg), offset, to, length, true);
                                   return 0;

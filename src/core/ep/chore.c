@@ -58,16 +58,41 @@ static void deliver(weft_chore_t *chore)
     const weft_tl_handler_t *handler =
         &(ep->closing ? ep->worker->table->closing : ep->worker->handlers)[kept->id_or_status];
 
-    ep->lane.kept--;
-    if (ep->state == WEFT_EP_OPEN)
+    if (ep->state == WEFT_EP_OPEN || kept->id_or_status < WEFT_AM_IDS)
         handler->run(handler->arg, ep, kept->data, kept->length);
     free(kept);
 }
 
-void weft_chore_keep_segment(void *id, weft_ep_t *ep, const void *data, size_t length)
+static void deliver_in_turn(weft_chore_t *chore)
 {
-    ep->lane.kept++;
-    if (!keep(ep, (intptr_t)id, data, length, deliver))
+    weft_container_of(chore, kept_t, chore)->ep->lane.kept--;
+    deliver(chore);
+}
+
+static bool may_handle(const weft_message_t *message, weft_ep_t *ep, const void *data,
+                       size_t length)
+{
+    uint32_t now = WEFT_IN_BACKGROUND | (ep->closing ? WEFT_WHILE_CLOSING : WEFT_WHILE_OPEN);
+
+    return message && (message->when & now) == now && !ep->lane.kept &&
+           !(message->waits && message->waits(ep, data, length));
+}
+
+void weft_chore_sort_segment(void *id, weft_ep_t *ep, const void *data, size_t length)
+{
+    const weft_message_t *message = ep->worker->table->messages[(uintptr_t)id];
+    weft_background_t *background = &ep->worker->background;
+    bool in_turn = ep->lane.kept || (uintptr_t)id >= WEFT_AM_IDS;
+
+    if (may_handle(message, ep, data, length)) {
+        *(message->when & WEFT_CASUAL ? &background->casual : &background->helped) = true;
+        (message->handle_in_background ? message->handle_in_background
+                                       : message->handle)(id, ep, data, length);
+        return;
+    }
+    background->casual = true;
+    ep->lane.kept += in_turn;
+    if (!keep(ep, (intptr_t)id, data, length, in_turn ? deliver_in_turn : deliver))
         weft_ep_end(ep, -ENOMEM, "out of memory for a segment that came in the background", false);
 }
 

@@ -7,7 +7,7 @@
  * A thread-safe worker's gate is always barred, and so its callers take the lock.
  *
  * The mark does not count. So outside of progress no public call is made from inside another,
- * except as its last step. docs/architecture.md has the argument for the memory order.
+ * except as its last step. docs/ordering.md has the argument for the memory order.
  */
 #ifndef WEFT_CORE_GATE_H
 #define WEFT_CORE_GATE_H
@@ -20,7 +20,8 @@
 enum {
     WEFT_GATE_SHARED = 1 << 0,
     WEFT_GATE_BORROWED = 1 << 1,
-    WEFT_GATE_CHORES = 1 << 2, /* the next progress has those to do first */
+    WEFT_GATE_CHORES = 1 << 2,  /* the next progress has those to do first */
+    WEFT_GATE_WATCHED = 1 << 3, /* the background thread sleeps until the next call rings `bell` */
 };
 
 typedef struct weft_gate weft_gate_t;
@@ -30,6 +31,7 @@ struct weft_gate {
     bool shared;
     uint32_t polls; /* rises by 2 with each progress; odd inside it, and always if it is shared */
 
+    int bell;             /* an eventfd, or -1 */
     pthread_mutex_t lock; /* recursive; it guards the rest */
     uint32_t depth;
     void (*leaving)(weft_gate_t *gate); /* runs once before a shared gate is next unlocked */
@@ -87,5 +89,15 @@ static inline void weft_gate_leave(weft_gate_t *const *gate)
 /* For the background thread: takes the worker if no other thread is inside, and gives it back. */
 bool weft_gate_borrow(weft_gate_t *gate);
 void weft_gate_return(weft_gate_t *gate);
+
+/* Says whether a borrower should give the worker back, as another thread may be waiting. */
+static inline bool weft_gate_is_wanted(const weft_gate_t *gate)
+{
+    return gate->shared || __atomic_load_n(&gate->inside, __ATOMIC_RELAXED);
+}
+
+/* The first is for a borrower. The second says whether no call has come since. */
+void weft_gate_watch(weft_gate_t *gate);
+bool weft_gate_unwatch(weft_gate_t *gate);
 
 #endif

@@ -14,9 +14,9 @@
 static const weft_message_t messages[] = {
     {WEFT_ID_BYE, WEFT_CONNECTED, weft_on_bye, NULL},
     {WEFT_ID_FAULT, WEFT_IN_HANDSHAKE | WEFT_CONNECTED, weft_on_fault, NULL},
-    {WEFT_ID_SYNC, WEFT_CONNECTED, weft_on_sync, NULL},
-    {WEFT_ID_REPLY, WEFT_CONNECTED, weft_on_reply, NULL},
-    {WEFT_ID_REFUSAL, WEFT_CONNECTED, weft_on_refusal, NULL},
+    {WEFT_ID_SYNC, WEFT_ALWAYS, weft_on_sync, NULL},
+    {WEFT_ID_REPLY, WEFT_ALWAYS, weft_on_reply, NULL, weft_reply_waits},
+    {WEFT_ID_REFUSAL, WEFT_ALWAYS, weft_on_refusal, NULL},
     {WEFT_ID_LEAVE, WEFT_WHILE_OPEN, weft_on_leave, NULL},
     {0},
 };
@@ -138,6 +138,7 @@ static int accepted(weft_tl_link_t *link)
         return -ENOMEM;
     ep->uninvited = true;
     worker->uninvited++;
+    weft_background_call(worker);
     weft_lane_adopt(ep, link);
     return 0;
 }
@@ -174,7 +175,7 @@ static void *direct_receive(weft_tl_link_t *link, uint32_t id, size_t length)
     weft_ep_t *ep = link->owner;
     const weft_message_t *message = ep->worker->table->messages[id];
 
-    return message && message->place && !ep->worker->borrowed ? message->place(ep, length) : NULL;
+    return message && message->place && !ep->lane.kept ? message->place(ep, length) : NULL;
 }
 
 static bool evict(weft_tl_iface_t *iface)

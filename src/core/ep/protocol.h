@@ -16,6 +16,11 @@ enum {
     WEFT_WHILE_OPEN = 1 << 1,
     WEFT_WHILE_CLOSING = 1 << 2,
     WEFT_CONNECTED = WEFT_WHILE_OPEN | WEFT_WHILE_CLOSING,
+    /* The background thread may handle it, unless its `waits` objects. It must then leave the
+     * application's code to chores. */
+    WEFT_IN_BACKGROUND = 1 << 3,
+    WEFT_ALWAYS = WEFT_CONNECTED | WEFT_IN_BACKGROUND,
+    WEFT_CASUAL = 1 << 4, /* its sender does not wait for it to be handled */
 };
 
 /* One kind of segment. */
@@ -26,6 +31,10 @@ typedef struct weft_message {
     /* Where `handle` would copy such a segment to, for a direct receive; or NULL. Only that
      * segment, or the end of the endpoint's links, may change the place. May be NULL. */
     void *(*place)(weft_ep_t *ep, size_t length);
+    /* Says whether handling it would take a callback of the application's buffer. May be NULL. */
+    bool (*waits)(weft_ep_t *ep, const void *data, size_t length);
+    /* For that thread, if `handle` runs callbacks itself. Its `arg` is the id. May be NULL. */
+    weft_am_handler_t handle_in_background;
 } weft_message_t;
 
 /* The moments of a worker's life, and of an endpoint's, in their order. */

@@ -22,6 +22,7 @@ static void replied(weft_op_t *op, int status)
 static weft_request_t *make(weft_ep_t *ep, const weft_request_kind_t *kind, size_t space,
                             uint32_t *count)
 {
+    weft_request_t *reply;
     weft_op_t *op;
 
     if (count == &ep->queues.reply_count && *count == MAX_REPLIES) {
@@ -36,7 +37,9 @@ static weft_request_t *make(weft_ep_t *ep, const weft_request_kind_t *kind, size
     op->done = replied;
     op->arg = count;
     ++*count;
-    return weft_request_init(op, ep, kind, 0);
+    reply = weft_request_init(op, ep, kind, 0);
+    reply->internal = true;
+    return reply;
 }
 
 weft_request_t *weft_reply_new(weft_ep_t *ep, const weft_request_kind_t *kind, size_t space)

@@ -117,7 +117,7 @@ static void complete(weft_tl_completion_t *completion)
 {
     weft_request_t *request = weft_container_of(completion, weft_request_t, completion);
 
-    if (request->head.worker->borrowed)
+    if (request->head.worker->borrowed && !request->internal)
         weft_chore_add(request->head.worker, &request->chore, report);
     else
         report(&request->chore);
@@ -221,9 +221,9 @@ weft_request_t *weft_request_abandon(weft_request_t *request)
     copy = (weft_request_t *)op->internal;
     weft_list_init(&copy->node);
     /* A buffer whose callbacks have failed is touched no more. */
-    copy->cursor = (weft_cursor_t){request->cursor.left, 0, WEFT_BUFFER_PACKED, -ECANCELED};
+    copy->cursor = (weft_cursor_t){request->cursor.left, 0, WEFT_BUFFER_PACKED, true, -ECANCELED};
     copy->completion.status = -ECANCELED;
-    copy->cancelled = true;
+    copy->cancelled = copy->internal = true;
     copy->reg = NULL;
     copy->why = NULL;
     request->ep->queues.open++;
@@ -332,10 +332,14 @@ int weft_request_submit_reply(weft_request_t *request)
 /* The background thread leaves a buffer that has callbacks to the application's own. */
 static int step(weft_request_t *request)
 {
-    if (!request->head.worker->borrowed || request->cursor.kind <= WEFT_BUFFER_IOV)
-        return request->kind->step(request);
-    pump_later(request->ep);
-    return -EAGAIN;
+    weft_worker_t *worker = request->head.worker;
+
+    if (worker->borrowed && weft_cursor_is_bound(&request->cursor)) {
+        pump_later(request->ep);
+        return -EAGAIN;
+    }
+    weft_worker_note_help(worker);
+    return request->kind->step(request);
 }
 
 static void finish_step(weft_request_t *request, int status)
@@ -424,6 +428,13 @@ static int take_synced(weft_request_t *request, const void *data, size_t length)
         return -EPROTO;
     weft_refusal_keep(&request->ep->ledger.refused, *(const uint8_t *)data);
     return 0;
+}
+
+bool weft_reply_waits(weft_ep_t *ep, const void *data, size_t length)
+{
+    (void)data, (void)length;
+    return !weft_list_empty(&ep->queues.waiting) &&
+           weft_cursor_is_bound(&waiter_of(ep->queues.waiting.next)->cursor);
 }
 
 void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length)

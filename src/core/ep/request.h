@@ -48,10 +48,11 @@ struct __attribute__((may_alias)) weft_request {
     weft_ep_t *ep;
     uint64_t mark; /* it has arrived once the peer has this many segments; 0 if that says nothing */
     uint64_t batched_at; /* the number of its last segment, while that is batched */
-    uint32_t flags;
+    uint16_t flags;
     bool started;
     bool awaiting, answered; /* a reply */
     bool cancelled;
+    bool internal; /* its callback is Weft's, and the background thread may run it */
     weft_cursor_t cursor;
     struct weft_reg *reg; /* of its buffer; given up when it completes */
     char *why;            /* of a failure of its own */
@@ -72,7 +73,8 @@ static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
     request->ep = ep;
     request->mark = 0;
     request->flags = flags;
-    request->started = request->awaiting = request->answered = request->cancelled = false;
+    request->started = request->awaiting = request->answered = request->cancelled =
+        request->internal = false;
     request->cursor.kind = WEFT_BUFFER_BYTES;
     request->cursor.left = 0;
     request->reg = NULL;
@@ -133,6 +135,7 @@ void weft_ep_pump(weft_ep_t *ep);
 /* Completes the queued and waiting requests of an endpoint that has ended. */
 void weft_requests_fail(weft_ep_t *ep);
 
+bool weft_reply_waits(weft_ep_t *ep, const void *data, size_t length);
 void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_refusal(void *arg, weft_ep_t *ep, const void *data, size_t length);
 

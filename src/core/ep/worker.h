@@ -2,8 +2,6 @@
 #ifndef WEFT_CORE_WORKER_H
 #define WEFT_CORE_WORKER_H
 
-#include <semaphore.h>
-
 #include "base/queue.h"
 #include "core/ep/gate.h"
 #include "core/ep/protocol.h"
@@ -35,15 +33,15 @@ struct weft_chore {
     void (*run)(weft_chore_t *chore);
 };
 
-/* See background.h. The dispatcher's lock guards it. */
+/* See background.h. */
 typedef struct weft_background {
-    bool off, called, running, joinable;
-    size_t handshakes;
-    uint32_t polls_seen;
-    uint64_t wait; /* of the timer; 0 if neither that nor the thread runs */
-    weft_timer_t timer;
+    bool off, started; /* the dispatcher's lock guards these, and `thread` */
+    bool stopping, called;
     pthread_t thread;
-    sem_t news; /* ends the thread's pause */
+
+    /* What it has done since it last borrowed the worker. */
+    bool helped; /* moved something that a peer may be waiting for */
+    bool casual; /* took a message that nobody waits for */
 } weft_background_t;
 
 struct weft_worker {
@@ -90,6 +88,13 @@ static inline bool weft_worker_in_progress(const weft_worker_t *worker)
     return worker->gate.shared ? worker->in_shared_progress : worker->gate.polls % 2;
 }
 
+/* For what a peer may be waiting for, and the background thread may be the one to do. */
+static inline void weft_worker_note_help(weft_worker_t *worker)
+{
+    if (worker->borrowed)
+        worker->background.helped = true;
+}
+
 static inline int weft_worker_poll(weft_worker_t *worker)
 {
     int count = 0;
@@ -99,12 +104,18 @@ static inline int weft_worker_poll(weft_worker_t *worker)
     return count;
 }
 
-/* After a poll by the background thread, which undoes weft_worker_arm(). */
-static inline void weft_worker_disturb(weft_worker_t *worker)
+/* 0 if the descriptors of its interfaces will tell of their next work; else -EBUSY or an error. */
+static inline int weft_worker_arm_ifaces(weft_worker_t *worker)
 {
-    if (worker->gate.leaving ||
-        worker->armed_at - 1 == __atomic_load_n(&worker->gate.polls, __ATOMIC_RELAXED) / 2)
-        weft_queue_signal(&worker->queue);
+    for (size_t i = 0; i < worker->iface_count; i++) {
+        weft_iface_t *iface = &worker->ifaces[i];
+        int status = iface->tl->ops->arm(iface->tl);
+
+        /* One without links is not polled. It is armed only to clear its descriptor. */
+        if (status && iface->links)
+            return status;
+    }
+    return 0;
 }
 
 static inline void *weft_worker_state(weft_worker_t *worker, const weft_protocol_t *protocol)

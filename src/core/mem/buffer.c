@@ -94,7 +94,13 @@ int weft_cursor_of_transfer(weft_cursor_t *cursor, const weft_context_t *context
         *transfer = *given;
     else
         status = weft_params_read(transfer, sizeof(*transfer), given, "weft_transfer_t");
-    return status ? status : weft_cursor_init(cursor, context, &transfer->buffer, direction);
+    if (!status)
+        status = weft_cursor_init(cursor, context, &transfer->buffer, direction);
+    if (status)
+        return status;
+    cursor->any_thread = (transfer->flags & WEFT_ANY_THREAD) != 0;
+    transfer->flags &= ~WEFT_ANY_THREAD;
+    return 0;
 }
 
 /* ---- Bytes in place ---- */

@@ -14,8 +14,9 @@
 typedef struct weft_cursor {
     size_t left;
     size_t offset; /* from the start of the buffer; of an iovec, from that of its present piece */
-    weft_buffer_kind_t kind;
-    int failure; /* of the first unpack that failed; later ones only advance */
+    uint16_t kind; /* a weft_buffer_kind_t */
+    uint16_t any_thread; /* WEFT_ANY_THREAD was given */
+    int failure;         /* of the first unpack that failed; later ones only advance */
     union {
         uint8_t *bytes;
         const struct iovec *iov; /* it is not empty, unless nothing is left */
@@ -37,6 +38,7 @@ static inline void weft_cursor_of_bytes(weft_cursor_t *cursor, const void *data,
     cursor->left = length;
     cursor->offset = 0;
     cursor->kind = WEFT_BUFFER_BYTES;
+    cursor->any_thread = false;
     cursor->failure = 0;
     cursor->bytes = (uint8_t *)data;
 }
@@ -47,7 +49,8 @@ typedef enum weft_direction { WEFT_SOURCE, WEFT_SINK } weft_direction_t;
 int weft_cursor_init(weft_cursor_t *cursor, const weft_context_t *context,
                      const weft_buffer_t *buffer, weft_direction_t direction);
 
-/* The same for the buffer of a general call, whose parameters it reads into `transfer`. */
+/* The same for the buffer of a general call, whose parameters it reads into `transfer`. It
+ * takes WEFT_ANY_THREAD out of the flags. */
 int weft_cursor_of_transfer(weft_cursor_t *cursor, const weft_context_t *context,
                             const weft_transfer_t *given, weft_transfer_t *transfer,
                             weft_direction_t direction);
@@ -64,6 +67,13 @@ uint8_t *weft_cursor_place(const weft_cursor_t *cursor, size_t length);
 
 /* Says whether a processor can reach it. If not, only a card can, by its keys. */
 bool weft_cursor_is_copyable(const weft_cursor_t *cursor);
+
+/* Says whether it has callbacks that only the application's thread may run. */
+static inline bool weft_cursor_is_bound(const weft_cursor_t *cursor)
+{
+    return cursor->kind > WEFT_BUFFER_IOV &&
+           !(cursor->any_thread && weft_cursor_is_copyable(cursor));
+}
 
 /* Copies the next bytes out, and advances. */
 int weft_cursor_pack(weft_cursor_t *cursor, void *to, size_t length);

@@ -1,8 +1,10 @@
 /* Keeps the handlers of active messages, and puts together those that are longer than a segment. */
 #include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "core/ep/chore.h"
 #include "core/proto/am.h"
 #include "core/proto/am_message.h"
 #include "core/proto/eager.h"
@@ -13,6 +15,7 @@ enum { MAX_UNREAD = 1 << 18 }; /* answers that wait for room while their peer of
 typedef struct worker_state {
     uint64_t assembling, limit; /* bytes of the messages that are arriving */
     weft_receiver_t receivers[WEFT_AM_IDS];
+    bool handled[WEFT_AM_IDS];
 } worker_state_t;
 
 /* What the first segment of a message says. */
@@ -31,6 +34,14 @@ typedef struct assembly {
     uint32_t id;
     bool open;
 } assembly_t;
+
+/* One that the background thread has got. */
+typedef struct later {
+    weft_chore_t chore;
+    start_t start;
+    weft_scratch_t scratch; /* has its header and its data, or else `segment` does */
+    uint64_t segment[];
+} later_t;
 
 extern weft_protocol_t weft_am_protocol;
 
@@ -65,6 +76,7 @@ int weft_am_handler_set(weft_worker_t *worker, uint32_t id, weft_am_handler_t ha
 
     if (weft_am_check_id(id))
         return -EINVAL;
+    state_of(worker)->handled[id] = handler;
     worker->handlers[id] = handler ? (weft_tl_handler_t){handler, arg}
                                    : (weft_tl_handler_t){unhandled, (void *)(uintptr_t)id};
     return 0;
@@ -88,7 +100,7 @@ static bool is_wanted(uint32_t id, const weft_am_t *am)
     weft_ep_t *ep = am->from;
     const weft_tl_handler_t *handler = &ep->worker->handlers[id];
 
-    if (ep->closing || ep->state != WEFT_EP_OPEN)
+    if (ep->closing)
         return false;
     if (handler->run == to_receiver || (handler->run != unhandled && !am->header))
         return true;
@@ -102,16 +114,72 @@ static bool is_wanted(uint32_t id, const weft_am_t *am)
     return false;
 }
 
-static void hand_over(uint32_t id, const weft_am_t *am)
+/* A message without data has an RTS for its rest. */
+static void hand_over(const start_t *start)
 {
-    const weft_tl_handler_t *handler = &am->from->worker->handlers[id];
+    const weft_am_t *am = &start->am;
+    weft_ep_t *ep = am->from;
+    const weft_tl_handler_t *handler = &ep->worker->handlers[start->id];
+    size_t rts = am->data ? 0 : start->size < WEFT_KEYED_RTS ? WEFT_RTS : WEFT_KEYED_RTS;
 
-    if (!is_wanted(id, am))
+    if (!is_wanted(start->id, am)) {
+        if (rts)
+            weft_rndv_answer(ep, weft_load64(start->rest, 1),
+                             ep->closing ? WEFT_CLOSING : WEFT_REFUSED);
+    } else if (am->header) {
+        weft_am_deliver(handler->arg, am, (struct iovec){(void *)start->rest, rts});
+    } else {
+        handler->run(handler->arg, ep, am->data, am->length);
+    }
+}
+
+static void give_back(weft_worker_t *worker, weft_scratch_t *scratch, size_t length)
+{
+    state_of(worker)->assembling -= scratch->data ? length : 0;
+    weft_scratch_put(&worker->spare, scratch);
+}
+
+static void hand_over_kept(weft_chore_t *chore)
+{
+    later_t *later = weft_container_of(chore, later_t, chore);
+
+    hand_over(&later->start);
+    give_back(later->start.am.from->worker, &later->scratch, later->start.am.length);
+    free(later);
+}
+
+/* It takes the scratch. Without one, it copies the header and the rest, which follow each other. */
+static void hand_over_later(const start_t *start, weft_scratch_t *scratch)
+{
+    weft_ep_t *ep = start->am.from;
+    size_t padded = weft_am_padded(start->am.header_length),
+           size = scratch ? 0 : padded + start->size;
+    later_t *later = malloc(sizeof(*later) + size);
+
+    if (!later) {
+        weft_ep_end(ep, -ENOMEM, "out of memory for a message that came in the background", false);
         return;
-    if (am->header)
-        weft_am_deliver(handler->arg, am, (struct iovec){NULL, 0});
+    }
+    *later = (later_t){.start = *start};
+    if (scratch) {
+        later->scratch = *scratch;
+        *scratch = (weft_scratch_t){NULL, 0};
+    } else {
+        memcpy(later->segment, start->rest - padded, size);
+        later->start.rest = (uint8_t *)later->segment + padded;
+        later->start.am.header = start->am.header ? later->segment : NULL;
+        later->start.am.data = start->am.data ? later->start.rest : NULL;
+    }
+    ep->worker->kept_bytes += sizeof(*later) + size + later->scratch.size;
+    weft_chore_add(ep->worker, &later->chore, hand_over_kept);
+}
+
+static void arrived(const start_t *start, weft_scratch_t *scratch)
+{
+    if (start->am.from->worker->borrowed)
+        hand_over_later(start, scratch);
     else
-        handler->run(handler->arg, am->from, am->data, am->length);
+        hand_over(start);
 }
 
 /* ---- Long messages ---- */
@@ -121,12 +189,9 @@ static void deliver(weft_recv_t *recv, int status)
     assembly_t *assembly = weft_container_of(recv, assembly_t, recv);
 
     assembly->open = false;
-    if (!assembly->scratch.data)
-        return;
-    if (!status)
-        hand_over(assembly->id, &assembly->am);
-    state_of(recv->worker)->assembling -= assembly->am.length;
-    weft_scratch_put(&recv->worker->spare, &assembly->scratch);
+    if (!status && assembly->scratch.data && assembly->am.from->state == WEFT_EP_OPEN)
+        arrived(&(start_t){assembly->id, assembly->am}, &assembly->scratch);
+    give_back(recv->worker, &assembly->scratch, assembly->am.length);
 }
 
 /* Says whether the endpoint goes on. */
@@ -162,7 +227,7 @@ static weft_recv_t *assemble(weft_ep_t *ep, const start_t *start)
     assembly_t *assembly = weft_ep_state(ep, &weft_am_protocol);
 
     *assembly = (assembly_t){.am = start->am, .id = start->id};
-    if (is_wanted(start->id, &start->am) && !find_room(assembly))
+    if ((ep->worker->borrowed || is_wanted(start->id, &start->am)) && !find_room(assembly))
         return NULL;
     assembly->open = true;
     weft_recv_init(&assembly->recv, ep->worker, deliver, false);
@@ -208,7 +273,7 @@ static void on_first(void *arg, weft_ep_t *ep, const void *data, size_t size)
         return;
     if (start.size == start.am.length) {
         start.am.data = start.rest;
-        hand_over(start.id, &start.am);
+        arrived(&start, NULL);
     } else if ((recv = assemble(ep, &start))) {
         weft_eager_receive(ep, recv, start.am.length, start.rest, start.size);
     }
@@ -221,13 +286,8 @@ static void offer(weft_ep_t *ep, const start_t *start)
                        "%d answers to active messages wait for their sender, who sends yet more: "
                        "call weft_progress() there",
                        MAX_UNREAD);
-    else if (is_wanted(start->id, &start->am))
-        weft_am_deliver(ep->worker->handlers[start->id].arg, &start->am,
-                        (struct iovec){(void *)start->rest,
-                                       start->size < WEFT_KEYED_RTS ? WEFT_RTS : WEFT_KEYED_RTS});
     else
-        weft_rndv_answer(ep, weft_load64(start->rest, 1),
-                         ep->closing ? WEFT_CLOSING : WEFT_REFUSED);
+        arrived(start, NULL);
 }
 
 static void on_rts(void *arg, weft_ep_t *ep, const void *data, size_t size)
@@ -252,6 +312,21 @@ static void on_rts(void *arg, weft_ep_t *ep, const void *data, size_t size)
 
 /* ---- The row ---- */
 
+/* The application may yet set a handler, or take some of the messages that fill the memory. */
+static bool waits(weft_ep_t *ep, const void *data, size_t size)
+{
+    const worker_state_t *all = state_of(ep->worker);
+    uint64_t word = size < 16 ? 0 : weft_load64(data, 0);
+
+    return size < 16 || ep->closing || (uint8_t)word >= WEFT_AM_IDS ||
+           !all->handled[(uint8_t)word] || weft_load64(data, 1) > all->limit - all->assembling;
+}
+
+static bool rts_waits(weft_ep_t *ep, const void *data, size_t size)
+{
+    return size < 16 || (weft_load64(data, 0) <= UINT8_MAX && waits(ep, data, size));
+}
+
 static void make_worker(weft_worker_t *worker)
 {
     uint64_t limit = weft_setting_number(worker->tl.env, "WEFT_AM_MEMORY");
@@ -264,8 +339,8 @@ static void make_worker(weft_worker_t *worker)
 }
 
 static const weft_message_t messages[] = {
-    {WEFT_ID_AM_FIRST, WEFT_CONNECTED, on_first, NULL},
-    {WEFT_ID_AM_RTS, WEFT_CONNECTED, on_rts, NULL},
+    {WEFT_ID_AM_FIRST, WEFT_ALWAYS | WEFT_CASUAL, on_first, NULL, waits},
+    {WEFT_ID_AM_RTS, WEFT_ALWAYS, on_rts, NULL, rts_waits},
     {0},
 };
 

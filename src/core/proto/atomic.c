@@ -202,11 +202,10 @@ bool weft_atomic_valid(const weft_atomic_t *atomic)
     return atomic && atomic->op <= WEFT_ATOMIC_FMAX && (atomic->width == 4 || atomic->width == 8);
 }
 
-static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
-                 weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
+int weft_atomic_start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
+                      weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
 {
     static const weft_request_kind_t kind = {.step = step, .reply = take_old, .carries_data = true};
-    WEFT_ENTER(ep->worker);
     update_t *update;
     uint8_t *word;
 
@@ -239,13 +238,17 @@ static int start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t
 int weft_atomic(weft_ep_t *ep, const weft_atomic_t *atomic, uint64_t address, weft_rkey_t *rkey,
                 uint32_t flags, weft_op_t *op)
 {
-    return start(ep, atomic, NULL, address, rkey, flags, op);
+    WEFT_ENTER(ep->worker);
+
+    return weft_atomic_start(ep, atomic, NULL, address, rkey, flags, op);
 }
 
 int weft_atomic_fetch(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
                       weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
 {
+    WEFT_ENTER(ep->worker);
+
     if (!old)
         return weft_fail(-EINVAL, "weft_atomic_fetch needs a place for the old value");
-    return start(ep, atomic, old, address, rkey, flags, op);
+    return weft_atomic_start(ep, atomic, old, address, rkey, flags, op);
 }

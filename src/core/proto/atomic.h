@@ -19,4 +19,8 @@ uint64_t weft_atomic_result(const weft_atomic_t *atomic, uint64_t old);
 /* Does an atomic with the processor, and returns the old value. */
 uint64_t weft_atomic_apply(void *word, const weft_atomic_t *atomic);
 
+/* weft_atomic_fetch() from inside the gate; without `old`, weft_atomic(). */
+int weft_atomic_start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
+                      weft_rkey_t *rkey, uint32_t flags, weft_op_t *op);
+
 #endif

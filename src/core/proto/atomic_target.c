@@ -59,8 +59,10 @@ static int try_once(relay_t *relay)
         atomic = (weft_atomic_t){WEFT_ATOMIC_CAS, atomic.width,
                                  weft_atomic_result(&atomic, relay->guess), relay->guess};
     status =
-        weft_atomic_fetch(loop, &atomic, &relay->old, relay->address, relay->rkey, 0, &relay->op);
-    if (status != WEFT_PENDING)
+        weft_atomic_start(loop, &atomic, &relay->old, relay->address, relay->rkey, 0, &relay->op);
+    if (status == WEFT_PENDING)
+        ((weft_request_t *)relay->op.internal)->internal = true;
+    else
         weft_rkey_release(relay->rkey);
     return status;
 }
@@ -168,6 +170,6 @@ static void on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)
         weft_reply(ep, WEFT_ID_REPLY, &old, sizeof(old));
 }
 
-static const weft_message_t messages[] = {{WEFT_ID_ATOMIC, WEFT_CONNECTED, on_atomic, NULL}, {0}};
+static const weft_message_t messages[] = {{WEFT_ID_ATOMIC, WEFT_ALWAYS, on_atomic, NULL}, {0}};
 
 weft_protocol_t weft_atomic_protocol = {.messages = messages};

@@ -105,7 +105,7 @@ static void arrived(weft_tl_completion_t *completion)
     staged_t *staged = weft_container_of(completion, staged_t, completion);
     weft_worker_t *worker = staged->request->ep->worker;
 
-    if (worker->borrowed)
+    if (worker->borrowed && weft_cursor_is_bound(&staged->to))
         weft_chore_add(worker, &staged->chore, unstage);
     else
         unstage(&staged->chore);

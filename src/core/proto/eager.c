@@ -106,6 +106,12 @@ static void *place(weft_ep_t *ep, size_t length)
     return weft_recv_place(arriving_on(ep)->recv, length);
 }
 
+static bool waits(weft_ep_t *ep, const void *data, size_t length)
+{
+    (void)data, (void)length;
+    return weft_recv_is_bound(arriving_on(ep)->recv);
+}
+
 static void fail(weft_ep_t *ep)
 {
     if (arriving_on(ep)->to_come)
@@ -118,8 +124,8 @@ static bool is_busy(weft_ep_t *ep)
 }
 
 static const weft_message_t messages[] = {
-    {WEFT_ID_EAGER_DATA, WEFT_CONNECTED, on_data, place},
-    {WEFT_ID_EAGER_ABORT, WEFT_CONNECTED, on_abort, NULL},
+    {WEFT_ID_EAGER_DATA, WEFT_ALWAYS, on_data, place, waits},
+    {WEFT_ID_EAGER_ABORT, WEFT_ALWAYS, on_abort, NULL, waits},
     {0},
 };
 

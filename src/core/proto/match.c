@@ -126,21 +126,30 @@ static weft_posted_t *oldest_passed(weft_posted_queue_t *queue, const weft_ep_t 
     return oldest;
 }
 
-weft_posted_t *weft_posted_take(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag)
+static inline weft_posted_t *find(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag)
 {
     weft_posted_t *posted = queue->passed ? oldest_passed(queue, from, tag) : NULL;
-    weft_list_t *node;
 
-    if (posted) {
+    while (!posted && !weft_list_empty(&queue->fresh)) {
+        if (weft_filter_takes(&posted_of(queue->fresh.next)->filter, from, tag))
+            return posted_of(queue->fresh.next);
+        pass_over(queue, posted_of(weft_list_pop(&queue->fresh)));
+    }
+    return posted;
+}
+
+weft_posted_t *weft_posted_find(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag)
+{
+    return find(queue, from, tag);
+}
+
+weft_posted_t *weft_posted_take(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag)
+{
+    weft_posted_t *posted = find(queue, from, tag);
+
+    if (posted)
         weft_posted_remove(queue, posted);
-        return posted;
-    }
-    while ((node = weft_list_pop(&queue->fresh))) {
-        if (weft_filter_takes(&posted_of(node)->filter, from, tag))
-            return posted_of(node);
-        pass_over(queue, posted_of(node));
-    }
-    return NULL;
+    return posted;
 }
 
 /* The oldest receive whose source is just that. */

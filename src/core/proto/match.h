@@ -64,7 +64,8 @@ static inline void weft_posted_add(weft_posted_queue_t *queue, weft_posted_t *po
 
 void weft_posted_remove(weft_posted_queue_t *queue, weft_posted_t *posted);
 
-/* Removes and returns the oldest receive that takes the message, or NULL. */
+/* The oldest receive that takes the message, or NULL. The second also removes it. */
+weft_posted_t *weft_posted_find(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag);
 weft_posted_t *weft_posted_take(weft_posted_queue_t *queue, const weft_ep_t *from, uint64_t tag);
 
 /* The oldest receive, if it is first on `fresh`; else NULL. */

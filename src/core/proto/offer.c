@@ -64,7 +64,7 @@ static void free_worker(weft_worker_t *worker)
 }
 
 static const weft_message_t messages[] = {
-    {WEFT_ID_WITHDRAW, WEFT_CONNECTED, on_withdraw, NULL},
+    {WEFT_ID_WITHDRAW, WEFT_ALWAYS, on_withdraw, NULL},
     {0},
 };
 

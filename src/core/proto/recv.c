@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/ep/chore.h"
 #include "core/ep/end.h"
 #include "core/proto/rma.h"
 #include "core/wireup/create.h"
@@ -136,11 +137,28 @@ int weft_recv_op_result(weft_recv_op_t *op, int status)
                      op->length, op->room);
 }
 
+static void report(weft_chore_t *chore)
+{
+    weft_recv_op_t *op = weft_container_of(chore, weft_recv_op_t, ended.chore);
+
+    if (op->ended.status)
+        weft_set_error("%s", op->ended.why ? op->ended.why : weft_strerror(op->ended.status));
+    free(op->ended.why);
+    weft_recv_op_report(op, weft_recv_op_result(op, op->ended.status));
+}
+
 static void received(weft_recv_t *recv, int status)
 {
     weft_recv_op_t *op = weft_container_of(recv, weft_recv_op_t, recv);
 
-    weft_recv_op_report(op, weft_recv_op_result(op, status));
+    if (!op->head.worker->borrowed) {
+        weft_recv_op_report(op, weft_recv_op_result(op, status));
+        return;
+    }
+    __atomic_store_n(&op->head.cancel, weft_op_is_ending, __ATOMIC_RELAXED);
+    op->ended.status = status;
+    op->ended.why = status ? strdup(weft_last_error()) : NULL;
+    weft_chore_add(op->head.worker, &op->ended.chore, report);
 }
 
 /* A card or the kernel may be writing to its buffer. */

@@ -41,6 +41,12 @@ static inline void *weft_recv_place(const weft_recv_t *recv, size_t length)
     return recv && !recv->movable ? weft_cursor_place(&recv->cursor, length) : NULL;
 }
 
+/* Says whether there is one, and only the application's thread may fill it. */
+static inline bool weft_recv_is_bound(const weft_recv_t *recv)
+{
+    return recv && (recv->detour || weft_cursor_is_bound(&recv->cursor));
+}
+
 /* No more will come. Returns its status; or WEFT_PENDING, and `done` then follows. */
 int weft_recv_finish(weft_recv_t *recv, int status);
 
@@ -58,7 +64,14 @@ int weft_recv_aborted(const weft_ep_t *from);
 /* One of the application's, at the start of its weft_op_t. */
 typedef struct __attribute__((may_alias)) weft_recv_op {
     weft_op_head_t head;
-    weft_recv_t recv;
+    union {
+        weft_recv_t recv;
+        struct { /* once the background thread has completed it */
+            weft_chore_t chore;
+            int status;
+            char *why;
+        } ended;
+    };
     size_t room;
     uint64_t length; /* of its message */
 } weft_recv_op_t;

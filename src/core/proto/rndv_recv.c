@@ -196,6 +196,7 @@ int weft_rndv_receive(weft_ep_t *ep, weft_recv_t *recv, const void *rts, size_t 
     op->done = read_done;
     read = (read_t *)weft_request_init(op, ep, &kind, 0);
     read->request.cursor = recv->cursor;
+    read->request.internal = !weft_recv_is_bound(recv);
     read->recv = recv;
     read->remote =
         (weft_tl_remote_t){weft_load64(rts, 2), recv->cursor.left, .access = WEFT_ACCESS_READ};
@@ -211,6 +212,12 @@ int weft_rndv_receive(weft_ep_t *ep, weft_recv_t *recv, const void *rts, size_t 
 static void *place(weft_ep_t *ep, size_t length)
 {
     return weft_recv_place(oldest_stream(ep), length);
+}
+
+static bool waits(weft_ep_t *ep, const void *data, size_t length)
+{
+    (void)data, (void)length;
+    return weft_recv_is_bound(oldest_stream(ep));
 }
 
 static void make_ep(weft_ep_t *ep)
@@ -230,8 +237,8 @@ static bool is_busy(weft_ep_t *ep)
 }
 
 static const weft_message_t messages[] = {
-    {WEFT_ID_RNDV_DATA, WEFT_CONNECTED, on_data, place},
-    {WEFT_ID_RNDV_ABORT, WEFT_CONNECTED, on_abort, NULL},
+    {WEFT_ID_RNDV_DATA, WEFT_ALWAYS, on_data, place, waits},
+    {WEFT_ID_RNDV_ABORT, WEFT_ALWAYS, on_abort, NULL, waits},
     {0},
 };
 

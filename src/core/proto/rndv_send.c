@@ -275,8 +275,8 @@ static void fail(weft_ep_t *ep)
 }
 
 static const weft_message_t messages[] = {
-    {WEFT_ID_CTS, WEFT_CONNECTED, on_cts, NULL},
-    {WEFT_ID_FIN, WEFT_CONNECTED, on_fin, NULL},
+    {WEFT_ID_CTS, WEFT_ALWAYS, on_cts, NULL},
+    {WEFT_ID_FIN, WEFT_ALWAYS, on_fin, NULL},
     {0},
 };
 

@@ -22,6 +22,16 @@ static inline weft_tag_recv_t *find_recv(weft_ep_t *ep, uint64_t tag)
     return posted ? weft_container_of(posted, weft_tag_recv_t, posted) : NULL;
 }
 
+bool weft_tag_waits(weft_ep_t *ep, const void *data, size_t size)
+{
+    weft_posted_t *posted =
+        size < 8 ? NULL
+                 : weft_posted_find(&weft_tag_worker(ep->worker)->posted, ep, weft_load64(data, 0));
+
+    return posted && weft_cursor_is_bound(
+                         &weft_container_of(posted, weft_tag_recv_t, posted)->op.recv.cursor);
+}
+
 /* ---- Eager messages ---- */
 
 static inline bool affordable(const weft_tag_ep_t *tags, uint64_t length)
@@ -52,6 +62,8 @@ static __attribute__((noinline)) void begin(weft_ep_t *ep, const weft_tag_head_t
 
     if (recv)
         weft_tag_recv_match(recv, ep, head);
+    if (recv && head->request_id)
+        weft_worker_note_help(ep->worker);
     if (head->request_id && (recv || ep->closing))
         weft_rndv_answer(ep, head->request_id, recv ? WEFT_TAKEN : WEFT_CLOSING);
     if (!recv && !ep->closing)
@@ -84,7 +96,7 @@ static __attribute__((noinline)) void any_whole(weft_ep_t *ep, const uint8_t *se
     tag = weft_load64(segment, 0);
     user = head > 8 ? weft_load64(segment, 1) : 0;
     recv = find_recv(ep, tag);
-    if (!recv || length > recv->plain_room) {
+    if (!recv || length > recv->plain_room || ep->worker->borrowed) {
         begin(ep, &(weft_tag_head_t){tag, user, length, 0}, recv, segment + head, length);
         return;
     }
@@ -134,6 +146,11 @@ void weft_on_tag_user(void *arg, weft_ep_t *ep, const void *data, size_t size)
 {
     (void)arg;
     whole(ep, data, 16, size);
+}
+
+void weft_on_tag_in_background(void *arg, weft_ep_t *ep, const void *data, size_t size)
+{
+    any_whole(ep, data, (uintptr_t)arg == WEFT_ID_TAG ? 8 : 16, size);
 }
 
 void weft_on_tag_first(void *arg, weft_ep_t *ep, const void *data, size_t size)

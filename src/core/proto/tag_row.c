@@ -49,7 +49,7 @@ static void make_ep(weft_ep_t *ep)
     weft_list_init(&tags->starved_node);
     weft_list_init(&tags->held_back_node);
     weft_list_init(&tags->messages);
-    weft_task_init_callback(&tags->retry, &ep->worker->queue, retry_sends);
+    weft_task_init(&tags->retry, &ep->worker->queue, retry_sends);
 }
 
 static void fail(weft_ep_t *ep)
@@ -64,11 +64,13 @@ static void fail(weft_ep_t *ep)
 }
 
 static const weft_message_t messages[] = {
-    {WEFT_ID_TAG, WEFT_WHILE_OPEN, weft_on_tag, NULL},
-    {WEFT_ID_TAG_USER, WEFT_WHILE_OPEN, weft_on_tag_user, NULL},
-    {WEFT_ID_TAG_FIRST, WEFT_CONNECTED, weft_on_tag_first, NULL},
-    {WEFT_ID_TAG_RTS, WEFT_CONNECTED, weft_on_tag_rts, NULL},
-    {WEFT_ID_TAG_CREDIT, WEFT_CONNECTED, weft_on_tag_credit, NULL},
+    {WEFT_ID_TAG, WEFT_WHILE_OPEN | WEFT_IN_BACKGROUND | WEFT_CASUAL, weft_on_tag, NULL,
+     weft_tag_waits, weft_on_tag_in_background},
+    {WEFT_ID_TAG_USER, WEFT_WHILE_OPEN | WEFT_IN_BACKGROUND | WEFT_CASUAL, weft_on_tag_user, NULL,
+     weft_tag_waits, weft_on_tag_in_background},
+    {WEFT_ID_TAG_FIRST, WEFT_ALWAYS | WEFT_CASUAL, weft_on_tag_first, NULL, weft_tag_waits},
+    {WEFT_ID_TAG_RTS, WEFT_ALWAYS, weft_on_tag_rts, NULL, weft_tag_waits},
+    {WEFT_ID_TAG_CREDIT, WEFT_ALWAYS | WEFT_CASUAL, weft_on_tag_credit, NULL},
     {0},
 };
 

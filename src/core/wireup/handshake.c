@@ -32,17 +32,6 @@ static uint32_t *attempts_of(weft_worker_t *worker)
 
 /* ---- Both sides ---- */
 
-/* Keeps the background thread at hand while the handshake needs this side to be polled. */
-static void recount(weft_ep_t *ep)
-{
-    weft_wireup_t *own = weft_wireup(ep);
-    bool counts = ep->state == WEFT_EP_CONNECTING || ep->state == WEFT_EP_INCOMING || own->owes;
-
-    if (counts != own->counted)
-        weft_background_count(ep->worker, counts ? 1 : -1);
-    own->counted = counts;
-}
-
 static int send_hello(const weft_wireup_t *own)
 {
     const weft_packed_address_t *address = &own->ep->worker->address;
@@ -75,7 +64,6 @@ static int pump(weft_ep_t *ep)
         if (id == WEFT_ID_CROSSED)
             weft_ep_end(ep, -ECANCELED, "both sides connected at once", true);
     }
-    recount(ep);
     return 0;
 }
 
@@ -102,6 +90,7 @@ static void open_ep(weft_wireup_t *own, bool accepting)
 
     ep->state = WEFT_EP_OPEN;
     ep->unmet = false;
+    weft_worker_note_help(ep->worker);
     own->owes = accepting ? bit_of(WEFT_ID_ACCEPT) : 0;
     weft_ep_pause(ep, accepting);
     weft_lane_listen(ep);
@@ -151,7 +140,7 @@ static void connect_ep(weft_ep_t *ep)
     ep->state = WEFT_EP_CONNECTING;
     weft_peer_enlist(own);
     own->attempt = ++*attempts_of(ep->worker);
-    recount(ep);
+    weft_background_call(ep->worker);
     owe(own, WEFT_ID_HELLO);
 }
 
@@ -342,7 +331,6 @@ static void withdraw(weft_ep_t *ep)
     weft_wireup_t *own = weft_wireup(ep), *other = own->crossing;
 
     own->owes = 0;
-    recount(ep);
     if (own->route.loop)
         own->route.loop->loop = NULL;
     if (other && other->ep->state == WEFT_EP_INCOMING)
@@ -353,7 +341,7 @@ static void withdraw(weft_ep_t *ep)
 
 static const weft_message_t messages[] = {
     {WEFT_ID_HELLO, WEFT_IN_HANDSHAKE, on_hello, NULL},
-    {WEFT_ID_YIELD, WEFT_IN_HANDSHAKE | WEFT_CONNECTED, on_yield, NULL},
+    {WEFT_ID_YIELD, WEFT_IN_HANDSHAKE | WEFT_ALWAYS, on_yield, NULL},
     {WEFT_ID_CROSSED, WEFT_IN_HANDSHAKE, on_crossed, NULL},
     {WEFT_ID_ACCEPT, WEFT_IN_HANDSHAKE, on_accept, NULL},
     {0},
@@ -362,7 +350,7 @@ static const weft_message_t messages[] = {
 weft_protocol_t weft_handshake_protocol = {
     .messages = messages,
     .worker_size = sizeof(uint32_t),
-    .on_ep = {[WEFT_EP_MADE] = recount, [WEFT_EP_ENDING] = withdraw},
+    .on_ep = {[WEFT_EP_ENDING] = withdraw},
 };
 
 const weft_connector_t weft_connector = {connect_ep, connect_failed, pump};

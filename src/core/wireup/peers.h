@@ -17,7 +17,6 @@ typedef struct weft_wireup {
     uint32_t attempt;  /* numbers the connection; 0 once it is one that the peer made */
     uint32_t owes;     /* a bit for each segment of the handshake that has yet to go */
     bool yielded;      /* an incoming link that has had YIELD */
-    bool counted;      /* among the worker's handshakes */
     /* It pairs a connecting endpoint with the incoming one that it holds. */
     struct weft_wireup *crossing;
     weft_hash_node_t by_peer;
