@@ -106,9 +106,9 @@ bool ofi_place_find(uint32_t format, const char *node, const char *service, uint
     if ((service && !is_port_or_word(service)) || getaddrinfo(node, service, &hints, &all))
         return false;
     /* A server and its clients must choose alike, whatever order each of their hosts prefers. */
-    for (best = all; best && best->ai_family != AF_INET;)
+    for (best = all; best->ai_family != AF_INET && best->ai_next;)
         best = best->ai_next;
-    found = ofi_place_of((best ? best : all)->ai_addr, place);
+    found = ofi_place_of((best->ai_family == AF_INET ? best : all)->ai_addr, place);
     freeaddrinfo(all);
     return found;
 }

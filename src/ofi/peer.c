@@ -136,8 +136,10 @@ static int connect_to(ofi_ep_t *ep, const ofi_av_entry_t *entry, ofi_peer_t **pe
         params.address_length = sizeof(entry->address);
     }
     status = weft_ep_create(ep->worker, &params, &connection);
-    if (status)
-        return ofi_complain(status, weft_last_error());
+    if (status) {
+        ofi_complain(status, weft_last_error());
+        return status;
+    }
     *peer = ofi_peer_add(ep, connection, entry->by_id.key, false);
     return *peer ? 0 : -FI_ENOMEM;
 }
