@@ -33,7 +33,8 @@ export -f both_ends
 # ping_pong MODE
 ping_pong() {
     local size
-    [ "$transport" != tcp ] || export WEFT_NET_DEVICES=lo
+    export WEFT_NET_DEVICES=lo
+    [[ $transport != rc* ]] || WEFT_NET_DEVICES+=,mlx5_0
     for size in 64 65536 1048576; do
         "${card[@]}" bash -c 'both_ends "$@"' - -p weft -e rdm -m "$1" -c -I 5 -S $size 2>&1 |
             tee "$scratch/job"
@@ -66,6 +67,11 @@ two_hosts() {
     do sleep 0.02; done
     nsenter -t $far -n sh -c 'ip route add 10.8.0.0/15 via 10.1.0.9 &&
         ip neighbour add 10.1.0.9 dev far lladdr 02:00:00:00:00:99'
+    # The far host reaches no port that the kernel chooses, other than fi_pingpong's own.
+    export WEFT_TCP_PORTS=20000-20050
+    nsenter -t $far -n sh -ec "ip rule add pref 1 ipproto tcp sport $WEFT_TCP_PORTS lookup main
+        ip rule add pref 2 ipproto tcp dport 47592 lookup main
+        ip rule add pref 3 ipproto tcp dport 32768-60999 prohibit"
     timeout 60 fi_pingpong "$@" &
     server=$!
     until [ -n "$(ss -Hltn 'sport = 47592')" ]; do sleep 0.02; done
@@ -94,10 +100,11 @@ try_version "$(fi_info --version | sed -n 's/^libfabric: \([0-9]*\).*/\1/p')"
 PATH=$PATH:/usr/sbin
 isolate=(unshare --net)
 "${isolate[@]}" true 2>/dev/null || isolate+=(--map-root-user)
-if "${isolate[@]}" ip link add name a type veth peer name b 2>/dev/null; then
-    check "an endpoint on another host is found by its name" between_hosts
+if "${isolate[@]}" sh -c 'ip link add name a type veth peer name b &&
+    ip rule add ipproto tcp dport 1 prohibit' 2>/dev/null; then
+    check "an endpoint on another host is found by its name, within WEFT_TCP_PORTS" between_hosts
 else
-    skip "an endpoint on another host" "cannot make namespaces and veth pairs here"
+    skip "an endpoint on another host" "cannot make namespaces, veth pairs and routing rules here"
 fi
 
 needs_conda "conda-forge's libfabric"
