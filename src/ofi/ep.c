@@ -225,8 +225,10 @@ static void on_error(void *arg, weft_ep_t *from, int status, const char *why)
     ofi_peer_t *peer = ep->closing ? NULL : ofi_peer_of(ep, from);
 
     (void)why;
-    if (peer && ofi_peer_check(ep, peer))
-        ofi_keys_fail(peer, status);
+    if (!peer || !ofi_peer_check(ep, peer))
+        return;
+    peer->quiescent = true;
+    ofi_keys_fail(peer, status);
 }
 
 static int start_worker(ofi_ep_t *ep, const struct fi_info *info)

@@ -229,7 +229,7 @@ void ofi_peer_remove(ofi_ep_t *ep, const ofi_av_entry_t *entry)
     if (ofi_av_find(ep->av, id, NULL))
         return;
     for (ofi_peer_t *peer = find(ep, id, NULL); peer; peer = find(ep, id, peer))
-        peer->removed = true;
+        peer->removed = !peer->inbound; /* that one is for its caller to end */
     reconsider(ep, id);
     ofi_peers_sweep(ep);
 }
@@ -253,7 +253,7 @@ static bool is_needed(const ofi_ep_t *ep, const ofi_peer_t *peer)
 
 static bool is_busy(const ofi_ep_t *ep, const ofi_peer_t *peer)
 {
-    return peer->users ||
+    return peer->users || (peer->ended && !peer->quiescent) ||
            weft_tag_probe(ep->worker, &(weft_tag_filter_t){peer->ep, 0, 0}, NULL, NULL) == 0;
 }
 
@@ -269,9 +269,9 @@ void ofi_peers_sweep(ofi_ep_t *ep)
             weft_list_append(&ep->retired, node);
             return;
         } else {
-            /* The other side may go on sending. */
+            /* The other side may go on sending, unless it has a connection of its own for that. */
             weft_ep_set_user_data(peer->ep, NULL);
-            weft_ep_close(peer->ep, WEFT_CLOSE_LOCAL, NULL);
+            weft_ep_close(peer->ep, ofi_is_place(&ep->address) ? 0 : WEFT_CLOSE_LOCAL, NULL);
             free_peer(ep, peer);
         }
     }

@@ -13,6 +13,7 @@ struct ofi_peer {
     weft_hash_node_t by_id;
     weft_list_t node, retired_node;
     bool ended;
+    bool quiescent; /* Weft has reported that, and so has failed the receives from it */
     bool left;      /* it ended in good order, as far as can be known */
     bool told;      /* the application needs to hear no more of its end */
     bool removed;   /* from the address vector */

@@ -64,6 +64,7 @@ job() {
     local ranks=$1 status=0
     shift
     [ "$transport" != tcp ] || export WEFT_NET_DEVICES=${WEFT_NET_DEVICES:-lo}
+    [[ $transport != rc_* ]] || export WEFT_NET_DEVICES=${WEFT_NET_DEVICES:-mlx5_0,lo}
     "${card[@]}" "${launcher[@]}" -n "$ranks" "$@" >"$scratch/job" 2>&1 </dev/null || status=$?
     tail -n 60 "$scratch/job"
     [ "$status" = 0 ]

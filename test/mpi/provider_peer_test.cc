@@ -90,6 +90,14 @@ TEST_P(Provider, SocketAddressesServeAsNames)
     ASSERT_EQ(deliver(b, of_a, 2), 0);
     EXPECT_EQ(receive(b, FI_ADDR_UNSPEC, 1).source, of_a);
     EXPECT_EQ(receive(a, FI_ADDR_UNSPEC, 2).source, of_b);
+
+    require(fi_av_remove(b->av, &of_a, 1, 0));
+    b->insert(b->name);
+    of_a = b->insert(a->name);
+    ASSERT_EQ(deliver(a, of_b, 3), 0);
+    ASSERT_EQ(deliver(b, of_a, 4), 0);
+    EXPECT_EQ(receive(b, FI_ADDR_UNSPEC, 3).source, of_a);
+    EXPECT_EQ(receive(a, FI_ADDR_UNSPEC, 4).source, of_b);
 }
 
 TEST_P(Provider, AFirstInjectNeedsNoFurtherCallOnEitherSide)
