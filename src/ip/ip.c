@@ -1,14 +1,11 @@
-/* IP addresses: their forms, their packing, and connecting to one. */
+/* IP addresses: their forms and their packing. */
 #include "ip/ip.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
 #include <inttypes.h>
-#include <netinet/tcp.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 const weft_ip_t weft_ip_zero = {.s6_addr = {[10] = 0xff, 0xff}};
 
@@ -104,24 +101,4 @@ bool weft_ip_unpack(const uint8_t **at, const uint8_t *end, weft_ip_t *last)
         if (mask[i / 8] & 1U << i % 8)
             last->s6_addr[i] = *(*at)++;
     return true;
-}
-
-int weft_ip_connect(const weft_ip_t *ip, uint16_t port, const weft_ip_t *source)
-{
-    weft_ip_sockaddr_t to, from;
-    socklen_t length = weft_ip_sockaddr(ip, port, &to);
-    int fd = socket(to.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), on = 1, error;
-
-    if (fd < 0)
-        return -1;
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-    if (source) /* so that connections to different peers can share a port */
-        setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
-    if ((!source || bind(fd, &from.any, weft_ip_sockaddr(source, 0, &from)) == 0) &&
-        (connect(fd, &to.any, length) == 0 || errno == EINPROGRESS))
-        return fd;
-    error = errno;
-    close(fd);
-    errno = error;
-    return -1;
 }

@@ -72,7 +72,4 @@ extern const weft_ip_t weft_ip_zero; /* 0.0.0.0, which is before the first */
 bool weft_ip_pack(uint8_t **at, const uint8_t *end, weft_ip_t *last, const weft_ip_t *ip);
 bool weft_ip_unpack(const uint8_t **at, const uint8_t *end, weft_ip_t *last);
 
-/* A socket that does not block and is connecting, from `source` unless that is NULL; or -1. */
-int weft_ip_connect(const weft_ip_t *ip, uint16_t port, const weft_ip_t *source);
-
 #endif
