@@ -6,6 +6,7 @@ bin_PROGRAMS += softmlx5
 softmlx5_CPPFLAGS = $(SOFTMLX5_CPPFLAGS) -DSM_BINDIR='"$(bindir)"' -DSM_LIBDIR='"$(softmlx5dir)"'
 softmlx5_CFLAGS = $(STRICT_CFLAGS) $(VERBS_CFLAGS) $(MLX5_CFLAGS)
 softmlx5_SOURCES = \
+    contrib/softmlx5/base/bus.h \
     contrib/softmlx5/base/channel.c \
     contrib/softmlx5/base/channel.h \
     contrib/softmlx5/base/dma.c \
@@ -49,6 +50,7 @@ softmlx5_SOURCES = \
     contrib/softmlx5/card/stats.c \
     contrib/softmlx5/card/uar.c \
     contrib/softmlx5/card/uar.h \
+    contrib/softmlx5/card/wire.c \
     contrib/softmlx5/card/work.h \
     contrib/softmlx5/card/wqe.c \
     contrib/softmlx5/devx/caps.c \

@@ -71,6 +71,36 @@ asyncwatch() {
         await "IBV_EVENT_DEVICE_FATAL"' "$scratch/events"
 }
 
+# writes_at DEVICE: the megabits a second at which it writes, where mlx5_1 alone has a rate.
+writes_at() {
+    card=(--cards 2 --device mlx5_1 --rate 80)
+    perftest ib_write_bw -d "$1" -n 40 --report_gbits >&2
+    awk '$1 == 65536 { print int($4 * 1000); exit }' "$scratch/output"
+}
+
+# A busy machine can only slow a card down, so this checks the limit, and that the other has none.
+link_rate() {
+    [ "$(writes_at mlx5_1)" -le 88 ]
+    card=(--cards 2 --device mlx5_1 --rate 1)
+    perftest ib_write_bw -d mlx5_0 -n 1000
+}
+
+# Each side sends 600 messages of 4 KiB, and receives as many, with a completion of 64 bytes each.
+bus_counts() {
+    local name
+    card=(--bus -)
+    pair ibv_rc_pingpong -n 600 2>"$scratch/bus"
+    cat "$scratch/bus"
+    [ "$(grep -c '^pid=' "$scratch/bus")" = 2 ]
+    for name in $(tail -1 "$scratch/bus"); do
+        local "${name?}"
+    done
+    # shellcheck disable=SC2154 # the file names them
+    ((doorbells + blueflame_writes == 600 && entries_fetched + blueflame_writes == 600 &&
+        receives_fetched == 600 && completions == 1200 && bytes_written == 600 * (4096 + 128) &&
+        bytes_read == 600 * (4096 + 16) + 64 * entries_fetched))
+}
+
 # with PROGRAM NAME COMMAND...: a check that needs one of Debian's programs.
 with() {
     if command -v "$1" >/dev/null; then
@@ -89,6 +119,8 @@ try prints 'PORT_ACTIVE' softmlx5 ibv_devinfo -v
 try prints 'mlx5_2' softmlx5 --cards 3 ibv_devices
 with ibv_devinfo "ibv_devinfo lists the RoCE GIDs" roce_gids
 with ibv_asyncwatch "ibv_asyncwatch prints injected events" asyncwatch
+with ib_write_bw "a card keeps to its own link rate" link_rate
+with ibv_rc_pingpong "--bus counts what a ping-pong asks of its card" bus_counts
 
 try pingpong ibv_rc_pingpong -c
 try pingpong ibv_rc_pingpong -e

@@ -136,6 +136,8 @@ void sm_dma_write(struct sm_memory *memory, uint64_t address, const void *bytes,
 void sm_dma_publish(struct sm_memory *memory, uint64_t address, const void *entry, size_t length,
                     uint8_t withheld)
 {
+    memory->bus->completions++;
+    memory->bus->bytes_written += length;
     turn_to(memory);
     if (address != run.address + run.length || run.length + length > sizeof(run.whole))
         sm_dma_fence();
@@ -221,6 +223,7 @@ static int gather(struct cursor *from, uint8_t *bytes, size_t length)
         } else {
             if (posted.count && posted.memory->pid == part.memory->pid)
                 land();
+            part.memory->bus->bytes_read += part.length;
             error = sm_dma_fetch(part.memory, part.address, bytes + done, part.length);
         }
         if (error)
@@ -235,6 +238,7 @@ static void scatter(struct cursor *to, const uint8_t *bytes, size_t length)
     for (size_t done = 0; done < length;) {
         struct sm_piece part = take(to, length - done);
 
+        part.memory->bus->bytes_written += part.length;
         sm_dma_write(part.memory, part.address, bytes + done, part.length);
         done += part.length;
     }

@@ -2,6 +2,8 @@
 #ifndef SM_DMA_H
 #define SM_DMA_H
 
+#include "base/bus.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -15,6 +17,7 @@ struct sm_memory {
     int fd;      /* its /proc/self/mem */
     bool use_fd; /* process_vm_readv is denied */
     bool gone;
+    struct sm_bus *bus; /* of the process that gave it to the card */
     void (*fault)(struct sm_memory *memory, uint64_t address);
     void *context; /* for `fault` */
 };

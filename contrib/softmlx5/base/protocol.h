@@ -29,6 +29,7 @@ enum sm_op {
     SM_OP_INJECT, /* data: a fault, as text */
     SM_OP_STATS,  /* reply data: text */
     SM_OP_REPORT, /* from the fabric, unasked. data: a line for the launcher's stderr */
+    SM_OP_BUS,    /* likewise. data: a line for the file of --bus */
     /* address: the inode of the caller's socket. descriptors: its memory, then its userfaultfd if
      * it has one. reply device: the card's index. */
     SM_OP_OPEN,
@@ -97,6 +98,7 @@ struct sm_card_profile {
     uint16_t pkeys[SM_MAX_PKEYS];
     uint32_t no_dbr_qps; /* how many may do without a doorbell record */
     uint32_t max_message;
+    uint32_t mbits; /* of its link in each direction, or 0 for no limit */
     int32_t numa_node;
     uint32_t address_count;
     uint8_t addresses[SM_MAX_ADDRESSES][16]; /* IPv6, or IPv4-mapped */
@@ -105,7 +107,7 @@ struct sm_card_profile {
 
 struct sm_profile {
     uint32_t card_count;
-    bool verbose;
+    bool verbose, counts_bus;
     bool portable;
     bool unlimited_memlock;
     struct sm_card_profile cards[SM_MAX_CARDS];

@@ -22,6 +22,7 @@ void sm_blueflame_ring(struct sm_blueflame *half, struct sm_card *card, const ui
     half->judged = half->trusted && none_missed;
     half->trusted = none_missed;
     card->counters[SM_PLAIN_DOORBELLS]++;
+    half->bus->doorbells++;
 }
 
 uint32_t sm_blueflame_review(struct sm_blueflame *half, struct sm_card *card)
@@ -44,6 +45,10 @@ uint32_t sm_blueflame_review(struct sm_blueflame *half, struct sm_card *card)
         half->open = false;
         card->counters[SM_PLAIN_DOORBELLS]--;
         card->counters[SM_BLUEFLAME_DOORBELLS]++;
+        half->bus->doorbells--;
+        half->bus->blueflame_writes++;
+        half->bus->blueflame_bytes +=
+            (half->words * sizeof(uint64_t) + MLX5_SEND_WQE_BB - 1) & -(size_t)MLX5_SEND_WQE_BB;
     }
     return 0;
 }

@@ -7,6 +7,7 @@
 #ifndef SM_BLUEFLAME_H
 #define SM_BLUEFLAME_H
 
+#include "base/bus.h"
 #include "card/card.h"
 
 #include <stdatomic.h>
@@ -15,6 +16,7 @@ enum { SM_BLUEFLAME_SIZE = 256, SM_BLUEFLAME_WORDS = SM_BLUEFLAME_SIZE / 8 };
 
 /* One half of a BlueFlame register. */
 struct sm_blueflame {
+    struct sm_bus *bus;
     _Atomic uint64_t *buffer;
     bool trusted; /* no doorbell can have come and gone unseen */
     bool judged;  /* it was so when the current one came */

@@ -78,7 +78,7 @@ __attribute__((format(printf, 3, 0))) static void report(struct sm_card *card, c
     int used = snprintf(line, sizeof(line), "%s: %s", card->name, kind);
 
     vsnprintf(line + used, sizeof(line) - used, format, arguments);
-    card->console->print(card->console, line);
+    card->console->print(card->console, SM_OP_REPORT, line);
 }
 
 void sm_misuse(struct sm_card *card, const char *format, ...)

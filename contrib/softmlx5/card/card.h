@@ -93,8 +93,8 @@ struct sm_faults {
 
 /* Where a card's reports go. */
 struct sm_console {
-    bool verbose;
-    void (*print)(struct sm_console *console, const char *line);
+    bool verbose, counts_bus;
+    void (*print)(struct sm_console *console, enum sm_op op, const char *line);
 };
 
 /* One subscription to the events of a card or a queue. */
@@ -106,6 +106,8 @@ struct sm_listener {
     /* If set, it posts what it likes; otherwise the events are those of verbs. */
     void (*hear)(struct sm_listener *listener, enum ibv_event_type type);
 };
+
+enum sm_direction { SM_OUTWARD, SM_INWARD, SM_DIRECTIONS };
 
 struct sm_gid {
     union ibv_gid gid;
@@ -125,6 +127,7 @@ struct sm_card {
     uint64_t counters[SM_COUNTERS];
     uint32_t affinities;      /* that the kernel has given out */
     uint64_t counted_packets; /* by every flow counter */
+    uint64_t link_free_at[SM_DIRECTIONS];
     struct sm_list listeners, qps, cqs, srqs;
 };
 

@@ -56,7 +56,7 @@ static void reset(struct sm_qp *qp)
     qp->state = IBV_QPS_RESET;
     qp->settings = (struct sm_qp_settings){0};
     qp->sq.fetched = qp->sq.executed = qp->sq.reported = 0;
-    qp->retries = qp->rnr_retries = 0;
+    qp->retries = qp->rnr_retries = qp->arrives_at = 0;
     qp->sq.broken = qp->established = qp->owes_last_wqe = qp->retry_exceeded = false;
 }
 
@@ -182,6 +182,8 @@ void sm_sq_fetch(struct sm_qp *qp, uint16_t record)
     sq->newly_fetched = count;
     if (!count)
         return;
+    if (sq->executed == sq->fetched)
+        qp->busy_since = sm_now();
     if (count > sq->size - in_use) {
         sm_misuse(qp->card,
                   "the send queue of QP %#x overran: its doorbell record went from %u to %u, with "

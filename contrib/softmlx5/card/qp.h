@@ -58,6 +58,8 @@ struct sm_qp {
     enum ibv_qp_state state;
     struct sm_qp_settings settings;
     uint32_t retries, rnr_retries; /* of the entry at the head */
+    uint64_t arrives_at;           /* of that entry, once it has its time on the links; or 0 */
+    uint64_t busy_since;           /* it has had something to send all along */
     bool established, owes_last_wqe, retry_exceeded;
     uint64_t flush_interval;
     struct sm_timer timer; /* while it runs, the QP waits */

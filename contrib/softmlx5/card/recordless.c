@@ -70,6 +70,7 @@ bool sm_uar_serve_recordless(struct sm_uar *uar)
     memcpy(&doorbell, &word, sizeof(word));
     qp = sm_qp_find(be32toh(doorbell.qpn_ds) >> 8);
     uar->card->counters[SM_NO_DBR_DOORBELLS]++;
+    uar->memory->bus->doorbells++;
     if (qp && qp->uar == uar && qp->sq.no_record && qp->sq.size)
         ring(qp, &doorbell);
     else

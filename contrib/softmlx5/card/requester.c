@@ -48,18 +48,26 @@ static int wait_for_acknowledgement(struct sm_qp *qp)
 static int send_reliably(struct sm_work *work)
 {
     struct sm_qp *qp = work->qp;
+    uint64_t delay;
     int outcome;
 
     if (qp->retries > qp->settings.retry_count || qp->retry_exceeded ||
         qp->card->faults.retry_exceeded)
         return MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
+    delay = sm_wire_delay(work);
+    if (delay) {
+        sm_timer_start(&qp->timer, delay);
+        return SM_UNDER_WAY;
+    }
     qp->card->counters[SM_RETRIES] += qp->retries > 0;
     outcome = sm_respond(work);
     if (outcome == SM_NOT_READY)
         return wait_for_receiver(qp, work->rnr_timer);
     if (outcome == SM_LOST)
         return wait_for_acknowledgement(qp);
-    qp->retries = qp->rnr_retries = 0;
+    if (qp->retries || qp->rnr_retries)
+        qp->busy_since = sm_now();
+    qp->retries = qp->rnr_retries = qp->arrives_at = 0;
     return outcome;
 }
 
@@ -153,6 +161,8 @@ static bool finish(const struct sm_work *work, int syndrome, struct sm_cqe *cqe)
         cqe->entry.byte_cnt = htobe32(work->local.length);
         count(work);
     }
+    qp->sq.memory->bus->entries++;
+    qp->sq.memory->bus->bytes_read += (uint64_t)work->blocks * MLX5_SEND_WQE_BB;
     qp->sq.executed += work->blocks;
     if (!syndrome && !(work->flags & MLX5_WQE_CTRL_CQ_UPDATE))
         return false;

@@ -82,6 +82,8 @@ bool sm_rq_take(struct sm_rq *rq, struct sm_receive *receive)
     receive->counter = rq->linked && !rq->ignores_links ? rq->head : rq->consumed;
     receive->segments = (const struct mlx5_wqe_data_seg *)entry + rq->linked;
     receive->segment_count = rq->stride / sizeof(*receive->segments) - rq->linked;
+    rq->memory->bus->receives++;
+    rq->memory->bus->bytes_read += rq->stride;
     rq->consumed++;
     if (rq->linked && !rq->ignores_links)
         follow_link(rq, (const struct mlx5_wqe_srq_next_seg *)entry);

@@ -79,6 +79,7 @@ void sm_uar_add(struct sm_uar *uar)
     for (size_t i = 0; i < SM_UAR_HALVES; i++) {
         uar->halves[i].buffer = (void *)(uar->page + BLUEFLAME_OFFSET + i * SM_BLUEFLAME_SIZE);
         uar->halves[i].trusted = true;
+        uar->halves[i].bus = uar->memory->bus;
     }
     sm_list_init(&uar->qps);
     sm_list_init(&uar->cqs);

@@ -5,7 +5,7 @@
 #include "card/qp.h"
 
 /* An outcome is 0, a completion's syndrome, or one of these. */
-enum { SM_NOT_READY = -1, SM_LOST = -2 };
+enum { SM_NOT_READY = -1, SM_LOST = -2, SM_UNDER_WAY = -3 };
 
 enum sm_operation { SM_DO_NOTHING, SM_DO_SEND, SM_DO_WRITE, SM_DO_READ, SM_DO_ATOMIC };
 
@@ -48,6 +48,8 @@ int sm_work_decode(struct sm_work *work);
 bool sm_requester_run(struct sm_qp *qp);
 void sm_requester_flush(struct sm_qp *qp);
 
+/* For how much longer the work is on its way, between cards that have a link rate. */
+uint64_t sm_wire_delay(const struct sm_work *work);
 /* Returns the QP that the work reaches and that can receive, or NULL. */
 struct sm_qp *sm_route(const struct sm_work *work);
 /* Acts as the responder of a reliable connection, and returns the outcome. */

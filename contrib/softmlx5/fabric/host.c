@@ -16,10 +16,10 @@ enum { UNREAD_REPORT_BYTES = 96 * 1024 };
 
 static struct sm_list hosts = {&hosts, &hosts};
 
-static void print(struct sm_console *console, const char *line)
+static void print(struct sm_console *console, enum sm_op op, const char *line)
 {
     struct sm_host *host = sm_container(console, struct sm_host, console);
-    struct sm_message message = {.op = SM_OP_REPORT};
+    struct sm_message message = {.op = op};
     int unread = 0;
 
     message.size = snprintf(message.data, sizeof(message.data), "%s", line);
@@ -53,7 +53,7 @@ struct sm_host *sm_host_create(const struct sm_profile *profile, int launcher)
     host->launcher = launcher;
     host->portable = profile->portable;
     host->unlimited_memlock = profile->unlimited_memlock;
-    host->console = (struct sm_console){profile->verbose, print};
+    host->console = (struct sm_console){profile->verbose, profile->counts_bus, print};
     sm_list_append(&hosts, &host->link);
     for (uint32_t i = 0; i < profile->card_count; i++, host->card_count++)
         if (!sm_card_init(&host->cards[i], i, &profile->cards[i], &host->console))

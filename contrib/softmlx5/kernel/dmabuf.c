@@ -31,7 +31,11 @@ int sm_dmabuf(const struct sm_call *call, int number, uint64_t offset, uint64_t 
         return sm_explain(call->card, EINVAL, "the model takes only a memfd as a dma-buf");
     if (!length || length > (uint64_t)file.st_size || offset > file.st_size - length)
         return sm_explain(call->card, EINVAL, "the range is not inside the dma-buf");
-    *memory = (struct sm_memory){.fd = fd, .use_fd = true, .fault = faulted, .context = call->card};
+    *memory = (struct sm_memory){.fd = fd,
+                                 .use_fd = true,
+                                 .bus = call->file->memory.bus,
+                                 .fault = faulted,
+                                 .context = call->card};
     return 0;
 }
 

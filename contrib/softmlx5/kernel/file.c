@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 static struct sm_list processes = {&processes, &processes};
@@ -37,6 +38,7 @@ void sm_file_open(struct sm_file *file, int userfaultfd, struct sm_file *shared)
 {
     file->memory.fault = memory_faulted;
     file->process = hold_process(file->memory.pid);
+    file->memory.bus = &file->process->bus;
     file->owner = shared ? shared->owner : file;
     file->has_context = shared;
     file->handles = (struct sm_table){.first = 1, .last = INT32_MAX};
@@ -47,12 +49,32 @@ void sm_file_open(struct sm_file *file, int userfaultfd, struct sm_file *shared)
     sm_waker_init(&file->waker, userfaultfd);
 }
 
+static void report_bus(struct sm_console *console, const struct sm_process *process)
+{
+    const struct sm_bus *bus = &process->bus;
+    char line[400];
+
+    if (!console->counts_bus || !(bus->entries || bus->bytes_read || bus->bytes_written))
+        return;
+    /* An entry that came by BlueFlame may never have been executed. */
+    snprintf(line, sizeof(line),
+             "pid=%d doorbells=%" PRIu64 " blueflame_writes=%" PRIu64 " entries_fetched=%" PRIu64
+             " receives_fetched=%" PRIu64 " bytes_read=%" PRIu64 " bytes_written=%" PRIu64
+             " completions=%" PRIu64,
+             process->pid, bus->doorbells, bus->blueflame_writes,
+             bus->entries - sm_min(bus->blueflame_writes, bus->entries), bus->receives,
+             bus->bytes_read - sm_min(bus->blueflame_bytes, bus->bytes_read), bus->bytes_written,
+             bus->completions);
+    console->print(console, SM_OP_BUS, line);
+}
+
 static void free_file(struct sm_file *file)
 {
     sm_watch_close(&file->waker.watch);
     close(file->memory.fd);
     free(file->handles.slots);
     if (--file->process->files == 0) {
+        report_bus(file->card->console, file->process);
         sm_list_remove(&file->process->link);
         free(file->process);
     }

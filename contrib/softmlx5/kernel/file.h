@@ -13,6 +13,7 @@ struct sm_process {
     pid_t pid;
     uint32_t files;
     uint64_t pinned;
+    struct sm_bus bus;
 };
 
 struct sm_file {

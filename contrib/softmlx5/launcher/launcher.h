@@ -27,6 +27,7 @@ struct sm_request {
 struct sm_options {
     struct sm_profile profile;
     bool allow_misuse;
+    const char *bus_file; /* or NULL */
     int request_count;
     struct sm_request requests[SM_MAX_REQUESTS];
     char **command; /* NULL if the requests are for the cards that we already run under */
@@ -42,6 +43,9 @@ int sm_rendezvous(char *folder, size_t size);
 
 /* Sets the variables that show the host at `root` to a command. */
 void sm_environment_set(const char *root);
+
+/* Opens the file that takes the lines of --bus. */
+void sm_open_bus_file(const char *name);
 
 /* Replaces the message with its reply, and prints the reports that come before it. */
 void sm_ask(int fabric, struct sm_message *message);

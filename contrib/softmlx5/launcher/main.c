@@ -109,5 +109,7 @@ int main(int argc, char **argv)
     if (argc == 2 && strcmp(argv[1], SM_FABRIC_ARGUMENT) == 0)
         return sm_fabric_main();
     sm_options_parse(&options, argc, argv);
+    if (options.bus_file)
+        sm_open_bus_file(options.bus_file);
     return options.command ? run_with_new_host(&options) : talk_to_current_host(&options);
 }

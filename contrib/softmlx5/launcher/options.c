@@ -18,11 +18,13 @@ static const char usage[] =
     "  --cards N              present N cards, up to 8\n"
     "  --allow-misuse         report misuse, but keep COMMAND's exit status\n"
     "  --verbose              explain refused commands, error completions and lost packets\n"
+    "  --bus FILE             write there what crossed the bus for each process; - is stderr\n"
     "  --portable             do without userfaultfd and process_vm_readv\n"
     "  --unlimited-memlock    let registrations pass the locked-memory limit\n"
     "  --device NAME          apply the options that follow to this card, not to all\n"
     "\n"
     "  --link ib|roce         the port's link layer (ib)\n"
+    "  --rate MBITS           the link's megabits a second in each direction (no limit)\n"
     "  --mtu BYTES            the port's MTU (4096 on ib, 1024 on roce)\n"
     "  --max-message BYTES    the longest message of a connection (1073741824)\n"
     "  --address IP           an address of the card, up to 4 (127.0.0.1 and ::1)\n"
@@ -60,10 +62,12 @@ static const struct option known[] = {
     {"cards", required_argument, NULL, 'c'},
     {"allow-misuse", no_argument, NULL, 'M'},
     {"verbose", no_argument, NULL, 'v'},
+    {"bus", required_argument, NULL, 'w'},
     {"portable", no_argument, NULL, 'p'},
     {"unlimited-memlock", no_argument, NULL, 'u'},
     {"device", required_argument, NULL, 'd'},
     {"link", required_argument, NULL, 'l'},
+    {"rate", required_argument, NULL, 'r'},
     {"mtu", required_argument, NULL, 'm'},
     {"max-message", required_argument, NULL, 'L'},
     {"address", required_argument, NULL, 'a'},
@@ -210,6 +214,9 @@ static void set_card_option(struct sm_card_profile *card, int option)
         if (!card->roce && strcmp(optarg, "ib") != 0)
             sm_quit(SM_EXIT_USAGE, "--link %s: expected ib or roce", optarg);
         break;
+    case 'r':
+        card->mbits = number_option("--rate", 1, 10000000);
+        break;
     case 'm':
         card->mtu = mtu_option();
         break;
@@ -260,6 +267,10 @@ static void set_host_option(struct parser *parser, int option)
         break;
     case 'v':
         profile->verbose = true;
+        break;
+    case 'w':
+        parser->options->bus_file = optarg;
+        profile->counts_bus = true;
         break;
     case 'p':
         profile->portable = true;

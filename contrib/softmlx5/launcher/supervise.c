@@ -11,14 +11,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+static FILE *bus_file;
+
+void sm_open_bus_file(const char *name)
+{
+    bus_file = strcmp(name, "-") == 0 ? stderr : fopen(name, "we");
+    if (!bus_file)
+        sm_quit(SM_EXIT_USAGE, "--bus %s: %s", name, strerror(errno));
+    setlinebuf(bus_file);
+}
+
 /* Returns false for a report. To quit kills the command, which has no card any more. */
 static bool receive_reply(int fabric, struct sm_message *message)
 {
     if (sm_receive(fabric, message, NULL, true))
         sm_quit(SM_EXIT_BROKEN, "the fabric process died, and the card with it");
-    if (message->op != SM_OP_REPORT)
+    if (message->op == SM_OP_BUS)
+        fprintf(bus_file, "%.*s\n", (int)message->size, message->data);
+    else if (message->op == SM_OP_REPORT)
+        fprintf(stderr, "softmlx5: %.*s\n", (int)message->size, message->data);
+    else
         return true;
-    fprintf(stderr, "softmlx5: %.*s\n", (int)message->size, message->data);
     return false;
 }
 
