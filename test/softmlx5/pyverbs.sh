@@ -40,6 +40,9 @@ check "test_mlx5_devx on RoCE" passes_whole roce test_mlx5_devx
 check "test_odp, but for implicit regions and huge pages" passes_whole ib \
     test_odp.OdpTestCase.test_odp_{{,a}sync_prefetch_rc,rc,rc_srq,ud,xrc}_traffic \
     test_odp.OdpTestCase.test_odp_rc_{atomic_cmp_and_swp,atomic_fetch_and_add,rdma_read,rdma_write}
+dc=(test_mlx5_dc.DCTest.test_{dc_rdma_write,dc_send,odp_dc_traffic})
+check "test_mlx5_dc, but for streams and mapped handles" passes_whole ib "${dc[@]}"
+check "test_mlx5_dc on RoCE" passes_whole roce "${dc[@]}"
 ethernet=(test_flow test_rss_traffic
     test_qp.QPTest.test_{create_raw_qp_{,ex_}{no,with}_attr,query_raw_qp}
     test_mlx5_timestamp.TimeStampTest)

@@ -58,6 +58,13 @@ try_version() {
     check "$name: rc_mlx5 writes" uct rc_mlx5 rdma_writes -t put_lat
     check "$name: rc_mlx5 reads" uct rc_mlx5 rdma_reads -t get -D zcopy -s 4096
     check "$name: rc_mlx5 adds to 32 bits" uct rc_mlx5 atomics -t fadd -s 4
+    check "$name: dc_mlx5 sends" uct dc_mlx5 dc_requests -t am_bw
+    check "$name: dc_mlx5 sends on RoCE" on "--link roce" uct dc_mlx5 dc_requests -t am_lat
+    check "$name: dc_mlx5 sends without DevX" on --no-devx uct dc_mlx5 dc_requests -t am_bw
+    check "$name: dc_mlx5 writes" uct dc_mlx5 rdma_writes -t put_lat
+    check "$name: dc_mlx5 reads" uct dc_mlx5 rdma_reads -t get -D zcopy -s 4096
+    check "$name: dc_mlx5 adds to 32 bits" uct dc_mlx5 atomics -t fadd -s 4
+    check "$name: tagged messages over dc_mlx5" ucp dc_x dc_requests -t tag_bw -s 20000
     check "$name: rc_verbs sends" uct rc_verbs sends -t am_bw
     check "$name: tagged messages over rc_mlx5" ucp rc_x sends -t tag_bw -s 20000
     check "$name: tagged messages over rc_verbs" ucp rc_v sends -t tag_lat

@@ -88,6 +88,7 @@ struct sm_card_profile {
     bool no_relaxed_ordering;
     bool no_striding;
     bool raw_for_all;
+    bool no_dc, no_dc_odp;
     bool no_devx, no_odp, no_devx_odp, confidential;
     bool only_relaxed_ordering, no_blueflame, bond, ece;
     uint8_t mtu; /* an enum ibv_mtu, or 0 for the link's usual one */

@@ -4,6 +4,10 @@
 
 #include "card/raw.h"
 
+/* The two halves of DC. To verbs, both are IBV_QPT_DRIVER. */
+#define SM_QPT_DCI IBV_QPT_DRIVER
+#define SM_QPT_DCT ((enum ibv_qp_type)(IBV_QPT_DRIVER - 1))
+
 /* Where packets go. */
 struct sm_path {
     uint16_t lid;
@@ -47,6 +51,7 @@ struct sm_qp {
     uint32_t pd, xrcd, user_index;
     bool scatter_requests, scatter_replies; /* into completions, when they fit */
     bool devx;
+    uint64_t dc_key; /* that a DCT asks of each request */
     struct sm_uar *uar;
     struct sm_cq *send_cq, *receive_cq;
     struct sm_srq *srq;

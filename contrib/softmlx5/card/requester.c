@@ -99,6 +99,7 @@ static void count(const struct sm_work *work)
     bool datagram = work->qp->type == IBV_QPT_UD && work->operation == SM_DO_SEND;
 
     card->counters[datagram ? SM_DATAGRAMS : counters[work->operation]]++;
+    card->counters[SM_DC_REQUESTS] += work->qp->type == SM_QPT_DCI;
     card->counters[SM_FENCES] += work->flags >> 5 != 0;
     card->counters[SM_BYTES] += work->local.length;
     if (work->operation != SM_DO_NOTHING && work->qp->type != IBV_QPT_RAW_PACKET)

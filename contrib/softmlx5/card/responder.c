@@ -1,4 +1,4 @@
-/* The responder of RC and XRC: checks a request, carries it out, and fails as the card does. */
+/* The responder of RC, XRC and DC: checks a request, carries it out, and fails as the card does. */
 #include "base/util.h"
 #include "card/key.h"
 #include "card/work.h"
@@ -12,9 +12,16 @@ struct responder {
     uint32_t pd;
 };
 
+/* A DCT has no connection to lose, and goes on serving the other initiators. */
+static void stop(struct sm_qp *qp, enum ibv_event_type event)
+{
+    if (qp->type != SM_QPT_DCT)
+        sm_qp_fail_with(qp, event);
+}
+
 static int invalid_request(const struct responder *responder, const char *why)
 {
-    sm_qp_fail_with(responder->qp, IBV_EVENT_QP_REQ_ERR);
+    stop(responder->qp, IBV_EVENT_QP_REQ_ERR);
     return sm_explain(responder->qp->card, MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR,
                       "QP %#x refuses opcode %#x: %s", responder->qp->number,
                       responder->work->opcode, why);
@@ -36,7 +43,7 @@ static int open_target(const struct responder *responder, uint32_t access, struc
     if (!range.length ||
         sm_key_translate(qp->card, responder->pd, access | sm_by(qp->devx), range, target))
         return 0;
-    sm_qp_fail_with(qp, IBV_EVENT_QP_ACCESS_ERR);
+    stop(qp, IBV_EVENT_QP_ACCESS_ERR);
     return MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR;
 }
 
@@ -68,7 +75,8 @@ static int fail_receive(const struct responder *responder, struct sm_cqe *cqe, i
 {
     sm_receive_cqe_fail(cqe, syndrome);
     complete_receive(responder, cqe);
-    sm_qp_set_state(responder->qp, IBV_QPS_ERR);
+    if (responder->qp->type != SM_QPT_DCT)
+        sm_qp_set_state(responder->qp, IBV_QPS_ERR);
     return requester_syndrome;
 }
 
@@ -214,6 +222,8 @@ static bool is_connected(const struct sm_qp *from, const struct sm_qp *to)
 {
     const struct sm_path *back = &to->settings.path;
 
+    if (to->type == SM_QPT_DCT)
+        return true;
     if (to->settings.peer != from->number ||
         (from->card->profile.roce ? !sm_card_has_gid(from->card, back->gid)
                                   : back->lid != from->card->lid))
@@ -265,7 +275,7 @@ int sm_respond(struct sm_work *work)
 
     if (!qp || !is_connected(work->qp, qp))
         return SM_LOST;
-    if (qp->state == IBV_QPS_RTR && !qp->established) {
+    if (qp->state == IBV_QPS_RTR && !qp->established && qp->type != SM_QPT_DCT) {
         qp->established = true;
         sm_raise(&qp->listeners, IBV_EVENT_COMM_EST);
     }

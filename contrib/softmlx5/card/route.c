@@ -12,6 +12,13 @@ static bool share_a_partition(const struct sm_qp *from, const struct sm_qp *to)
            (sent | own) & SM_FULL_MEMBER;
 }
 
+static enum ibv_qp_type responder_type(enum ibv_qp_type requester)
+{
+    if (requester == SM_QPT_DCI)
+        return SM_QPT_DCT;
+    return requester == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : requester;
+}
+
 static const char *obstacle(const struct sm_work *work, const struct sm_qp *qp)
 {
     const struct sm_card *from = work->qp->card;
@@ -30,8 +37,10 @@ static const char *obstacle(const struct sm_work *work, const struct sm_qp *qp)
         return "it is not at that LID";
     if (work->path.global && !sm_card_has_gid(qp->card, work->path.gid))
         return "it is not at that GID";
-    if (qp->type != (work->qp->type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : work->qp->type))
+    if (qp->type != responder_type(work->qp->type))
         return "it is of another type";
+    if (qp->type == SM_QPT_DCT && qp->dc_key != work->dc_key)
+        return "it has another DC key";
     if (qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)
         return "it is not in a state to receive";
     if (!share_a_partition(work->qp, qp))

@@ -36,6 +36,7 @@ static const char *const names[SM_COUNTERS] = {
     [SM_UNCOUNTED_REQUESTS] = "uncounted_requests",
     [SM_SECOND_PORT_REQUESTS] = "second_port_requests",
     [SM_ECE_REQUESTS] = "ece_requests",
+    [SM_DC_REQUESTS] = "dc_requests",
     [SM_RECEIVES] = "receives",
     [SM_COMPLETIONS] = "completions",
     [SM_ERROR_COMPLETIONS] = "error_completions",

@@ -27,6 +27,7 @@ struct sm_work {
     __be32 immediate;
     struct sm_path path;
     uint32_t target, qkey, srq; /* the last two for UD and XRC */
+    uint64_t dc_key;
     uint64_t remote_address;
     uint32_t rkey;
     struct sm_atomic atomic;

@@ -103,6 +103,7 @@ static bool take_address(struct reader *reader)
     if (!av)
         return false;
     work->target = be32toh(av->dqp_dct) & SM_24_BITS;
+    work->dc_key = be64toh(av->key.dc_key);
     work->qkey = be32toh(av->key.qkey.qkey);
     if (work->qkey >> 31)
         work->qkey = work->qp->settings.qkey;
@@ -265,7 +266,7 @@ int sm_work_decode(struct sm_work *work)
     work->immediate = control->imm;
     work->path = qp->settings.path;
     work->target = qp->settings.peer;
-    if ((qp->type == IBV_QPT_UD && !take_address(&reader)) ||
+    if (((qp->type == IBV_QPT_UD || qp->type == SM_QPT_DCI) && !take_address(&reader)) ||
         (qp->type == IBV_QPT_RAW_PACKET && !take_ethernet(&reader)) ||
         (qp->type == IBV_QPT_XRC_SEND && !take_srq_number(&reader)) ||
         (work->operation != SM_DO_SEND && !take_remote_address(&reader)) ||

@@ -33,6 +33,10 @@ static void general(uint8_t *caps, const struct sm_card *card)
     prm_set(caps, PRM_CAP_LOG_RMPS, sm_log2(SM_MAX_OBJECTS));
     prm_set(caps, PRM_CAP_LOG_READS_OUT, sm_log2(SM_MAX_READS));
     prm_set(caps, PRM_CAP_LOG_READS_IN, sm_log2(SM_MAX_READS));
+    prm_set(caps, PRM_CAP_DC, !card->profile.no_dc);
+    prm_set(caps, PRM_CAP_DC_ON_BOND, !card->profile.no_dc);
+    prm_set(caps, PRM_CAP_LOG_DC_READS_OUT, sm_log2(SM_MAX_READS));
+    prm_set(caps, PRM_CAP_LOG_DC_READS_IN, sm_log2(SM_MAX_READS));
     prm_set(caps, PRM_CAP_LOG_MESSAGE, sm_log2(card->profile.max_message));
     prm_set(caps, PRM_CAP_LOG_BLUEFLAME, sm_log2(2 * SM_BLUEFLAME_SIZE));
     prm_set(caps, PRM_CAP_BLUEFLAME, !card->profile.no_blueflame);
@@ -45,17 +49,23 @@ static void general(uint8_t *caps, const struct sm_card *card)
     prm_set(caps, PRM_CAP_PAGING, sm_card_pages(card));
 }
 
-static void paging(uint8_t *caps, const struct sm_card *card)
+static void paging_scheme(uint8_t *scheme, const struct sm_card *card)
 {
-    bool by_memory = !card->profile.no_devx_odp;
-    uint8_t *scheme = caps + (by_memory ? PRM_ODP_BY_MEMORY_AT : PRM_ODP_BY_QP_AT);
-
-    if (!sm_card_pages(card))
-        return;
-    prm_set(caps, PRM_ODP_BY_MEMORY, by_memory);
     prm_set(scheme, PRM_ODP_RC, ALL_PAGING);
     prm_set(scheme, PRM_ODP_XRC, ALL_PAGING);
     prm_set(scheme, PRM_ODP_UD, UD_PAGING);
+    prm_set(scheme, PRM_ODP_DC, card->profile.no_dc || card->profile.no_dc_odp ? 0 : ALL_PAGING);
+}
+
+static void paging(uint8_t *caps, const struct sm_card *card)
+{
+    if (!sm_card_pages(card))
+        return;
+    prm_set(caps, PRM_ODP_BY_MEMORY, !card->profile.no_devx_odp);
+    /* libmlx5 and the kernel read the first scheme, whichever is in force. */
+    paging_scheme(caps + PRM_ODP_BY_QP_AT, card);
+    if (!card->profile.no_devx_odp)
+        paging_scheme(caps + PRM_ODP_BY_MEMORY_AT, card);
 }
 
 static void atomics(uint8_t *caps, const struct sm_card *card)

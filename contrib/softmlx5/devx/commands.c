@@ -18,6 +18,7 @@ static const struct firmware_command {
     {PRM_CREATE_CQ, CREATES, PRM_QUEUE_BYTES, sm_fw_create_cq},
     {PRM_CREATE_RMP, CREATES, PRM_QUEUE_BYTES, sm_fw_create_rmp},
     {PRM_CREATE_QP, CREATES, PRM_QUEUE_BYTES, sm_fw_create_qp},
+    {PRM_CREATE_DCT, CREATES, PRM_DCT_BYTES, sm_fw_create_dct},
     {PRM_ALLOC_FLOW_COUNTER, CREATES, PRM_HEAD_BYTES, sm_fw_create_counter},
     {PRM_RST2INIT_QP, MODIFIES, PRM_QUEUE_BYTES, sm_fw_modify_qp},
     {PRM_INIT2INIT_QP, MODIFIES, PRM_QUEUE_BYTES, sm_fw_modify_qp},

@@ -64,7 +64,7 @@ sm_command_handler sm_fw_create_cq, sm_fw_create_rmp;
 /* counter.c */
 sm_command_handler sm_fw_create_counter, sm_fw_query_counter;
 /* qp.c */
-sm_command_handler sm_fw_create_qp;
+sm_command_handler sm_fw_create_qp, sm_fw_create_dct;
 /* qp_states.c */
 sm_command_handler sm_fw_modify_qp, sm_fw_query_qp;
 

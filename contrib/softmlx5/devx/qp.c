@@ -1,4 +1,4 @@
-/* The firmware command that makes an RC queue pair. */
+/* The firmware commands that make an RC queue pair, a DCI or a DCT. */
 #include "devx/devx.h"
 
 struct devx_qp {
@@ -92,13 +92,14 @@ static int lay_out(struct sm_command *command, struct sm_qp *qp)
 static int check_kind(struct sm_command *command)
 {
     const uint8_t *context = command->in + PRM_QPC_AT;
+    uint64_t service = prm_get(context, PRM_QPC_SERVICE);
     uint64_t rq_type = prm_get(context, PRM_QPC_RQ_TYPE);
     uint64_t no_record = prm_get(context, PRM_QPC_NO_RECORD);
     const struct sm_card *card = command->card;
 
-    if (prm_get(context, PRM_QPC_SERVICE) != PRM_SERVICE_RC ||
+    if ((service != PRM_SERVICE_RC && (service != PRM_SERVICE_DCI || card->profile.no_dc)) ||
         (rq_type != PRM_RQ_OWN && rq_type != PRM_RQ_SHARED && rq_type != PRM_RQ_NONE))
-        return sm_refuse(command, PRM_BAD_PARAMETER, "the model makes only RC QPs this way");
+        return sm_refuse(command, PRM_BAD_PARAMETER, "the model makes no such QP this way");
     if (no_record > 1 || (no_record && !card->profile.no_dbr_qps))
         return sm_refuse(command, PRM_BAD_PARAMETER, "the card lacks this send_dbr_mode");
     if (no_record && card->counters[SM_NO_DBR_QPS] == card->profile.no_dbr_qps)
@@ -116,7 +117,8 @@ int sm_fw_create_qp(struct sm_command *command)
     command->object = &object->handle.object;
     object->handle.shared = &object->shared;
     *qp = (struct sm_qp){.card = command->card,
-                         .type = IBV_QPT_RC,
+                         .type = prm_get(context, PRM_QPC_SERVICE) == PRM_SERVICE_RC ? IBV_QPT_RC
+                                                                                     : SM_QPT_DCI,
                          .user_index = prm_get(context, PRM_QPC_USER_INDEX),
                          .scatter_requests = prm_get(context, PRM_QPC_SCATTER_REQUESTS),
                          .scatter_replies = prm_get(context, PRM_QPC_SCATTER_REPLIES),
@@ -133,5 +135,58 @@ int sm_fw_create_qp(struct sm_command *command)
     prm_set(command->out, PRM_NUMBER, qp->number);
     if (qp->card->profile.ece && prm_get(command->in, PRM_QP_ECE))
         prm_set(command->out, PRM_QP_ECE_GRANTED, SM_ECE_OPTIONS);
+    return 0;
+}
+
+static struct sm_qp_settings dct_settings(const uint8_t *context)
+{
+    return (struct sm_qp_settings){
+        .access = (prm_get(context, PRM_DCTC_READ) ? IBV_ACCESS_REMOTE_READ : 0) |
+                  (prm_get(context, PRM_DCTC_WRITE) ? IBV_ACCESS_REMOTE_WRITE : 0) |
+                  (prm_get(context, PRM_DCTC_ATOMIC) ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+        .mtu = prm_get(context, PRM_DCTC_MTU),
+        .min_rnr_timer = prm_get(context, PRM_DCTC_RNR_TIMER),
+        .responder_depth = SM_MAX_READS,
+        .pkey_index = prm_get(context, PRM_DCTC_PKEY_INDEX),
+        .counter_set = prm_get(context, PRM_DCTC_COUNTER_SET),
+        .plain_atomics_only = prm_get(context, PRM_DCTC_ATOMIC_MODE) < PRM_ATOMICS_UP_TO_8_BYTES,
+    };
+}
+
+/* It is ready at once. The kernel drains it when it is destroyed, which here takes no time. */
+int sm_fw_create_dct(struct sm_command *command)
+{
+    struct devx_qp *object = sm_object_new(command->call->file, &sm_devx_qp_type);
+    const uint8_t *context = command->in + PRM_DCTC_AT;
+    struct sm_qp *qp = &object->shared.qp;
+    struct sm_card *card = command->card;
+    struct sm_pd_object *pd;
+
+    command->object = &object->handle.object;
+    object->handle.shared = &object->shared;
+    if (card->profile.no_dc)
+        return sm_refuse(command, PRM_BAD_OPCODE, "the card has no DC");
+    pd = sm_command_pd(command, prm_get(context, PRM_DCTC_PD));
+    *qp = (struct sm_qp){.card = card,
+                         .type = SM_QPT_DCT,
+                         .user_index = prm_get(context, PRM_DCTC_USER_INDEX),
+                         .scatter_requests = prm_get(context, PRM_DCTC_SCATTER_REQUESTS),
+                         .devx = true,
+                         .dc_key = prm_get(context, PRM_DCTC_KEY),
+                         .receive_cq = use_cq(command, prm_get(context, PRM_DCTC_CQ)),
+                         .srq = use_srq(command, prm_get(context, PRM_DCTC_SRQ)),
+                         .state = IBV_QPS_RTR,
+                         .settings = dct_settings(context)};
+    if (!pd || !qp->receive_cq || !qp->srq)
+        return sm_refuse(command, PRM_BAD_RESOURCE, "there is no such PD, CQ or RMP");
+    if (prm_get(context, PRM_DCTC_PORT) > (card->profile.bond ? SM_BOND_PORTS : SM_PORT) ||
+        prm_get(context, PRM_DCTC_PKEY_INDEX) >= SM_MAX_PKEYS || qp->settings.mtu < IBV_MTU_256 ||
+        qp->settings.mtu > card->mtu)
+        return sm_refuse(command, PRM_BAD_PARAMETER, "the card has no such port, P_Key or MTU");
+    qp->pd = pd->number;
+    qp->rq.memory = qp->srq->rq.memory;
+    if (sm_may_create(command->call) || !sm_qp_add(qp))
+        return ENOMEM;
+    prm_set(command->out, PRM_NUMBER, qp->number);
     return 0;
 }

@@ -19,8 +19,9 @@ static struct sm_qp *named_qp(const struct sm_command *command)
 
     if (object->type == &sm_qp_type || object->type == &sm_devx_qp_type)
         qp = &((const struct sm_qp_object *)object)->shared->qp;
-    /* To the firmware, a raw-packet QP is a pair of other objects. */
-    if (qp && qp->type != IBV_QPT_RAW_PACKET && qp->number == prm_get(command->in, PRM_NUMBER))
+    /* To the firmware, a raw-packet QP is a pair of other objects, and a DCT is no QP. */
+    if (qp && qp->type != IBV_QPT_RAW_PACKET && qp->type != SM_QPT_DCT &&
+        qp->number == prm_get(command->in, PRM_NUMBER))
         return qp;
     sm_explain(command->card, 0, "the command and the handle name two objects");
     return NULL;
@@ -99,7 +100,8 @@ static int set_peer(struct sm_command *command, struct sm_qp_settings *settings)
     if (command->card->profile.ece)
         settings->ece = prm_get(command->in, PRM_QP_ECE) & SM_ECE_OPTIONS;
     prm_set(command->out, PRM_QP_ECE_GRANTED, settings->ece);
-    return set_path(command, &settings->path);
+    /* Each entry of a DCI has its own path. */
+    return named_qp(command)->type == SM_QPT_DCI ? 0 : set_path(command, &settings->path);
 }
 
 static int set_pace(struct sm_command *command, struct sm_qp_settings *settings)
@@ -144,8 +146,8 @@ int sm_fw_modify_qp(struct sm_command *command)
     if (move->from != IBV_QPS_UNKNOWN) {
         if (command->card->faults.dead)
             return EIO;
-        if (qp->type != IBV_QPT_RC)
-            return sm_refuse(command, PRM_BAD_PARAMETER, "the model moves only RC QPs this way");
+        if (qp->type != IBV_QPT_RC && qp->type != SM_QPT_DCI)
+            return sm_refuse(command, PRM_BAD_PARAMETER, "the model moves no such QP this way");
         if (move->from != qp->state)
             return sm_refuse(command, PRM_BAD_QP_STATE, "the QP is in another state");
         settings = qp->settings;
@@ -213,7 +215,9 @@ int sm_fw_query_qp(struct sm_command *command)
     if (!qp)
         return EINVAL;
     prm_set(context, PRM_QPC_STATE, states[qp->state]);
-    if (qp->type != IBV_QPT_RC)
+    if (qp->type == SM_QPT_DCI)
+        prm_set(context, PRM_QPC_SERVICE, PRM_SERVICE_DCI);
+    else if (qp->type != IBV_QPT_RC)
         prm_set(context, PRM_QPC_SERVICE,
                 qp->type == IBV_QPT_UD ? PRM_SERVICE_UD : PRM_SERVICE_XRC);
     prm_set(context, PRM_QPC_MIGRATION, PRM_MIGRATED);

@@ -155,6 +155,7 @@ int sm_query_device_ex(struct sm_call *call)
     struct mlx5_ib_query_device_resp driver = {
         .response_length = sm_min(sizeof(driver), sm_out_room(call, UVERBS_ATTR_UHW_OUT))};
 
+    driver.flags = call->card->profile.no_dc ? 0 : MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT;
     response.device_cap_flags_ex = response.base.device_cap_flags;
     response.timestamp_mask = INT64_MAX;
     response.hca_core_clock = SM_CLOCK_KHZ;

@@ -98,6 +98,7 @@ static const struct method {
     {WRITE, IB_USER_VERBS_CMD_OPEN_QP, sm_open_qp, "open_qp", NEEDS_LIVE_CARD},
     {WRITE, IB_USER_VERBS_CMD_DESTROY_QP, sm_write_destroy_qp, "destroy_qp", NEEDS_CONTEXT},
     {WRITE, IB_USER_VERBS_CMD_MODIFY_QP, sm_modify_qp, "modify_qp", NEEDS_CONTEXT},
+    {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_MODIFY_QP, sm_modify_qp, "modify_qp_ex", NEEDS_CONTEXT},
     {WRITE, IB_USER_VERBS_CMD_QUERY_QP, sm_query_qp, "query_qp", NEEDS_LIVE_CARD},
     {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_MODIFY_WQ, sm_modify_wq, "modify_wq", NEEDS_CONTEXT},
     {WRITE, EXTENDED | IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL, sm_create_wq_table,

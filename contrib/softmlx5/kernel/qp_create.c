@@ -111,6 +111,45 @@ static int lay_out(struct sm_call *call, struct sm_object *object, struct sm_qp 
     return qp->type == IBV_QPT_RAW_PACKET ? pin_apart(call, object, qp, driver) : 0;
 }
 
+/* A DCT has no ring. It receives into an SRQ, and scatters only into completions of 128 bytes. */
+static int describe_dct(struct sm_call *call, struct sm_object *object, struct sm_qp *qp,
+                        const struct mlx5_ib_create_qp *driver)
+{
+    struct sm_pd_object *pd = sm_object_in(call, UVERBS_ATTR_CREATE_QP_PD_HANDLE, &sm_pd_type);
+    struct sm_cq_object *cq = sm_object_in(call, UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE, &sm_cq_type);
+    struct sm_srq_object *srq = sm_object_in(call, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE, &sm_srq_type);
+
+    if (!pd || !cq || !srq || srq->srq.xrcd)
+        return sm_explain(call->card, EINVAL, "a DCT needs a PD, a receive CQ and an SRQ");
+    object->uses[USES_DOMAIN] = &pd->object;
+    object->uses[USES_RECEIVE_CQ] = &cq->object;
+    object->uses[USES_SRQ] = &srq->object;
+    qp->pd = pd->number;
+    qp->receive_cq = &cq->cq;
+    qp->srq = &srq->srq;
+    qp->rq.memory = srq->srq.rq.memory;
+    qp->dc_key = driver->access_key;
+    qp->scatter_requests =
+        driver->flags & MLX5_QP_FLAG_SCATTER_CQE && cq->cq.entry_size == sizeof(struct sm_cqe);
+    return 0;
+}
+
+/* Settles which half of DC a QP of the driver's own type is, and takes the flag that says so. */
+static int choose_dc_type(struct sm_shared_qp *shared, struct mlx5_ib_create_qp *driver)
+{
+    uint32_t kind = driver->flags & (MLX5_QP_FLAG_TYPE_DCI | MLX5_QP_FLAG_TYPE_DCT);
+    struct sm_qp *qp = &shared->qp;
+
+    if (qp->card->profile.no_dc)
+        return sm_explain(qp->card, EOPNOTSUPP, "the card has no DC");
+    driver->flags &= ~kind;
+    if (kind == MLX5_QP_FLAG_TYPE_DCT)
+        qp->type = SM_QPT_DCT;
+    else if (kind != MLX5_QP_FLAG_TYPE_DCI || shared->capacity.max_recv_wr)
+        return sm_explain(qp->card, EINVAL, "it is no DCT, and no DCI without a receive queue");
+    return 0;
+}
+
 static int describe(struct sm_call *call, struct sm_object *object, struct sm_shared_qp *shared)
 {
     uint32_t flags = sm_number_in(call, UVERBS_ATTR_CREATE_QP_FLAGS);
@@ -135,6 +174,9 @@ static int describe(struct sm_call *call, struct sm_object *object, struct sm_sh
             return error;
         driver.flags &= ~SM_SELF_LOOPBACK;
     }
+    error = qp->type == IBV_QPT_DRIVER ? choose_dc_type(shared, &driver) : 0;
+    if (error)
+        return error;
     qp->user_index = driver.uidx;
     if ((flags & ~KNOWN_FLAGS) || (driver.flags & ~KNOWN_DRIVER_FLAGS) ||
         sm_attribute(call, UVERBS_ATTR_CREATE_QP_SOURCE_QPN))
@@ -147,12 +189,15 @@ static int describe(struct sm_call *call, struct sm_object *object, struct sm_sh
         qp->xrcd = sm_xrcd_number(object->uses[USES_DOMAIN]);
         return 0;
     }
-    if (qp->type != IBV_QPT_RC && qp->type != IBV_QPT_UD && qp->type != IBV_QPT_XRC_SEND &&
-        qp->type != IBV_QPT_RAW_PACKET)
+    if (qp->type == SM_QPT_DCT)
+        return describe_dct(call, object, qp, &driver);
+    if (qp->type != IBV_QPT_RC && qp->type != SM_QPT_DCI && qp->type != IBV_QPT_UD &&
+        qp->type != IBV_QPT_XRC_SEND && qp->type != IBV_QPT_RAW_PACKET)
         return EOPNOTSUPP;
 
     /* A reply can go only into a completion that exists, hence the second condition. */
-    qp->scatter_requests = qp->type == IBV_QPT_RC && (driver.flags & MLX5_QP_FLAG_SCATTER_CQE);
+    qp->scatter_requests = (qp->type == IBV_QPT_RC || qp->type == SM_QPT_DCI) &&
+                           (driver.flags & MLX5_QP_FLAG_SCATTER_CQE);
     qp->scatter_replies = qp->scatter_requests &&
                           (shared->signal_all || (driver.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE));
     error = find_parts(call, object, qp, driver.bfreg_index);
@@ -184,7 +229,9 @@ int sm_create_qp(struct sm_call *call)
     add_handle(handle, shared, sm_number_in(call, UVERBS_ATTR_CREATE_QP_USER_HANDLE));
     sm_out_handle(call, UVERBS_ATTR_CREATE_QP_HANDLE, &handle->object);
     sm_out(call, UVERBS_ATTR_CREATE_QP_RESP_CAP, &shared->capacity, sizeof(shared->capacity));
-    sm_out_u32(call, UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, shared->qp.number);
+    /* A DCT learns its number when it is ready to receive. */
+    sm_out_u32(call, UVERBS_ATTR_CREATE_QP_RESP_QP_NUM,
+               shared->qp.type == SM_QPT_DCT ? 0 : shared->qp.number);
     sm_out(call, UVERBS_ATTR_UHW_OUT, &response, sizeof(response));
     return 0;
 }

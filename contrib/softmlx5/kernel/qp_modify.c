@@ -15,11 +15,13 @@ enum {
         PLACE | IBV_QP_QKEY | IBV_QP_SQ_PSN | IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY,
 };
 
-/* For all QP types together; each takes only the attributes that it has. */
-static const struct transition {
+struct transition {
     enum ibv_qp_state from, to;
     uint32_t required, optional;
-} transitions[] = {
+};
+
+/* For all QP types of verbs together; each takes only the attributes that it has. */
+static const struct transition transitions[] = {
     {IBV_QPS_RESET, IBV_QPS_INIT, PLACE | RIGHTS, 0},
     {IBV_QPS_INIT, IBV_QPS_INIT, 0, PLACE | RIGHTS},
     {IBV_QPS_INIT, IBV_QPS_RTR, PEER | RESPONDER, IBV_QP_PKEY_INDEX | RIGHTS},
@@ -28,7 +30,31 @@ static const struct transition {
     {IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
     {IBV_QPS_SQD, IBV_QPS_RTS, 0, RUNNING},
     {IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | RIGHTS},
+    {0},
 };
+
+static const struct transition dci_transitions[] = {
+    {IBV_QPS_RESET, IBV_QPS_INIT, PLACE, 0},
+    {IBV_QPS_INIT, IBV_QPS_INIT, 0, PLACE},
+    {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV},
+    {IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | REQUESTER, IBV_QP_MIN_RNR_TIMER},
+    {IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_MIN_RNR_TIMER},
+    {0},
+};
+
+/* It cannot be stopped or reset. */
+static const struct transition dct_transitions[] = {
+    {IBV_QPS_RESET, IBV_QPS_INIT, PLACE | IBV_QP_ACCESS_FLAGS, 0},
+    {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU, 0},
+    {0},
+};
+
+static const struct transition *transitions_of(enum ibv_qp_type type)
+{
+    if (type == SM_QPT_DCT)
+        return dct_transitions;
+    return type == SM_QPT_DCI ? dci_transitions : transitions;
+}
 
 /* An XRC QP is half of an RC one. The kernel ignores the other half's attributes. */
 static uint32_t ignored_by(enum ibv_qp_type type)
@@ -51,11 +77,12 @@ static int check_transition(const struct sm_qp *qp, enum ibv_qp_state to, uint32
     const struct transition *found = NULL;
     uint32_t own = attributes_of(qp->type), missing, extra;
 
-    if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && qp->state != IBV_QPS_RESET))
+    if (qp->type != SM_QPT_DCT &&
+        (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && qp->state != IBV_QPS_RESET)))
         found = &to_the_end;
-    for (size_t i = 0; i < SM_COUNT(transitions); i++)
-        if (transitions[i].from == qp->state && transitions[i].to == to)
-            found = &transitions[i];
+    for (const struct transition *row = transitions_of(qp->type); row->to; row++)
+        if (row->from == qp->state && row->to == to)
+            found = row;
     if (!found)
         return sm_explain(qp->card, EINVAL, "QP %#x cannot go from state %d to %d", qp->number,
                           qp->state, to);
@@ -82,8 +109,9 @@ static struct sm_path path_of(const struct ib_uverbs_qp_dest *dest)
     return path;
 }
 
-static int check_values(struct sm_card *card, const struct ib_uverbs_modify_qp *command)
+static int check_values(const struct sm_qp *qp, const struct ib_uverbs_modify_qp *command)
 {
+    struct sm_card *card = qp->card;
     uint32_t mask = command->attr_mask;
     struct sm_path path = path_of(&command->dest);
 
@@ -101,7 +129,15 @@ static int check_values(struct sm_card *card, const struct ib_uverbs_modify_qp *
     /* Q_Keys with the top bit set are for privileged users. */
     if ((mask & IBV_QP_QKEY) && command->qkey >> 31)
         return EPERM;
-    return mask & IBV_QP_AV ? sm_check_path(card, command->dest.port_num, &path) : 0;
+    if (!(mask & IBV_QP_AV))
+        return 0;
+    if (qp->type != SM_QPT_DCI && qp->type != SM_QPT_DCT)
+        return sm_check_path(card, command->dest.port_num, &path);
+    /* The path of either leads nowhere, and gives only this end. */
+    if (command->dest.port_num != SM_PORT || (card->profile.roce && !path.global) ||
+        (path.global && path.source_gid_index >= card->gid_count))
+        return sm_explain(card, EINVAL, "the path needs port 1, and on RoCE one of its GIDs");
+    return 0;
 }
 
 static void set(struct sm_qp_settings *settings, const struct ib_uverbs_modify_qp *command)
@@ -146,6 +182,17 @@ static void enlist(struct sm_qp *qp)
         qp->settings.affinity = qp->card->affinities++ % SM_BOND_PORTS + 1;
 }
 
+static void start_dct(struct sm_call *call, struct sm_qp *qp)
+{
+    struct mlx5_ib_modify_qp_resp driver = {
+        .response_length = sm_min(sizeof(driver), sm_out_room(call, UVERBS_ATTR_UHW_OUT)),
+        .dctn = qp->number};
+
+    qp->settings.responder_depth = SM_MAX_READS;
+    sm_out(call, UVERBS_ATTR_UHW_OUT, &driver, sizeof(driver));
+}
+
+/* Also its extended form, whose first fields are the same. */
 int sm_modify_qp(struct sm_call *call)
 {
     struct ib_uverbs_modify_qp command;
@@ -165,12 +212,14 @@ int sm_modify_qp(struct sm_call *call)
         return EIO;
     error = check_transition(qp, to, command.attr_mask);
     if (!error)
-        error = check_values(call->card, &command);
+        error = check_values(qp, &command);
     if (error)
         return error;
     set(&qp->settings, &command);
     if (qp->state == IBV_QPS_RESET && to == IBV_QPS_INIT)
         enlist(qp);
+    if (qp->type == SM_QPT_DCT && to == IBV_QPS_RTR)
+        start_dct(call, qp);
     sm_qp_set_state(qp, to);
     if ((command.attr_mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) && command.en_sqd_async_notify)
         sm_raise(&qp->listeners, IBV_EVENT_SQ_DRAINED);

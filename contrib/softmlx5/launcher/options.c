@@ -43,6 +43,8 @@ static const char usage[] =
     "  --no-blueflame         a card whose firmware reports no BlueFlame\n"
     "  --no-striding          a card without multi-packet receive queues\n"
     "  --raw-for-all          raw packets need no CAP_NET_RAW\n"
+    "  --no-dc                a card without dynamically connected QPs\n"
+    "  --no-dc-odp            a card that does not page for those\n"
     "  --no-devx              a card without DevX\n"
     "  --max-no-dbr-qps N     how many QPs may do without a doorbell record (65536; 0 for none)\n"
     "  --no-odp               a card without on-demand paging\n"
@@ -86,6 +88,8 @@ static const struct option known[] = {
     {"no-blueflame", no_argument, NULL, 'B'},
     {"no-striding", no_argument, NULL, 'T'},
     {"raw-for-all", no_argument, NULL, 'W'},
+    {"no-dc", no_argument, NULL, 'D'},
+    {"no-dc-odp", no_argument, NULL, 'E'},
     {"no-devx", no_argument, NULL, 'X'},
     {"max-no-dbr-qps", required_argument, NULL, 'Q'},
     {"no-odp", no_argument, NULL, 'O'},
@@ -186,7 +190,7 @@ static void set_pkeys(struct sm_card_profile *card)
 /* The field that an option without an argument sets, or NULL. */
 static bool *card_flag(struct sm_card_profile *card, int option)
 {
-    static const char letters[] = "ARTWXOPSYbeB";
+    static const char letters[] = "ARTWXOPSYbeBDE";
     bool *const flags[] = {&card->no_atomics,
                            &card->no_relaxed_ordering,
                            &card->no_striding,
@@ -198,7 +202,9 @@ static bool *card_flag(struct sm_card_profile *card, int option)
                            &card->only_relaxed_ordering,
                            &card->bond,
                            &card->ece,
-                           &card->no_blueflame};
+                           &card->no_blueflame,
+                           &card->no_dc,
+                           &card->no_dc_odp};
     const char *letter = strchr(letters, option);
 
     return letter && *letter ? flags[letter - letters] : NULL;
