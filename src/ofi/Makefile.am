@@ -3,7 +3,7 @@ providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = libweft-fi.la
 libweft_fi_la_CFLAGS = $(AM_CFLAGS) $(FABRIC_CFLAGS) -fvisibility=hidden
 libweft_fi_la_LDFLAGS = -module -avoid-version
-libweft_fi_la_LIBADD = libweft.la $(FABRIC_LIBS)
+libweft_fi_la_LIBADD = libcrowd.la libweft.la $(FABRIC_LIBS)
 libweft_fi_la_SOURCES = \
     src/ofi/address.c \
     src/ofi/address.h \

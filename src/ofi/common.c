@@ -44,12 +44,3 @@ int ofi_domain_release(ofi_domain_t *domain, const size_t *users)
     ofi_unlock(domain);
     return status;
 }
-
-long ofi_local_ranks(void)
-{
-    const char *ranks = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
-
-    if (!ranks)
-        ranks = getenv("MPI_LOCALNRANKS");
-    return ranks ? strtol(ranks, NULL, 10) : 0;
-}

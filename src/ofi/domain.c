@@ -1,7 +1,7 @@
 /* A domain, which is a Weft context. */
-#include <sched.h>
 #include <unistd.h>
 
+#include "crowd/crowd.h"
 #include "ofi/remote.h"
 
 static int no_scalable_ep(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
@@ -47,46 +47,6 @@ static int domain_close(struct fid *fid)
     return 0;
 }
 
-/* Says whether the launcher has started more than two ranks for each of its processors. */
-static bool crowded(void)
-{
-    cpu_set_t cpus;
-
-    return sched_getaffinity(getppid(), sizeof(cpus), &cpus) == 0 &&
-           ofi_local_ranks() > 2L * CPU_COUNT(&cpus);
-}
-
-static bool is_auto(weft_context_t *context, const char *name)
-{
-    weft_setting_info_t setting = {.size = sizeof(setting)};
-
-    for (size_t i = 0; weft_setting_query(context, i, &setting) == 0; i++)
-        if (strcmp(setting.name, name) == 0)
-            return strcasecmp(setting.value, "auto") == 0;
-    return false;
-}
-
-/*
- * Long rings pay when both sides copy at once. Ranks that take turns never do: one copy in place
- * is then faster than two, and short rings stay in the cache.
- */
-static int open_crowded(weft_context_t **context)
-{
-    const char *settings[3] = {NULL};
-    weft_context_t *plain; /* only a context can tell what a settings file has set */
-    size_t count = 0;
-    int status = weft_open(NULL, &plain);
-
-    if (status)
-        return status;
-    if (is_auto(plain, "WEFT_SHM_RING"))
-        settings[count++] = "WEFT_SHM_RING=32k";
-    if (is_auto(plain, "WEFT_RNDV_MIN"))
-        settings[count] = "WEFT_RNDV_MIN=16k";
-    weft_close(plain);
-    return weft_open(&(weft_params_t){sizeof(weft_params_t), .settings = settings}, context);
-}
-
 int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
                     void *context)
 {
@@ -104,6 +64,7 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
         .srx_ctx = no_shared_rx,
         .query_atomic = ofi_query_atomic,
     };
+    weft_params_t params = {sizeof(params), .defaults = weft_crowd_defaults()};
     ofi_domain_t *domain;
     int status;
 
@@ -112,7 +73,7 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
     domain = calloc(1, sizeof(*domain));
     if (!domain)
         return -FI_ENOMEM;
-    status = crowded() ? open_crowded(&domain->context) : weft_open(NULL, &domain->context);
+    status = weft_open(&params, &domain->context);
     if (status) {
         free(domain);
         return ofi_complain(status, weft_last_error());
@@ -120,7 +81,7 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
     domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &base}, &ops, &ofi_mr_ops};
     domain->fabric = (ofi_fabric_t *)fabric;
     domain->locked = !info->domain_attr || info->domain_attr->threading != FI_THREAD_DOMAIN;
-    domain->spins = OFI_SPINS;
+    domain->spins = WEFT_CROWD_SPINS;
     domain->fd = -1;
     domain->format = info->addr_format;
     weft_list_init(&domain->sleepers);

@@ -148,7 +148,8 @@ ssize_t ofi_inject(ofi_ep_t *ep, const void *data, size_t length, fi_addr_t addr
  */
 static uint64_t linger_of(const ofi_ep_t *ep)
 {
-    int seconds = ofi_local_ranks() || getenv("PMI_RANK") || getenv("PMIX_RANK") ? -1 : LINGER;
+    int seconds =
+        getenv("PMI_RANK") || getenv("PMIX_RANK") || getenv("MPI_LOCALNRANKS") ? -1 : LINGER;
 
     fi_param_get_int(ep->domain->fabric->provider, "linger", &seconds);
     return seconds < 0 ? UINT64_MAX : (uint64_t)seconds * 1000000000;

@@ -28,7 +28,6 @@
 enum {
     OFI_IOV_LIMIT = 4,
     OFI_QUEUE_SIZE = 1 << 20, /* completions that may be unread when a peer adds one */
-    OFI_SPINS = 1024,         /* empty polls before a yield: many round trips on any transport */
     OFI_WHY = 256,            /* room for the cause of an error */
 };
 
@@ -264,9 +263,6 @@ void ofi_domain_hold(ofi_domain_t *domain);
 
 /* Stops counting it, unless it has `*users`: that gives -FI_EBUSY. */
 int ofi_domain_release(ofi_domain_t *domain, const size_t *users);
-
-/* How many ranks an MPI launcher has started on this host; 0 without one, or if it does not say. */
-long ofi_local_ranks(void);
 
 /* ---- domain.c ---- */
 

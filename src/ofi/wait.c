@@ -1,17 +1,14 @@
 /* How a caller waits that polls and finds nothing: it spins, yields, and at last sleeps. */
 #include <poll.h>
-#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "crowd/crowd.h"
 #include "ofi/wait.h"
 
-enum {
-    CROWDED_SPINS = 16, /* in place of OFI_SPINS, while processes that take turns share the CPU */
-    WAKEFUL = 1000000,  /* in ns: a blocking call polls for so long before it sleeps */
-};
+enum { WAKEFUL = 1000000 }; /* in ns: a blocking call polls for so long before it sleeps */
 
 uint64_t ofi_now(void)
 {
@@ -21,18 +18,9 @@ uint64_t ofi_now(void)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-/*
- * A yield returns at once unless something else wants the processor. What gives it back soon is
- * likely another rank, which this one may be waiting for. What keeps a whole time slice is not.
- */
 void ofi_yield(ofi_domain_t *domain)
 {
-    uint64_t before = ofi_now(), away;
-
-    sched_yield();
-    away = ofi_now() - before;
-    __atomic_store_n(&domain->spins, away > 3000 && away < 1000000 ? CROWDED_SPINS : OFI_SPINS,
-                     __ATOMIC_RELAXED);
+    __atomic_store_n(&domain->spins, weft_crowd_yield(), __ATOMIC_RELAXED);
 }
 
 /* ---- Descriptors ---- */
