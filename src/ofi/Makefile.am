@@ -13,6 +13,8 @@ libweft_fi_la_SOURCES = \
     src/ofi/common.c \
     src/ofi/counter.c \
     src/ofi/cq.c \
+    src/ofi/deputy.c \
+    src/ofi/deputy.h \
     src/ofi/domain.c \
     src/ofi/ep.c \
     src/ofi/eq.c \

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "crowd/crowd.h"
+#include "ofi/deputy.h"
 #include "ofi/remote.h"
 
 static int no_scalable_ep(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
@@ -38,6 +39,7 @@ static int domain_close(struct fid *fid)
 
     if (domain->users)
         return -FI_EBUSY;
+    ofi_deputy_stop(domain);
     weft_close(domain->context);
     if (domain->fd >= 0)
         close(domain->fd);
@@ -81,6 +83,8 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
     domain->fid = (struct fid_domain){{FI_CLASS_DOMAIN, context, &base}, &ops, &ofi_mr_ops};
     domain->fabric = (ofi_fabric_t *)fabric;
     domain->locked = !info->domain_attr || info->domain_attr->threading != FI_THREAD_DOMAIN;
+    domain->automatic =
+        !info->domain_attr || info->domain_attr->data_progress != FI_PROGRESS_MANUAL;
     domain->spins = WEFT_CROWD_SPINS;
     domain->fd = -1;
     domain->format = info->addr_format;

@@ -1,4 +1,5 @@
 /* An endpoint, which is a Weft worker: its making, its bindings, its options and its end. */
+#include "ofi/deputy.h"
 #include "ofi/remote.h"
 #include "ofi/wait.h"
 
@@ -112,13 +113,17 @@ static int op_flags(ofi_ep_t *ep, bool set, uint64_t *flags)
 static int control(struct fid *fid, int command, void *arg)
 {
     ofi_ep_t *ep = (ofi_ep_t *)fid;
-    int status = -FI_ENOSYS;
+    int status = command == FI_ENABLE ? ofi_deputy_start(ep) : 0;
 
+    if (status)
+        return status;
     ofi_lock(ep->domain);
     if (command == FI_ENABLE)
         status = enable(ep);
     else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
         status = op_flags(ep, command == FI_SETOPSFLAG, arg);
+    else
+        status = -FI_ENOSYS;
     ofi_unlock(ep->domain);
     return status;
 }
@@ -272,6 +277,7 @@ int ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep *
                               NULL};
     ep->domain = (ofi_domain_t *)domain;
     ep->peer_added = ofi_recv_resume;
+    ep->caps = info->caps;
     ep->directed = info->caps & FI_DIRECTED_RECV;
     ep->sourced = info->caps & FI_SOURCE;
     ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & OFI_TX_FLAGS : 0;

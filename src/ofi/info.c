@@ -59,10 +59,9 @@ static bool is_ours(const char *name)
 static bool domain_fits(const struct fi_domain_attr *domain)
 {
     return !domain ||
-           (is_ours(domain->name) && domain->data_progress != FI_PROGRESS_AUTO &&
-            domain->cq_data_size <= 8 && !(domain->caps & ~REACH) && domain->max_ep_tx_ctx <= 1 &&
-            domain->max_ep_rx_ctx <= 1 && !domain->max_ep_stx_ctx && !domain->max_ep_srx_ctx &&
-            domain->mr_iov_limit <= 1 && !domain->auth_key_size);
+           (is_ours(domain->name) && domain->cq_data_size <= 8 && !(domain->caps & ~REACH) &&
+            domain->max_ep_tx_ctx <= 1 && domain->max_ep_rx_ctx <= 1 && !domain->max_ep_stx_ctx &&
+            !domain->max_ep_srx_ctx && domain->mr_iov_limit <= 1 && !domain->auth_key_size);
 }
 
 static bool fits(const struct fi_info *hints)
@@ -123,7 +122,7 @@ static bool choose_ends(const char *node, const char *service, uint64_t flags,
 
 /* ---- The answer ---- */
 
-/* Primary capabilities are given only if they are asked for. */
+/* Primary capabilities are given only if they are asked for, and so is one that costs a thread. */
 static uint64_t choose_caps(uint64_t wanted, bool keys_fit)
 {
     uint64_t caps = wanted & PRIMARY ? wanted : wanted | PRIMARY | FI_DIRECTED_RECV;
@@ -134,7 +133,7 @@ static uint64_t choose_caps(uint64_t wanted, bool keys_fit)
         caps |= MESSAGE_WAYS;
     if (caps & (FI_RMA | FI_ATOMIC) && !(caps & MEMORY_WAYS))
         caps |= MEMORY_WAYS;
-    return caps | (caps & FI_MSG ? FI_MULTI_RECV : 0) | REACH;
+    return caps | (wanted & PRIMARY ? 0 : FI_MULTI_RECV) | REACH;
 }
 
 static void *allocate(size_t size, bool *failed)
@@ -174,7 +173,7 @@ static struct fi_domain_attr describe_domain(const struct fi_domain_attr *hints,
         .threading = hints && hints->threading ? hints->threading : FI_THREAD_SAFE,
         .control_progress =
             hints && hints->control_progress ? hints->control_progress : FI_PROGRESS_AUTO,
-        .data_progress = FI_PROGRESS_MANUAL,
+        .data_progress = hints && hints->data_progress ? hints->data_progress : FI_PROGRESS_AUTO,
         .resource_mgmt = FI_RM_ENABLED,
         .av_type = hints ? hints->av_type : FI_AV_UNSPEC, /* a table serves as either kind */
         .mr_mode = mr_mode,

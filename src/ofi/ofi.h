@@ -3,7 +3,8 @@
  *
  * A domain is a Weft context, an endpoint is a worker, and each connection that an endpoint uses
  * is a peer with a Weft endpoint. One lock guards a domain and all that it holds, unless the
- * application has chosen FI_THREAD_DOMAIN and so does that itself.
+ * application has chosen FI_THREAD_DOMAIN and so does that itself, and there is no deputy
+ * (deputy.h).
  */
 #ifndef WEFT_OFI_OFI_H
 #define WEFT_OFI_OFI_H
@@ -63,6 +64,9 @@ typedef struct ofi_domain {
     ofi_fabric_t *fabric;
     weft_context_t *context;
     bool locked;
+    bool automatic;            /* it has FI_PROGRESS_AUTO */
+    bool polled;               /* by the application, since the deputy last looked; atomic */
+    struct ofi_deputy *deputy; /* or NULL */
     pthread_mutex_t lock;
     weft_list_t sleepers; /* wait objects that are armed, if there is a lock */
     int fd;               /* readable when an armed worker has work; -1 until one has slept */
@@ -168,6 +172,7 @@ struct ofi_ep {
     bool copies_full;   /* and that has been printed */
     uint64_t copy_time; /* when one last completed */
 
+    uint64_t caps;
     ofi_av_t *av;
     ofi_ep_t *next;
     ofi_request_t *requests;  /* all, open or spare */

@@ -181,14 +181,14 @@ int ofi_wait_arm(ofi_wait_t *wait, uint64_t seen)
     return !take_signal(wait) && arm(wait, seen) ? 0 : -FI_EAGAIN;
 }
 
-static void sleep_once(ofi_wait_t *wait, uint64_t seen, int timeout)
+bool ofi_sleep(ofi_wait_t *wait, uint64_t seen, int timeout)
 {
     ofi_domain_t *domain = wait->domain;
+    struct pollfd fds[] = {{-1, POLLIN, 0}, {wait->bell, POLLIN, 0}};
 
     ofi_lock(domain);
     if (arm(wait, seen)) {
-        struct pollfd fds[] = {{domain->fd, POLLIN, 0}, {wait->bell, POLLIN, 0}};
-
+        fds[0].fd = domain->fd;
         wait->asleep++;
         ofi_unlock(domain);
         poll(fds, 2, timeout);
@@ -196,6 +196,7 @@ static void sleep_once(ofi_wait_t *wait, uint64_t seen, int timeout)
         wait->asleep--;
     }
     ofi_unlock(domain);
+    return fds[0].revents && !fds[1].revents;
 }
 
 bool ofi_wait(ofi_wait_t *wait, uint64_t seen, uint64_t start, int timeout)
@@ -205,6 +206,6 @@ bool ofi_wait(ofi_wait_t *wait, uint64_t seen, uint64_t start, int timeout)
     if (take_signal(wait) || (timeout >= 0 && waited >= (uint64_t)timeout * 1000000))
         return false;
     if (wait->bell >= 0 && waited >= WAKEFUL)
-        sleep_once(wait, seen, timeout < 0 ? -1 : timeout - (int)(waited / 1000000));
+        ofi_sleep(wait, seen, timeout < 0 ? -1 : timeout - (int)(waited / 1000000));
     return true;
 }

@@ -22,6 +22,9 @@ int ofi_wait_watch(ofi_domain_t *domain, weft_worker_t *worker, bool watch);
 /* Under the lock: 0 if the count is still `seen` and it is safe to sleep, or else -FI_EAGAIN. */
 int ofi_wait_arm(ofi_wait_t *wait, uint64_t seen);
 
+/* Sleeps if the count is still `seen`. True if it was woken by work for the workers alone. */
+bool ofi_sleep(ofi_wait_t *wait, uint64_t seen, int timeout);
+
 /*
  * One step of a blocking call that began at `start`, and has found nothing at the count `seen`.
  * False once `timeout` ms have passed, or on ofi_wait_signal().

@@ -30,6 +30,7 @@ test_provider_test_SOURCES = \
     test/mpi/provider.h \
     test/mpi/provider_memory_test.cc \
     test/mpi/provider_peer_test.cc \
+    test/mpi/provider_progress_test.cc \
     test/mpi/provider_test.cc \
     test/mpi/provider_wait_test.cc
 test_provider_test_CXXFLAGS = $(AM_CXXFLAGS) $(GTEST_CFLAGS) $(FABRIC_CFLAGS)

@@ -14,7 +14,7 @@ PATH=$CONDA_OPENMPI/bin:$PATH
 for tl in "${main_transports[@]}"; do
     launcher=(weft-mpirun)
     check_on "$tl" "our program passes, with threads" puts_too 3 "$program" "${parts[@]}" \
-        neighbours threads departures
+        neighbours passive threads departures
     check_on "$tl" "UCC does the collectives" by_ucc "$program"
     launcher=(weft-oshrun)
     check_on "$tl" "OpenSHMEM passes" puts_too 3 "$scratch/shmem" moves atomics
@@ -23,7 +23,7 @@ done
 has_provider || skip_all "Open MPI 5 on the provider" "built without libfabric"
 launcher=(weft-mpirun --via ofi)
 for tl in "${main_transports[@]}"; do
-    check_on "$tl" "our program passes on the provider" passes 3 "$program" "${parts[@]}" threads \
-        departures
+    check_on "$tl" "our program passes on the provider" passes 3 "$program" "${parts[@]}" passive \
+        threads departures
 done
 finish

@@ -15,7 +15,7 @@ launcher=(weft-mpirun)
 {
     transports=(shm tcp rc_verbs rc_mlx5)
     parts=(collectives wildcards probes truncation synchronous types records offsets flood windows
-        requests atomics)
+        requests atomics overlap)
     # Those on which other people's programs run, which takes longer.
     main_transports=(shm tcp rc_mlx5)
 }

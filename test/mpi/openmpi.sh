@@ -9,7 +9,7 @@ needs_ucp "Open MPI"
 
 for tl in "${transports[@]}"; do
     check_on "$tl" "our program passes, with threads" puts_too 3 "$program" "${parts[@]}" \
-        neighbours threads departures
+        neighbours passive threads departures
 done
 for tl in "${main_transports[@]}"; do
     check_on "$tl" "NetPIPE's integrity check passes" netpipe NPopenmpi

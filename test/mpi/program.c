@@ -327,6 +327,86 @@ static void atomics(void)
     MPI_Info_free(&hints);
 }
 
+/*
+ * While rank `busy` makes no MPI call, the other of the first two must finish `work`. It says so by
+ * removing a file. Both run `start` beforehand.
+ */
+static void while_computing(int busy, void (*start)(void *arg), void (*work)(void *arg), void *arg)
+{
+    char flag[] = "/tmp/weft-mpi-test-XXXXXX";
+
+    if (rank == 0)
+        REQUIRE(close(mkstemp(flag)) == 0);
+    MPI_Bcast(flag, sizeof(flag), MPI_CHAR, 0, WORLD);
+    if (rank < 2 && start)
+        start(arg);
+    if (rank == !busy) {
+        work(arg);
+        unlink(flag);
+    }
+    for (int waited = 0; rank == busy && waited < 60000 && access(flag, F_OK) == 0; waited++)
+        usleep(1000);
+    REQUIRE(rank != busy || unlink(flag) != 0);
+}
+
+enum { BULK = 3 << 20 }; /* in ints: more than any ring or socket holds, or may be locked */
+
+typedef struct transfer {
+    int *data;
+    MPI_Request request;
+} transfer_t;
+
+static void start_transfer(void *arg)
+{
+    transfer_t *transfer = arg;
+
+    if (rank == 0)
+        MPI_Isend(transfer->data, BULK, MPI_INT, 1, 1, WORLD, &transfer->request);
+    else
+        MPI_Irecv(transfer->data, BULK, MPI_INT, 0, 1, WORLD, &transfer->request);
+} /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
+
+static void end_transfer(void *arg)
+{
+    /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker) */
+    MPI_Wait(&((transfer_t *)arg)->request, MPI_STATUS_IGNORE);
+}
+
+static void overlap(void)
+{
+    for (int busy = 0; busy < 2; busy++) {
+        transfer_t transfer = {make(BULK, rank), MPI_REQUEST_NULL};
+
+        while_computing(busy, start_transfer, end_transfer, &transfer);
+        end_transfer(&transfer);
+        REQUIRE(rank > 1 || holds(transfer.data, BULK, 0));
+        free(transfer.data);
+    }
+}
+
+static void run_epoch(void *arg)
+{
+    MPI_Win window = *(MPI_Win *)arg;
+    double number = 3.5;
+
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window);
+    MPI_Put(&number, 1, MPI_DOUBLE, 1, 0, 1, MPI_DOUBLE, window);
+    MPI_Accumulate(&number, 1, MPI_DOUBLE, 1, 1, 1, MPI_DOUBLE, MPI_PROD, window);
+    MPI_Win_unlock(1, window);
+}
+
+/* Not for MPICH, whose locks are messages to the target's own MPI calls. */
+static void passive(void)
+{
+    double numbers[2] = {2, 2};
+    MPI_Win window;
+
+    MPI_Win_create(numbers, sizeof(numbers), sizeof(double), MPI_INFO_NULL, WORLD, &window);
+    while_computing(1, NULL, run_epoch, &window);
+    MPI_Win_free(&window);
+    REQUIRE(rank != 1 || (numbers[0] == 3.5 && numbers[1] == 7));
+}
+
 static void *converse(void *arg)
 {
     int tag = *(const int *)arg;
@@ -420,6 +500,8 @@ static const struct {
     {"windows", windows},
     {"requests", requests},
     {"atomics", atomics},
+    {"overlap", overlap},
+    {"passive", passive},
     {"threads", threads},
     {"huge", huge},
     {"departures", departures},

@@ -6,6 +6,7 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_tagged.h>
 
+#include <netinet/in.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -38,6 +39,23 @@ inline Info find_provider(const Change &change = {}, const char *node = nullptr,
         change(*hints);
     fi_getinfo(FI_VERSION(1, 9), node, service, flags, hints.get(), &found);
     return {found, fi_freeinfo};
+}
+
+inline void manual(fi_info &hints)
+{
+    hints.domain_attr->data_progress = FI_PROGRESS_MANUAL;
+}
+
+// A port of the loopback interface that was free a moment ago.
+inline std::string free_port()
+{
+    sockaddr_in place = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    socklen_t length = sizeof(place);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    require(bind(fd, reinterpret_cast<sockaddr *>(&place), length));
+    require(getsockname(fd, reinterpret_cast<sockaddr *>(&place), &length));
+    close(fd);
+    return std::to_string(ntohs(place.sin_port));
 }
 
 struct Completion : fi_cq_err_entry {
@@ -103,6 +121,22 @@ struct End {
         if (count == 1)
             completions.push_back(completion);
     }
+};
+
+// A word that peers may read and write.
+template <typename T> struct Shared {
+    T word{};
+    fid_mr *mr = nullptr;
+
+    explicit Shared(const End &owner)
+    {
+        require(fi_mr_reg(owner.domain, &word, sizeof(word), FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0,
+                          0, &mr, nullptr));
+    }
+
+    Shared(const Shared &) = delete;
+    ~Shared() { fi_close(&mr->fid); }
+    uint64_t address() const { return reinterpret_cast<uint64_t>(&word); }
 };
 
 // Each end has the other at address 0.

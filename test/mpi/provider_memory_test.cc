@@ -3,27 +3,6 @@
 
 #include <numeric>
 
-namespace
-{
-
-// A word that peers may read and write.
-template <typename T> struct Shared {
-    T word{};
-    fid_mr *mr = nullptr;
-
-    explicit Shared(const End &owner)
-    {
-        require(fi_mr_reg(owner.domain, &word, sizeof(word), FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0,
-                          0, &mr, nullptr));
-    }
-
-    Shared(const Shared &) = delete;
-    ~Shared() { fi_close(&mr->fid); }
-    uint64_t address() const { return reinterpret_cast<uint64_t>(&word); }
-};
-
-} // namespace
-
 TEST_P(Provider, MemoryIsWrittenReadAndUpdated)
 {
     std::vector<uint64_t> memory(5000), sent(5000), got(5000);
@@ -66,6 +45,7 @@ TEST_P(Provider, MemoryIsWrittenReadAndUpdated)
 
 TEST_P(Provider, AnInjectedWriteLandsThoughItsSenderNeverCallsAgain)
 {
+    open_ends(manual);
     volatile uint64_t word = 0;
     const uint64_t seven = 7;
     auto address = reinterpret_cast<uint64_t>(&word);

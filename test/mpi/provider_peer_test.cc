@@ -2,7 +2,6 @@
 #include "provider.h"
 
 #include <malloc.h>
-#include <netinet/in.h>
 #include <sys/wait.h>
 
 #include <filesystem>
@@ -10,18 +9,6 @@
 
 namespace
 {
-
-// A port of the loopback interface that was free a moment ago.
-std::string free_port()
-{
-    sockaddr_in place = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-    socklen_t length = sizeof(place);
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    require(bind(fd, reinterpret_cast<sockaddr *>(&place), length));
-    require(getsockname(fd, reinterpret_cast<sockaddr *>(&place), &length));
-    close(fd);
-    return std::to_string(ntohs(place.sin_port));
-}
 
 std::unique_ptr<End> serve(const std::string &port)
 {
@@ -102,6 +89,7 @@ TEST_P(Provider, SocketAddressesServeAsNames)
 
 TEST_P(Provider, AFirstInjectNeedsNoFurtherCallOnEitherSide)
 {
+    open_ends(manual);
     ASSERT_EQ(fi_tinject(a->ep, "", 0, 0, 1), 0);
     auto computing = std::move(a);
     EXPECT_EQ(receive(b, 0, 1).err, 0);

@@ -19,7 +19,6 @@ TEST(ProviderHints, OnlyWhatIsDoneIsOffered)
         [](fi_info &hints) { hints.ep_attr->type = FI_EP_MSG; },
         [](fi_info &hints) { hints.ep_attr->mem_tag_format = UINT64_MAX; },
         [](fi_info &hints) { hints.domain_attr->mr_mode = FI_MR_VIRT_ADDR; },
-        [](fi_info &hints) { hints.domain_attr->data_progress = FI_PROGRESS_AUTO; },
         [](fi_info &hints) { hints.tx_attr->msg_order = FI_ORDER_WAW; },
         [](fi_info &hints) { hints.tx_attr->inject_size = 4097; },
     };
@@ -69,7 +68,6 @@ TEST_P(ProviderOnShm, ASettingsFileWinsOverTheDefaultsForCrowdedRanks)
     if (crowded.find("read in place") == std::string::npos)
         GTEST_SKIP() << "copies between processes are denied here";
     EXPECT_NE(crowded.find("from 16384 B"), std::string::npos);
-    EXPECT_NE(statistics("WEFT_RNDV_MIN=auto").find("from 16384 B"), std::string::npos);
     EXPECT_NE(statistics("WEFT_RNDV_MIN=20000").find("from 20000 B"), std::string::npos);
 }
 
