@@ -39,6 +39,13 @@ typedef struct held {
     bool in_handler, gone; /* one that goes while its handler runs is freed after that */
 } held_t;
 
+typedef struct postponed {
+    weft_list_t node;
+    prefix_t prefix;
+    weft_am_t am;
+    uint64_t bytes[]; /* the header, padded, and the data */
+} postponed_t;
+
 static size_t aligned(size_t length, size_t alignment)
 {
     return (length + alignment - 1) & ~(alignment - 1);
@@ -182,6 +189,60 @@ static void deliver(ucp_worker_h worker, prefix_t prefix, const weft_am_t *am, w
         call(&handler, am, (void *)am->data, &param);
 }
 
+static bool postpone(ucp_worker_h worker, prefix_t prefix, const weft_am_t *am)
+{
+    size_t start = aligned(am->header_length, 8);
+    postponed_t *copy;
+
+    if (!am->data || prefix.wants_reply || start + am->length > SHORT)
+        return false;
+    copy = malloc(sizeof(*copy) + start + am->length);
+    if (!copy)
+        return false;
+    copy->prefix = prefix;
+    copy->am = *am;
+    copy->am.header = memcpy(copy->bytes, am->header, am->header_length);
+    copy->am.data = memcpy(copy->bytes + start / 8, am->data, am->length);
+    weft_list_append(&worker->postponed, &copy->node);
+    return true;
+}
+
+bool ucx_am_catch_up(ucp_worker_h worker)
+{
+    weft_list_t *node;
+    bool any;
+
+    ucx_lock(worker);
+    node = weft_list_pop(&worker->postponed);
+    any = node != NULL;
+    __atomic_store_n(&worker->paced, any, __ATOMIC_RELAXED);
+    if (any) {
+        postponed_t *copy = weft_container_of(node, postponed_t, node);
+
+        deliver(worker, copy->prefix, &copy->am, NULL);
+        free(copy);
+    }
+    ucx_unlock(worker);
+    return any;
+}
+
+/*
+ * MPI_Win_start in MPICH makes progress until a count of short messages *equals* its group's size.
+ * If one progress also brought a later epoch's, it would wait for ever. So MPICH gets one at a
+ * time.
+ */
+static void admit(ucp_worker_h worker, prefix_t prefix, const weft_am_t *am, weft_am_t *original)
+{
+    if (worker->context->for_mpich) {
+        if (worker->paced && postpone(worker, prefix, am))
+            return;
+        while (ucx_am_catch_up(worker))
+            ;
+        __atomic_store_n(&worker->paced, true, __ATOMIC_RELAXED);
+    }
+    deliver(worker, prefix, am, original);
+}
+
 static void arrived(void *arg, weft_am_t *original)
 {
     weft_am_t am = *original;
@@ -192,7 +253,7 @@ static void arrived(void *arg, weft_am_t *original)
     memcpy(&prefix, am.header, sizeof(prefix));
     am.header = (const prefix_t *)am.header + 1;
     am.header_length -= sizeof(prefix);
-    deliver(arg, prefix, &am, original);
+    admit(arg, prefix, &am, original);
 }
 
 static void arrived_short(void *arg, weft_ep_t *from, const void *data, size_t length)
@@ -210,7 +271,7 @@ static void arrived_short(void *arg, weft_ep_t *from, const void *data, size_t l
         return;
     am.data = (const char *)data + start;
     am.length = length - start;
-    deliver(arg, prefix, &am, NULL);
+    admit(arg, prefix, &am, NULL);
 }
 
 int ucx_ams_start(ucp_worker_h worker)
@@ -225,6 +286,8 @@ void ucx_ams_end(ucp_worker_h worker)
 {
     weft_list_each (node, &worker->held)
         free(weft_container_of(node, held_t, node)->block);
+    weft_list_each (node, &worker->postponed)
+        free(weft_container_of(node, postponed_t, node));
     free(worker->handlers);
 }
 

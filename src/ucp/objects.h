@@ -29,6 +29,7 @@ struct ucp_worker {
     bool threaded;
     bool ending; /* no callback runs any more */
     bool foreign_fd;
+    bool paced; /* further short messages are postponed; progress reads it without the lock */
     ucs_thread_mode_t thread_mode;
     ucp_context_h context;
     struct ucx_slab *slabs;
@@ -39,7 +40,8 @@ struct ucp_worker {
     weft_list_t listeners;
     struct ucx_handler *handlers; /* of active messages, by id */
     size_t handler_count;
-    weft_list_t held; /* active messages that the caller has */
+    weft_list_t held;      /* active messages that the caller has */
+    weft_list_t postponed; /* those that wait for a later progress */
     size_t am_alignment;
     uint64_t client_id;
     char name[UCP_ENTITY_NAME_MAX];

@@ -86,6 +86,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     weft_list_init(&worker->readable);
     weft_list_init(&worker->listeners);
     weft_list_init(&worker->held);
+    weft_list_init(&worker->postponed);
     weft_hash_init(&worker->unclaimed);
     read_params(worker, params);
     status = ucx_status(start(worker, params));
@@ -180,7 +181,7 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
 {
     int count = ucx_any_due(worker) ? (int)ucx_complete_due(worker) : 0;
 
-    count += weft_progress(worker->weft);
+    count += ucx_is_paced(worker) && ucx_am_catch_up(worker) ? 1 : weft_progress(worker->weft);
     if (count > 0) {
         patience = full_patience;
         return (unsigned)count;
@@ -214,7 +215,7 @@ ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *result)
 
 static int arm(ucp_worker_h worker)
 {
-    return ucx_any_due(worker) ? -EBUSY : weft_worker_arm(worker->weft);
+    return ucx_any_due(worker) || ucx_is_paced(worker) ? -EBUSY : weft_worker_arm(worker->weft);
 }
 
 ucs_status_t ucp_worker_arm(ucp_worker_h worker)

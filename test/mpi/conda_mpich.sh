@@ -19,7 +19,7 @@ check "ranks see their host, and the launcher says what stays off Weft" keeps_ho
 
 for tl in "${main_transports[@]}"; do
     MPIR_CVAR_NOLOCAL=1 check_on "$tl" "our program passes on libucp" puts_too 3 "$program" \
-        "${parts[@]}" threads departures
+        "${parts[@]}" epochs threads departures
 done
 MPIR_CVAR_NUM_CLIQUES=2 check_on shm "wildcards match both paths" passes 4 "$program" wildcards flood
 

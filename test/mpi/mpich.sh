@@ -11,7 +11,7 @@ check "our program builds with MPICH" mpicc.mpich -pthread -o "$program" "$SRCDI
 
 for tl in "${main_transports[@]}"; do
     check_on "$tl" "our program passes, with threads" puts_too 3 "$program" "${parts[@]}" \
-        neighbours threads departures
+        neighbours epochs threads departures
     check_on "$tl" "NetPIPE's integrity check passes" netpipe NPmpich2
 done
 check_huge "$program"

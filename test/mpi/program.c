@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -327,9 +328,20 @@ static void atomics(void)
     MPI_Info_free(&hints);
 }
 
+/* Waits outside of MPI until a file has this size, or is gone for -1. */
+static void await_size(const char *path, off_t size)
+{
+    struct stat file;
+
+    for (int waited = 0; (stat(path, &file) ? -1 : file.st_size) != size; waited++) {
+        REQUIRE(waited < 60000);
+        usleep(1000);
+    }
+}
+
 /*
- * While rank `busy` makes no MPI call, the other of the first two must finish `work`. It says so by
- * removing a file. Both run `start` beforehand.
+ * While rank `busy` makes no MPI call, the other of the first two must do all its `work`. They
+ * tell each other through a file. Both run `start` beforehand.
  */
 static void while_computing(int busy, void (*start)(void *arg), void (*work)(void *arg), void *arg)
 {
@@ -340,13 +352,14 @@ static void while_computing(int busy, void (*start)(void *arg), void (*work)(voi
     MPI_Bcast(flag, sizeof(flag), MPI_CHAR, 0, WORLD);
     if (rank < 2 && start)
         start(arg);
-    if (rank == !busy) {
+    if (rank == busy) {
+        REQUIRE(truncate(flag, 1) == 0);
+        await_size(flag, -1);
+    } else if (rank < 2) {
+        await_size(flag, 1);
         work(arg);
         unlink(flag);
     }
-    for (int waited = 0; rank == busy && waited < 60000 && access(flag, F_OK) == 0; waited++)
-        usleep(1000);
-    REQUIRE(rank != busy || unlink(flag) != 0);
 }
 
 enum { BULK = 3 << 20 }; /* in ints: more than any ring or socket holds, or may be locked */
@@ -405,6 +418,54 @@ static void passive(void)
     while_computing(1, NULL, run_epoch, &window);
     MPI_Win_free(&window);
     REQUIRE(rank != 1 || (numbers[0] == 3.5 && numbers[1] == 7));
+}
+
+static MPI_Group group_of(int member)
+{
+    MPI_Group all, group;
+
+    MPI_Comm_group(WORLD, &all);
+    MPI_Group_incl(all, 1, &member, &group);
+    MPI_Group_free(&all);
+    return group;
+}
+
+/* The first and the third rank each open their window to the second. */
+static void post_both(void *arg)
+{
+    MPI_Group second = group_of(1);
+
+    if (rank == 2)
+        MPI_Recv(NULL, 0, MPI_INT, 0, 1, WORLD, MPI_STATUS_IGNORE);
+    MPI_Win_post(second, 0, *(MPI_Win *)arg);
+    MPI_Send(NULL, 0, MPI_INT, 2 - rank, 1, WORLD);
+    if (rank == 0)
+        MPI_Recv(NULL, 0, MPI_INT, 2, 1, WORLD, MPI_STATUS_IGNORE);
+    MPI_Group_free(&second);
+}
+
+/* On three ranks: the posts for two of the second's epochs have come before it starts either. */
+static void epochs(void)
+{
+    int word = 0;
+    MPI_Win window;
+
+    MPI_Win_create(&word, sizeof(word), 1, MPI_INFO_NULL, WORLD, &window);
+    while_computing(1, NULL, post_both, &window);
+    if (rank == 2)
+        post_both(&window);
+    for (int target = 0; rank == 1 && target <= 2; target += 2) {
+        MPI_Group group = group_of(target);
+
+        MPI_Win_start(group, 0, window);
+        MPI_Put(&ranks, 1, MPI_INT, target, 0, 1, MPI_INT, window);
+        MPI_Win_complete(window);
+        MPI_Group_free(&group);
+    }
+    if (rank != 1)
+        MPI_Win_wait(window);
+    REQUIRE(rank == 1 || word == ranks);
+    MPI_Win_free(&window);
 }
 
 static void *converse(void *arg)
@@ -487,23 +548,15 @@ static const struct {
     const char *name;
     void (*run)(void);
 } parts[] = {
-    {"collectives", collectives},
-    {"wildcards", wildcards},
-    {"probes", probes},
-    {"truncation", truncation},
-    {"synchronous", synchronous},
-    {"types", types},
-    {"records", records},
-    {"offsets", offsets},
-    {"neighbours", neighbours},
-    {"flood", flood},
-    {"windows", windows},
-    {"requests", requests},
-    {"atomics", atomics},
-    {"overlap", overlap},
-    {"passive", passive},
-    {"threads", threads},
-    {"huge", huge},
+    {"collectives", collectives}, {"wildcards", wildcards},
+    {"probes", probes},           {"truncation", truncation},
+    {"synchronous", synchronous}, {"types", types},
+    {"records", records},         {"offsets", offsets},
+    {"neighbours", neighbours},   {"flood", flood},
+    {"windows", windows},         {"requests", requests},
+    {"atomics", atomics},         {"overlap", overlap},
+    {"passive", passive},         {"epochs", epochs},
+    {"threads", threads},         {"huge", huge},
     {"departures", departures},
 };
 
