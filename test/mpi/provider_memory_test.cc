@@ -71,6 +71,7 @@ TEST_P(ProviderOnShm, APeerCannotGrowACompletionQueueWithoutBound)
     for (size_t i = 0; i < limit + 50000; i++)
         while (fi_inject_writedata(a->ep, "", 0, i, 0, 0, 0) == -FI_EAGAIN)
             fi_cntr_read(b->counter); // progress that takes no completion
+    fi_cntr_read(b->counter);         // for those that the background thread has kept
     EXPECT_NE(testing::internal::GetCapturedStderr().find("unread entries"), std::string::npos);
     size_t total = 0;
     ssize_t count;
