@@ -41,7 +41,9 @@ include src/ib/Makefile.am
 include src/rc/Makefile.am
 include src/rc_verbs/Makefile.am
 include src/xrc/Makefile.am
+include src/connectx/Makefile.am
 include src/rc_mlx5/Makefile.am
+include src/dc_mlx5/Makefile.am
 endif
 include src/capture/Makefile.am
 include src/tools/dump/Makefile.am

@@ -37,7 +37,7 @@ install_tarball() {
 use_installation() {
     local transport launcher
     export PATH=$prefix/bin:$PATH
-    for transport in shm tcp rc_verbs rc_mlx5 xrc; do
+    for transport in shm tcp rc_verbs rc_mlx5 dc_mlx5 xrc; do
         launcher="env"
         [[ $transport != *rc* ]] || launcher=softmlx5
         WEFT_TLS=$transport timeout 60 $launcher weft-perf am_bw -s 64k -n 10 --verify --json |

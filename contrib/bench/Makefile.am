@@ -9,7 +9,7 @@ contrib_bench_growth_LDADD = libweft.la
 contrib_bench_idle_SOURCES = contrib/bench/idle.c
 contrib_bench_idle_LDFLAGS = -no-install
 contrib_bench_idle_LDADD = libweft.la
-contrib_bench_scale_SOURCES = contrib/bench/scale.c
+contrib_bench_scale_SOURCES = contrib/bench/scale.c contrib/bench/scale.h contrib/bench/scale_weft.c
 contrib_bench_scale_LDFLAGS = -no-install
 contrib_bench_scale_LDADD = libweft.la
 
@@ -20,13 +20,16 @@ contrib_bench_capture_bench_LDADD = libweft.la
 EXTRA_DIST += contrib/bench/capture
 
 if HAVE_COSTS
-bench_programs += contrib/bench/costs-weft contrib/bench/costs-ucx
+bench_programs += contrib/bench/costs-weft contrib/bench/costs-ucx contrib/bench/scale-ucx
 contrib_bench_costs_weft_SOURCES = contrib/bench/costs.c contrib/bench/side.h contrib/bench/side_weft.c
 contrib_bench_costs_weft_LDFLAGS = -no-install
 contrib_bench_costs_weft_LDADD = libweft.la
 contrib_bench_costs_ucx_SOURCES = contrib/bench/costs.c contrib/bench/side_ucx.c
 contrib_bench_costs_ucx_CFLAGS = $(AM_CFLAGS) $(UCX_CFLAGS)
 contrib_bench_costs_ucx_LDADD = $(UCX_LIBS)
+contrib_bench_scale_ucx_SOURCES = contrib/bench/scale.c contrib/bench/scale_ucx.c
+contrib_bench_scale_ucx_CFLAGS = $(AM_CFLAGS) $(UCX_CFLAGS)
+contrib_bench_scale_ucx_LDADD = $(UCX_LIBS)
 endif
 
 # One after the other, since `all` starts a make of its own.

@@ -141,9 +141,13 @@ def instructions(machine: Machine, versions: list[Ucx]) -> list[Line]:
     for side in ("send", "receive"):
         ours = {
             transport: partial(machine.instructions, "weft", side, {"WEFT_TLS": transport})
-            for transport in ("rc_mlx5", "rc_verbs")
+            for transport in ("rc_mlx5", "rc_verbs", "dc_mlx5")
         }
-        for transport, theirs, target in (("rc_mlx5", "rc_x", 0.7), ("rc_verbs", "rc_v", 0.9)):
+        for transport, theirs, target in (
+            ("rc_mlx5", "rc_x", 0.7),
+            ("rc_verbs", "rc_v", 0.9),
+            ("dc_mlx5", "dc_x", 0.8),
+        ):
             peers: Field = {
                 f"UCX {ucx.version}": partial(
                     machine.instructions, "ucx", side, {"UCX_TLS": theirs} | ucx.libraries

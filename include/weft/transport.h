@@ -91,6 +91,7 @@ typedef struct weft_tl_device {
     void *data;         /* the component's own */
     uint32_t max_keyed; /* if not 0, the longest put or get with WEFT_TL_KEYED that it takes */
     bool batches;       /* see WEFT_TL_MAY_BATCH */
+    bool scales;        /* its links cost so little that it takes the peers past a `budget` */
 } weft_tl_device_t;
 
 /* What a component is told while it looks for devices. */
@@ -129,6 +130,8 @@ typedef struct weft_tl_upcalls {
     /* From any thread, after posting a task that will call `accepted`. Without it, a peer cannot
      * connect until the application makes progress. */
     void (*called)(weft_tl_iface_t *iface);
+    /* Says whether anything waits on the peer. It changes nothing, and calls nothing. */
+    bool (*awaits)(weft_tl_link_t *link);
 } weft_tl_upcalls_t;
 
 /* What a worker lends to its interfaces. */
@@ -208,6 +211,9 @@ typedef struct weft_tl_ops {
 
     /* The `qp_state` of weft_ep_info_t, without waiting for the card. May be NULL. */
     const char *(*qp_state)(weft_tl_link_t *link);
+
+    /* Clears link->dozing. NULL if the transport never sets that. */
+    void (*rouse)(weft_tl_link_t *link);
 } weft_tl_ops_t;
 
 /* The head of a transport's interface struct. The component's `open` fills all of it. */
@@ -218,6 +224,11 @@ struct weft_tl_iface {
     int fd; /* joins the worker's descriptor, or -1 */
     uint32_t address_length;
     uint8_t address[WEFT_TL_MAX_ADDRESS]; /* starts with a version byte; little-endian */
+    /* NULL, or the sentence that says why it has declined a link. The core sets `may_decline` for a
+     * `connect` if a device that `scales` also reaches the peer. The call, or the link before it is
+     * connected, may then fail with -EDQUOT, and the core goes on to the next way. */
+    const char *budget;
+    bool may_decline;
 };
 
 typedef struct weft_tl_handler {
@@ -236,6 +247,9 @@ struct weft_tl_link {
     /* The core sets it in a handler when the application has no receive left, so that a next
      * message would be copied twice. A transport may clear it, and leave those to the next poll. */
     bool out_of_receives;
+    /* A transport with many peers may set it once `awaits` has said no, and then look for the
+     * peer's death only rarely. It clears it at the link's next operation or segment. */
+    bool dozing;
     /* Any operation may change it. A segment that has become too long is refused with -EAGAIN. */
     uint32_t max_segment;
     uint32_t qp_num;
@@ -257,7 +271,7 @@ static inline void weft_tl_deliver(weft_tl_link_t *link, uint8_t id, const void 
 /* A module weft_tl_NAME.so exports one of these as `weft_tl_component`. */
 struct weft_tl_component {
     uint32_t abi; /* WEFT_TL_ABI: a module of any other version is refused */
-    int32_t rank; /* lower is better: self 10, shm 20, rc_mlx5 30, rc_verbs 40, tcp 90 */
+    int32_t rank; /* lower is better: self 10, shm 20, rc_mlx5 30, dc_mlx5 45, tcp 90 */
     const char *name;
     const char *wire;    /* components with one wire protocol talk to each other */
     const char *purpose; /* when it is chosen, for weft-info --why */

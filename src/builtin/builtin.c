@@ -10,6 +10,7 @@ const weft_builtin_t weft_builtin[] = {
     {.name = "tcp", .tl = &weft_tcp_component},
     {.name = "rc_mlx5", .rank = 30, .prefixes = {"WEFT_IB_", "WEFT_RC_", "WEFT_MLX5_"}},
     {.name = "rc_verbs", .rank = 40, .prefixes = {"WEFT_IB_", "WEFT_RC_"}},
+    {.name = "dc_mlx5", .rank = 45, .prefixes = {"WEFT_IB_", "WEFT_RC_", "WEFT_DC_"}},
     {.name = "xrc",
      .rank = 50,
      .on_request = true,

@@ -3,8 +3,11 @@ noinst_LTLIBRARIES += librc.la
 librc_la_CFLAGS = $(MODULE_CFLAGS)
 librc_la_SOURCES = \
     src/rc/address.c \
+    src/rc/budget.c \
+    src/rc/call.c \
     src/rc/conn_ids.c \
     src/rc/datagrams.c \
+    src/rc/doze.c \
     src/rc/failure.c \
     src/rc/handshake.c \
     src/rc/heartbeat.c \

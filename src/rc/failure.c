@@ -137,7 +137,7 @@ static void start_waiter(weft_rc_iface_t *iface, weft_waiter_t *waiter, weft_eve
 
 static void last_wqe_reached(weft_waiter_t *waiter, const weft_event_t *event)
 {
-    weft_rc_link_t *link = weft_container_of(waiter, weft_rc_link_t, on_last_wqe);
+    weft_rc_link_t *link = weft_container_of(waiter, weft_rc_qp_watch_t, on_last_wqe)->link;
 
     (void)event;
     link->last_wqe = true;
@@ -145,22 +145,29 @@ static void last_wqe_reached(weft_waiter_t *waiter, const weft_event_t *event)
     weft_task_post(&link->task);
 }
 
+void weft_rc_qp_stopped(weft_rc_link_t *link)
+{
+    mark(link, -EIO,
+         "the card has stopped its queue pair, after a bad request from the peer or "
+         "a fault of its own",
+         UNANSWERED);
+}
+
 static void qp_failed(weft_waiter_t *waiter, const weft_event_t *event)
 {
     if (event->type == WEFT_EVENT_QP_ERROR)
-        mark(weft_container_of(waiter, weft_rc_link_t, on_error), -EIO,
-             "the card has stopped its queue pair, after a bad request from the peer or "
-             "a fault of its own",
-             UNANSWERED);
+        weft_rc_qp_stopped(weft_container_of(waiter, weft_rc_qp_watch_t, on_error)->link);
 }
 
 void weft_rc_watch_link(weft_rc_link_t *link)
 {
     weft_rc_iface_t *iface = weft_rc_iface(link->tl.iface);
+    weft_rc_qp_watch_t *watch = weft_rc_qp_watch(link);
 
-    start_waiter(iface, &link->on_last_wqe, WEFT_EVENT_LAST_WQE_REACHED, link->tl.qp_num,
+    watch->link = link;
+    start_waiter(iface, &watch->on_last_wqe, WEFT_EVENT_LAST_WQE_REACHED, link->tl.qp_num,
                  last_wqe_reached);
-    start_waiter(iface, &link->on_error, WEFT_EVENT_QP_ERROR, link->tl.qp_num, qp_failed);
+    start_waiter(iface, &watch->on_error, WEFT_EVENT_QP_ERROR, link->tl.qp_num, qp_failed);
 }
 
 static void iface_event(weft_waiter_t *waiter, const weft_event_t *event)

@@ -8,10 +8,10 @@
 /* That a worker has not looked at. Later ones are dropped, and so wait with their senders. */
 enum { MAX_WAITING_REQUESTS = 1024 };
 
-static void reset(weft_rc_peer_t *peer, const weft_rc_message_t *message)
+static void refuse(weft_rc_peer_t *peer, const weft_rc_message_t *message, weft_rc_notice_t notice)
 {
     weft_rc_message_send(
-        peer, &(weft_rc_message_t){WEFT_RC_RESET, !message->from_active, message->request, {0}});
+        peer, &(weft_rc_message_t){notice, !message->from_active, message->request, {0}});
 }
 
 static weft_rc_link_t *find_link(weft_rc_peer_t *peer, const weft_rc_message_t *message)
@@ -33,11 +33,15 @@ static void take_request(weft_rc_peer_t *peer, weft_rc_link_t *link,
             weft_rc_notify(peer, WEFT_RC_REPLY, link);
         return;
     }
+    if (message->may_decline && weft_rc_budget_is_spent(peer->iface)) {
+        refuse(peer, message, WEFT_RC_DECLINE);
+        return;
+    }
     if (peer->iface->waiting_requests == MAX_WAITING_REQUESTS)
         return;
     link = peer->iface->status ? NULL : weft_rc_link_new(peer, false, message->request);
     if (!link) {
-        reset(peer, message);
+        refuse(peer, message, WEFT_RC_RESET);
         return;
     }
     link->remote = message->end;
@@ -52,9 +56,16 @@ static void take_reply(weft_rc_link_t *link, const weft_rc_message_t *message)
         return; /* a repeat, or the link is ending */
     link->remote = message->end;
     link->answered = true;
-    link->retry_time = 0;
-    weft_timer_stop(weft_rc_env(link->peer->iface), &link->timer);
+    weft_rc_call_end(link);
     weft_task_post(&link->task);
+}
+
+static void take_decline(weft_rc_link_t *link)
+{
+    if (!link->retry_time || !link->may_decline)
+        return;
+    weft_rc_call_end(link);
+    weft_rc_break(link, -EDQUOT, link->tl.iface->budget);
 }
 
 static bool needs_answer(const weft_rc_message_t *message)
@@ -81,9 +92,11 @@ static void take_message(weft_rc_peer_t *peer, const weft_rc_message_t *message)
     else if (message->notice == WEFT_RC_JOINED && link && qp_ops->joined)
         qp_ops->joined(link, &message->end);
     else if (needs_answer(message))
-        reset(peer, message);
+        refuse(peer, message, WEFT_RC_RESET);
     else if (message->notice == WEFT_RC_RESET && link)
         weft_rc_dropped(link);
+    else if (message->notice == WEFT_RC_DECLINE && link)
+        take_decline(link);
 }
 
 /* The numbers go to the card, which would cut them short. JOINED has xrc's own codes. */
@@ -104,12 +117,15 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
     weft_rc_address_t address;
     weft_rc_peer_t *peer;
     weft_rc_message_t message;
+    uint8_t flags;
 
     if (length < WEFT_RC_DATAGRAM_HEAD + WEFT_RC_ADDRESS_LENGTH ||
         weft_unpack(&bytes, 1) != WEFT_RC_VERSION)
         return;
     message.notice = (weft_rc_notice_t)weft_unpack(&bytes, 1);
-    message.from_active = weft_unpack(&bytes, 1);
+    flags = (uint8_t)weft_unpack(&bytes, 1);
+    message.from_active = flags & WEFT_RC_FROM_ACTIVE;
+    message.may_decline = flags & WEFT_RC_MAY_DECLINE;
     message.request = (uint32_t)weft_unpack(&bytes, 4);
     message.end.qp_num = (uint32_t)weft_unpack(&bytes, 4);
     message.end.psn = (uint32_t)weft_unpack(&bytes, 4);
@@ -129,6 +145,7 @@ void weft_rc_take_datagram(weft_rc_iface_t *iface, const uint8_t *bytes, size_t 
         weft_log(WEFT_LOG_INFO, "a datagram is dropped: %s", weft_last_error());
         return;
     }
+    peer->crowd = flags >> WEFT_RC_CROWD_SHIFT;
     take_message(peer, &message);
     weft_rc_peer_put(peer);
 }

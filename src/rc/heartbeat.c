@@ -4,6 +4,9 @@
  *
  * A receive queue drops the datagrams that it cannot hold. So a round of pings is spread over its
  * time, and starts at a random moment; and a peer whose segments arrive is alive without them.
+ *
+ * In a large job, a round has only the peers that something waits on (doze.c), and a fixed number
+ * of the others in turn. A worker with many peers asks them to ping it as rarely.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -13,10 +16,7 @@
 /* Without a timeout, pings still find the links whose RESET was lost. */
 #define SLOW_ROUND UINT64_C(4000000000)
 
-enum {
-    BATCH = 16,        /* pings at a time, whose answers take an eighth of the receives */
-    SUSPECT_TICKS = 2, /* one ping has had no answer */
-};
+enum { BATCH = 16 }; /* pings at a time, whose answers take an eighth of the receives */
 
 /* Each ping names the next link in turn, unless the peer may not know of that one yet. */
 static void ping(weft_rc_peer_t *peer)
@@ -42,39 +42,44 @@ static void time_out(weft_rc_peer_t *peer)
     weft_rc_peer_break(peer, -ETIMEDOUT, why);
 }
 
-/* The worker alone counts segments, so that their path pays nothing for this. */
-static void ask_worker(weft_rc_peer_t *peer)
+/* It has the worker review the links. */
+static void ask_worker(weft_rc_peer_t *peer, bool dozing_too)
 {
     weft_list_each (node, &peer->links) {
         weft_rc_link_t *link = weft_container_of(node, weft_rc_link_t, peer_node);
 
-        if (link->answered)
+        if (link->answered && (dozing_too || !link->tl.dozing))
             weft_task_post(&link->task);
     }
 }
 
-void weft_rc_note_traffic(weft_rc_link_t *link)
+/* A peer that has only just been busy has until its next turn to be found idle. */
+static bool needs_ping(weft_rc_peer_t *peer)
 {
-    weft_rc_peer_t *peer = link->peer;
-    uint64_t traffic = link->tl.received + link->credit_end;
+    bool due = peer->due, stirred = peer->stirred;
 
-    /* The first look of a silence finds segments of any age. */
-    if (peer->silent_ticks > SUSPECT_TICKS && traffic != link->traffic)
-        peer->silent_ticks = 1;
-    link->traffic = traffic;
+    peer->due = peer->stirred = false;
+    if (due || peer->silent_ticks || !weft_rc_may_rest(peer))
+        return true;
+    if (!peer->wakeful_links) {
+        weft_rc_peer_set_resting(peer, true);
+        return false;
+    }
+    ask_worker(peer, false);
+    return !stirred;
 }
 
 static void visit(weft_rc_peer_t *peer, bool may_time_out)
 {
-    if (weft_list_empty(&peer->links))
+    if (weft_list_empty(&peer->links) || !needs_ping(peer))
         return;
     if (may_time_out && ++peer->silent_ticks > WEFT_TL_SILENT_TICKS) {
         time_out(peer);
         return;
     }
     ping(peer);
-    if (peer->silent_ticks >= SUSPECT_TICKS)
-        ask_worker(peer);
+    if (peer->silent_ticks >= WEFT_RC_SUSPECT_TICKS)
+        ask_worker(peer, true);
 }
 
 static uint64_t round_time(const weft_rc_iface_t *iface)
@@ -89,10 +94,26 @@ static weft_rc_peer_t *next_in_round(const weft_rc_iface_t *iface)
 {
     weft_rc_peer_t *peer;
 
-    if (weft_list_empty(&iface->peers))
+    if (weft_list_empty(&iface->watched))
         return NULL;
-    peer = weft_container_of(iface->peers.next, weft_rc_peer_t, node);
+    peer = weft_container_of(iface->watched.next, weft_rc_peer_t, turn_node);
     return peer->round == iface->round ? NULL : peer;
+}
+
+/* Those that have not rested for as long as they asked go to the back. */
+static void end_rests(weft_rc_iface_t *iface)
+{
+    size_t resting = iface->peers_by_name.count - iface->watched_count;
+
+    for (size_t i = 0; i < resting && i < WEFT_RC_IDLE_PINGS; i++) {
+        weft_rc_peer_t *peer = weft_container_of(iface->resting.next, weft_rc_peer_t, turn_node);
+
+        peer->due = (iface->round + 1 - peer->round) >> peer->crowd;
+        if (peer->due)
+            weft_rc_peer_set_resting(peer, false);
+        else
+            weft_list_append(&iface->resting, weft_list_pop(&iface->resting));
+    }
 }
 
 static void tick(weft_timer_t *timer)
@@ -102,15 +123,15 @@ static void tick(weft_timer_t *timer)
     weft_rc_peer_t *peer;
 
     if (!iface->batches_left) {
+        end_rests(iface);
         iface->round++;
-        iface->batches_left =
-            iface->peers_by_name.count ? (iface->peers_by_name.count - 1) / BATCH + 1 : 1;
+        iface->batches_left = iface->watched_count ? (iface->watched_count - 1) / BATCH + 1 : 1;
         iface->batch_time = round_time(iface) / iface->batches_left;
     }
     iface->batches_left--;
     for (int i = 0; i < BATCH && (peer = next_in_round(iface)); i++) {
         peer->round = iface->round;
-        weft_list_append(&iface->peers, weft_list_pop(&iface->peers));
+        weft_list_append(&iface->watched, weft_list_pop(&iface->watched));
         visit(peer, may_time_out);
     }
     weft_timer_start(weft_rc_env(iface), timer, iface->batch_time);

@@ -30,7 +30,7 @@ int weft_rc_adopt_device(weft_tl_device_t *device, bool own_rings)
     return 0;
 }
 
-static int reach(weft_tl_iface_t *tl, const void *bytes, size_t length)
+int weft_rc_reach(weft_tl_iface_t *tl, const void *bytes, size_t length)
 {
     weft_rc_address_t address;
     int status = weft_rc_address_unpack(bytes, length, &address);
@@ -92,7 +92,7 @@ static const weft_tl_ops_t shared_ops = {
     .room = weft_rc_room,
     .flush = weft_rc_flush,
     .arm = arm,
-    .reach = reach,
+    .reach = weft_rc_reach,
     .connect = weft_rc_connect,
     .close = weft_rc_close,
     .destroy = destroy,
@@ -101,6 +101,7 @@ static const weft_tl_ops_t shared_ops = {
     .get = weft_rc_get,
     .atomic = weft_rc_atomic,
     .fence = weft_rc_fence,
+    .rouse = weft_rc_rouse,
 };
 
 static int set_up(weft_rc_iface_t *iface)
@@ -155,11 +156,15 @@ int weft_rc_open(const weft_rc_layer_t *layer, weft_tl_worker_t *worker,
     weft_list_init(&iface->free_bounces);
     weft_list_init(&iface->free_records);
     weft_list_init(&iface->peers);
+    weft_list_init(&iface->callers);
+    weft_list_init(&iface->watched);
+    weft_list_init(&iface->resting);
     weft_hash_init(&iface->by_qp);
     weft_hash_init(&iface->by_request);
     weft_hash_init(&iface->peers_by_name);
     weft_timer_init(&iface->tick, NULL);
     weft_rc_loss_init(iface);
+    weft_rc_budget_init(iface);
     status = set_up(iface);
     if (status)
         destroy(&iface->tl);

@@ -28,7 +28,8 @@ void weft_rc_link_free(weft_rc_link_t *link)
     weft_async_lock(weft_rc_env(iface));
     if (link->state != WEFT_RC_DRAINING)
         weft_rc_notify(link->peer, WEFT_RC_RESET, link);
-    weft_timer_stop(weft_rc_env(iface), &link->timer);
+    weft_rc_call_end(link);
+    link->peer->wakeful_links -= !link->tl.dozing;
     weft_hash_remove(&iface->by_request, &link->by_request);
     weft_list_remove(&link->peer_node);
     weft_rc_peer_put(link->peer);
@@ -87,9 +88,7 @@ static void expired(weft_timer_t *timer)
     weft_rc_link_t *link = weft_container_of(timer, weft_rc_link_t, timer);
 
     if (link->retry_time) {
-        weft_rc_notify(link->peer, WEFT_RC_REQUEST, link);
-        weft_timer_start(env_of(link), timer, link->retry_time);
-        link->retry_time = weft_rc_next_retry(link->retry_time);
+        weft_rc_call_again(link);
         return;
     }
     link->expired = true;
@@ -109,6 +108,8 @@ int weft_rc_connect(weft_tl_iface_t *tl, const void *bytes, size_t length, weft_
     if (!status)
         status = iface->status ? weft_fail(iface->status, "%s", iface->why)
                                : weft_ib_port_check(&iface->port);
+    if (!status && tl->may_decline && weft_rc_budget_is_spent(iface))
+        status = weft_fail(-EDQUOT, "%s", tl->budget);
     if (!status)
         status = weft_rc_peer_get(iface, &address, &peer);
     if (!status) {
@@ -125,8 +126,8 @@ int weft_rc_connect(weft_tl_iface_t *tl, const void *bytes, size_t length, weft_
         return status;
     }
     weft_async_lock(weft_rc_env(iface));
-    link->retry_time = link->status ? 0 : WEFT_RC_FIRST_RETRY;
-    expired(&link->timer);
+    link->may_decline = tl->may_decline;
+    weft_rc_call(link);
     weft_async_unlock(weft_rc_env(iface));
     *result = &link->tl;
     return 0;
@@ -162,7 +163,7 @@ static void enter(weft_rc_link_t *link, weft_rc_state_t state)
 {
     weft_async_lock(env_of(link));
     link->state = state;
-    link->retry_time = 0;
+    weft_rc_call_end(link);
     link->expired = false;
     weft_timer_start(env_of(link), &link->timer,
                      state == WEFT_RC_DRAINING
@@ -229,8 +230,8 @@ static void run(weft_task_t *task)
     weft_rc_link_t *link = weft_container_of(task, weft_rc_link_t, task);
     bool broken, doubtful, answered, timed_out;
 
+    weft_rc_review(link);
     weft_async_lock(env_of(link));
-    weft_rc_note_traffic(link);
     /* This run takes the link out of that state, or frees it. */
     iface_of(link)->waiting_requests -= link->state == WEFT_RC_REQUESTED;
     broken = link->status != 0;
@@ -262,7 +263,8 @@ static void run(weft_task_t *task)
 weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool active, uint32_t request)
 {
     weft_rc_iface_t *iface = peer->iface;
-    weft_rc_link_t *link = calloc(1, iface->layer->link_size);
+    weft_rc_link_t *link = calloc(
+        1, iface->layer->link_size + (weft_rc_shares_qps(iface) ? 0 : sizeof(weft_rc_qp_watch_t)));
 
     if (!link)
         return NULL;
@@ -274,11 +276,13 @@ weft_rc_link_t *weft_rc_link_new(weft_rc_peer_t *peer, bool active, uint32_t req
     link->request = request;
     weft_list_init(&link->records);
     weft_list_init(&link->wake_node);
+    weft_list_init(&link->call_node);
     weft_timer_init(&link->timer, expired);
     weft_task_init(&link->task, iface->tl.worker->queue, run);
     weft_hash_add(&iface->by_request, &link->by_request,
                   weft_rc_request_key(peer, active, request));
     weft_list_append(&peer->links, &link->peer_node);
     peer->references++;
+    weft_rc_peer_watch(peer);
     return link;
 }

@@ -1,9 +1,9 @@
 /*
  * Packs and sends the datagrams that make and end links.
  *
- * Each has: version (1), notice (1), whether its sender is the active side (1), request number (4;
- * 0 for no link), the sender's QP number (4), PSN (4), connection id (4), serial (4), ECE options
- * (4) and stopped serial (4), the receiver's name (8), the sender's address.
+ * Each has: version (1), notice (1), flags and the sender's crowd (1), request number (4; 0 for no
+ * link), the sender's QP number (4), PSN (4), connection id (4), serial (4), ECE options (4) and
+ * stopped serial (4), the receiver's name (8), the sender's address.
  */
 #include "rc/private.h"
 
@@ -21,7 +21,11 @@ void weft_rc_message_pack(const weft_rc_message_t *message, const weft_rc_iface_
 
     weft_pack(&cursor, WEFT_RC_VERSION, 1);
     weft_pack(&cursor, message->notice, 1);
-    weft_pack(&cursor, message->from_active, 1);
+    weft_pack(&cursor,
+              (message->from_active ? WEFT_RC_FROM_ACTIVE : 0) |
+                  (message->may_decline ? WEFT_RC_MAY_DECLINE : 0) |
+                  weft_rc_crowd(from) << WEFT_RC_CROWD_SHIFT,
+              1);
     weft_pack(&cursor, message->request, 4);
     weft_pack(&cursor, message->end.qp_num, 4);
     weft_pack(&cursor, message->end.psn, 4);
@@ -46,7 +50,8 @@ void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc
     weft_rc_message_t message = {.notice = notice};
 
     if (link)
-        message = (weft_rc_message_t){notice, link->active, link->request, link->local};
+        message = (weft_rc_message_t){notice, link->active, link->request, link->local,
+                                      link->may_decline};
     weft_rc_message_send(peer, &message);
 }
 

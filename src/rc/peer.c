@@ -71,7 +71,9 @@ static int make_peer(weft_rc_iface_t *iface, const weft_rc_address_t *address,
     }
     peer->iface = iface;
     peer->address = *address;
-    peer->round = iface->round; /* its first turn is in the next */
+    peer->resting = true;
+    weft_list_init(&peer->turn_node);
+    weft_rc_peer_set_resting(peer, false);
     weft_list_init(&peer->links);
     weft_list_append(&iface->peers, &peer->node);
     weft_hash_add(&iface->peers_by_name, &peer->by_name, address->name);
@@ -104,6 +106,8 @@ void weft_rc_peer_put(weft_rc_peer_t *peer)
         return;
     stop_watching(peer);
     weft_list_remove(&peer->node);
+    weft_list_remove(&peer->turn_node);
+    peer->iface->watched_count -= !peer->resting;
     weft_hash_remove(&peer->iface->peers_by_name, &peer->by_name);
     ibv_destroy_ah(peer->ah);
     free(peer);

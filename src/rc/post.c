@@ -88,6 +88,8 @@ static bool can_post(weft_rc_link_t *link, uint32_t needs)
 
 int weft_rc_reserve(weft_rc_link_t *link, uint32_t needs)
 {
+    if (__builtin_expect(link->tl.dozing, 0))
+        weft_rc_rouse(&link->tl);
     if (can_post(link, needs))
         return 0;
     link->blocked = true;
@@ -105,6 +107,10 @@ static void pay_grants(weft_rc_link_t *link)
 
 void weft_rc_owe_grant(weft_rc_link_t *link)
 {
+    if (link->tl.dozing)
+        weft_rc_rouse(&link->tl);
+    if (link->tl.received != link->grant_at)
+        return;
     link->grant_at += weft_rc_iface(link->tl.iface)->address.window / 4;
     link->owed++;
     link->limit = link->head; /* so that the next send carries it */
@@ -175,7 +181,8 @@ static bool must_signal(const weft_rc_link_t *link, const weft_rc_record_t *reco
 {
     const weft_rc_iface_t *iface = iface_of(link);
 
-    if (iface->spare_room <= 0 || link->head - link->signalled + 1 >= signal_interval(link))
+    if (iface->spare_room <= 0 || link->hurried ||
+        link->head - link->signalled + 1 >= signal_interval(link))
         return true;
     return record &&
            (record->completion || iface->free_bounce_count < iface->tx_count / 2 ||
@@ -188,7 +195,7 @@ static void set_limit(weft_rc_link_t *link)
     uint32_t plain = unsignalled < interval ? interval - unsignalled : 0;
 
     plain = smaller(smaller(plain, queue_room(link)), (uint32_t)(link->credit_end - link->tl.sent));
-    link->limit = link->head + (link->usable && !link->owed ? plain : 0);
+    link->limit = link->head + (link->usable && !link->owed && !link->tl.dozing ? plain : 0);
 }
 
 void weft_rc_post(weft_rc_link_t *link, weft_rc_work_t *work, weft_rc_record_t *record)
@@ -216,6 +223,20 @@ void weft_rc_post(weft_rc_link_t *link, weft_rc_work_t *work, weft_rc_record_t *
         link->unsignalled_bounces = 0;
     }
     set_limit(link);
+}
+
+void weft_rc_signal(weft_rc_link_t *link)
+{
+    weft_rc_work_t work = {.opcode = WEFT_RC_NOP, .signal = true};
+    bool fence = link->fence;
+
+    if (!link->usable || link->signalled == link->head ||
+        queue_room(link) < iface_of(link)->layer->max_units || !shared_room(iface_of(link)))
+        return;
+    link->fence = false; /* it is for the core's next operation */
+    weft_rc_post(link, &work, NULL);
+    link->fence = fence;
+    link->limit = link->head;
 }
 
 int weft_rc_post_copy(weft_rc_link_t *link, weft_rc_work_t *work, const struct iovec *iov,
@@ -267,8 +288,10 @@ void weft_rc_completed(weft_rc_link_t *link, uint32_t end)
 {
     iface_of(link)->spare_room += (int32_t)(end - link->tail);
     link->tail = end;
+    /* A callback may move the link to another shared queue, and with that its positions. */
     while (!weft_list_empty(&link->records) &&
-           (int32_t)(end - weft_container_of(link->records.next, weft_rc_record_t, node)->end) >= 0)
+           (int32_t)(link->tail -
+                     weft_container_of(link->records.next, weft_rc_record_t, node)->end) >= 0)
         finish(link, 0);
     if (link->state == WEFT_RC_LINGERING)
         weft_task_post(&link->task);

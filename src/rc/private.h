@@ -14,9 +14,14 @@ struct weft_rc_peer {
     weft_watch_t process; /* a pidfd, if it is on this host */
     bool dead;
     uint32_t silent_ticks;
-    uint32_t round;    /* of pings, in which it last had its turn */
-    uint64_t heard_at; /* the time of its latest datagram */
-    weft_list_t node;
+    uint32_t round;         /* of pings, in which it last had its turn */
+    uint64_t heard_at;      /* the time of its latest datagram */
+    uint32_t wakeful_links; /* those that do not doze */
+    uint8_t crowd;          /* as its latest datagram told; see weft_rc_crowd() */
+    bool resting;
+    bool stirred; /* a link has stopped dozing since its last turn */
+    bool due;     /* it has rested, and has yet to be pinged */
+    weft_list_t node, turn_node;
     weft_hash_node_t by_name;
 };
 
@@ -28,6 +33,10 @@ enum { WEFT_RC_VERSION = 2 };
 void weft_rc_address_pack(const weft_rc_address_t *address, uint8_t *bytes);
 int weft_rc_address_unpack(const void *bytes, size_t length, weft_rc_address_t *address);
 
+/* ---- iface.c ---- */
+
+int weft_rc_reach(weft_tl_iface_t *tl, const void *bytes, size_t length);
+
 /* ---- resources.c ---- */
 
 /* Makes the interface's buffers and queues. Free them even if this fails. */
@@ -37,6 +46,16 @@ void weft_rc_resources_free(weft_rc_iface_t *iface);
 /* Makes a completion channel that never blocks. */
 int weft_rc_channel_make(weft_ib_card_t *card, struct ibv_comp_channel **channel);
 
+/* ---- budget.c ---- */
+
+/* As many as the card has, and as would fill the locked-memory limit. */
+uint32_t weft_rc_most_qps(const weft_ib_card_t *card);
+
+void weft_rc_budget_init(weft_rc_iface_t *iface);
+
+/* Under the dispatcher's lock. */
+bool weft_rc_budget_is_spent(const weft_rc_iface_t *iface);
+
 /* ---- conn_ids.c ---- */
 
 /* Gives a link its connection id and its queue pair, and takes them back. */
@@ -45,9 +64,14 @@ void weft_rc_link_destroy(weft_rc_link_t *link);
 
 /* ---- qp.c ---- */
 
+enum { WEFT_RC_RNR_DELAY = 12 }; /* 0.64 ms */
+
 /* Makes a queue pair that can send, in the INIT state, and chooses its first PSN. */
 int weft_rc_qp_make(weft_rc_iface_t *iface, enum ibv_qp_type type, uint32_t depth,
                     struct ibv_qp **qp, uint32_t *psn);
+
+/* Sets iface->srq. */
+int weft_rc_srq_open(weft_rc_iface_t *iface);
 
 int weft_rc_choose_psn(uint32_t *psn);
 
@@ -101,6 +125,10 @@ int weft_rc_post_copy(weft_rc_link_t *link, weft_rc_work_t *work, const struct i
 
 /* Says whether the queues have room for an entry. If not, the link is woken when they may. */
 bool weft_rc_has_room(weft_rc_link_t *link);
+
+/* Has a usable link ask for the completion of all that it has posted, if there is room for that. */
+void weft_rc_signal(weft_rc_link_t *link);
+
 void weft_rc_wake_later(weft_rc_link_t *link);
 bool weft_rc_may_wake(const weft_rc_iface_t *iface);
 
@@ -155,6 +183,9 @@ void weft_rc_loss_check(weft_rc_iface_t *iface);
 /* As weft_rc_break(), for the peer's RESET. The card's word on the link may still replace it. */
 void weft_rc_dropped(weft_rc_link_t *link);
 
+/* The same for the card's error event on the queue pair that the link uses. */
+void weft_rc_qp_stopped(weft_rc_link_t *link);
+
 /* As weft_rc_break(), for each link of a peer. Under the dispatcher's lock. */
 void weft_rc_peer_break(weft_rc_peer_t *peer, int status, const char *why);
 
@@ -173,8 +204,39 @@ void weft_rc_peer_put(weft_rc_peer_t *peer);
 
 void weft_rc_heartbeats_start(weft_rc_iface_t *iface);
 
-/* Takes segments for a sign of life from a silent peer. On the worker, under the lock. */
-void weft_rc_note_traffic(weft_rc_link_t *link);
+/* ---- doze.c; the first two are under the dispatcher's lock ---- */
+
+enum {
+    WEFT_RC_IDLE_PINGS = 128,  /* in one round */
+    WEFT_RC_SUSPECT_TICKS = 2, /* one ping has had no answer */
+};
+
+/* An interface's *crowd*: it asks each peer to rest for two to this power of rounds. */
+static inline uint32_t weft_rc_crowd(const weft_rc_iface_t *iface)
+{
+    uint32_t power = 0;
+
+    while (power < 15 && iface->peers_by_name.count >> (power + 1) >= WEFT_RC_IDLE_PINGS)
+        power++;
+    return power;
+}
+
+/* Says whether the peer is pinged only in its turn, or while something waits on it. */
+static inline bool weft_rc_may_rest(const weft_rc_peer_t *peer)
+{
+    return peer->crowd || peer->iface->peers_by_name.count > WEFT_RC_IDLE_PINGS;
+}
+
+/* Gives a peer a turn in each round, or takes it away. */
+void weft_rc_peer_set_resting(weft_rc_peer_t *peer, bool resting);
+
+/* Counts one more link of the peer that does not doze. */
+void weft_rc_peer_watch(weft_rc_peer_t *peer);
+
+/* On the worker. The first takes segments for a sign of life from a silent peer, and lets the link
+ * doze if nothing waits on it. The second ends that. */
+void weft_rc_review(weft_rc_link_t *link);
+void weft_rc_rouse(weft_tl_link_t *tl);
 
 /* ---- message.c; all under the dispatcher's lock ---- */
 
@@ -187,6 +249,7 @@ typedef enum weft_rc_notice {
     WEFT_RC_PONG,
     WEFT_RC_JOIN, /* these two belong to xrc */
     WEFT_RC_JOINED,
+    WEFT_RC_DECLINE, /* answers a REQUEST that allows it: the budget is spent */
 } weft_rc_notice_t;
 
 enum { WEFT_RC_DATAGRAM = 128, WEFT_RC_DATAGRAM_HEAD = 39 };
@@ -196,7 +259,11 @@ typedef struct weft_rc_message {
     bool from_active;
     uint32_t request;
     weft_rc_end_t end;
+    bool may_decline;
 } weft_rc_message_t;
+
+/* A datagram's flags. */
+enum { WEFT_RC_FROM_ACTIVE = 1 << 0, WEFT_RC_MAY_DECLINE = 1 << 1, WEFT_RC_CROWD_SHIFT = 4 };
 
 /* In nanoseconds, between the repeats of a notice that has had no answer. */
 enum { WEFT_RC_FIRST_RETRY = 20 * 1000 * 1000, WEFT_RC_LAST_RETRY = 1000 * 1000 * 1000 };
@@ -215,6 +282,15 @@ void weft_rc_notify(weft_rc_peer_t *peer, weft_rc_notice_t notice, const weft_rc
 void weft_rc_tell(const weft_rc_link_t *link, weft_rc_notice_t notice, const weft_rc_end_t *end);
 void weft_rc_message_send(weft_rc_peer_t *peer, const weft_rc_message_t *message);
 uint64_t weft_rc_request_key(const weft_rc_peer_t *peer, bool active, uint32_t request);
+
+/* ---- call.c; all under the dispatcher's lock ---- */
+
+/* The first starts to ask the peer for an active link. The second follows its timer. */
+void weft_rc_call(weft_rc_link_t *link);
+void weft_rc_call_again(weft_rc_link_t *link);
+
+/* It also stops the link's timer. */
+void weft_rc_call_end(weft_rc_link_t *link);
 
 /* ---- handshake.c; under the dispatcher's lock ---- */
 

@@ -6,7 +6,6 @@
 enum {
     RETRIES = 6, /* Soft-RoCE takes 7 to mean for ever, as all do for the next */
     RNR_FOREVER = 7,
-    RNR_DELAY = 12, /* 0.64 ms */
 };
 
 static struct ibv_qp *create_once(struct ibv_qp_init_attr_ex *attr)
@@ -151,7 +150,7 @@ struct ibv_qp_attr weft_rc_qp_target(const weft_rc_iface_t *iface, const weft_rc
         .dest_qp_num = remote->qp_num,
         .ah_attr = weft_ib_path(&iface->port, &peer->place),
         .max_dest_rd_atomic = own->max_reads,
-        .min_rnr_timer = RNR_DELAY,
+        .min_rnr_timer = WEFT_RC_RNR_DELAY,
     };
 }
 
@@ -219,12 +218,12 @@ void weft_rc_qp_enrol(weft_rc_link_t *link, uint32_t qp_num, uint32_t psn)
 
 void weft_rc_qp_withdraw(weft_rc_link_t *link)
 {
-    weft_waiter_cancel(&link->on_last_wqe);
-    weft_waiter_cancel(&link->on_error);
+    weft_waiter_cancel(&weft_rc_qp_watch(link)->on_last_wqe);
+    weft_waiter_cancel(&weft_rc_qp_watch(link)->on_error);
     weft_hash_remove(&weft_rc_iface(link->tl.iface)->by_qp, &link->by_qp);
 }
 
-static int open_srq(weft_rc_iface_t *iface)
+int weft_rc_srq_open(weft_rc_iface_t *iface)
 {
     /* Providers keep one entry spare, and round up to a power of two. */
     struct ibv_srq_init_attr attr = {.attr = {.max_wr = iface->rx_count - 1, .max_sge = 1}};
@@ -273,7 +272,7 @@ static void destroy(weft_rc_link_t *link)
 }
 
 const weft_rc_qp_ops_t weft_rc_own_qps = {
-    .open = open_srq,
+    .open = weft_rc_srq_open,
     .create = create,
     .connect = connect_qp,
     .drain = drain,

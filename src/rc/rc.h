@@ -123,6 +123,7 @@ typedef struct weft_rc_layer {
     const weft_rc_qp_ops_t *qp_ops;
     size_t iface_size, link_size; /* of its structs, which start with the shared ones */
     uint32_t max_units;           /* the most of a send queue's depth that one entry takes */
+    bool frugal;                  /* it stands beside another, and so locks half as much memory */
     bool wants_qp_ex;             /* it would like ibv_qp_to_qp_ex() to work */
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
     int (*progress)(weft_tl_iface_t *iface);
@@ -147,6 +148,12 @@ typedef enum weft_rc_state {
     WEFT_RC_DRAINING,  /* its queue pair is in the error state, until LAST_WQE_REACHED */
 } weft_rc_state_t;
 
+/* A link's wait for the events of a queue pair that is its own. */
+typedef struct weft_rc_qp_watch {
+    weft_rc_link_t *link;
+    weft_waiter_t on_last_wqe, on_error;
+} weft_rc_qp_watch_t;
+
 struct weft_rc_link {
     weft_tl_link_t tl;
     /* Positions in the send queue, in the layer's units. Until `head` reaches `limit`, a one-unit
@@ -154,18 +161,20 @@ struct weft_rc_link {
     uint32_t head, limit;
     uint32_t imm;      /* the peer's connection id, in place */
     uint64_t rx_key;   /* see weft_rc_received(); WEFT_RC_NO_KEY while it delivers nothing */
-    uint64_t grant_at; /* tl.received at which the next quarter is owed */
+    uint64_t grant_at; /* tl.received at which the next quarter is owed, or it stops dozing */
 
     uint32_t tail;      /* all before it has completed */
     uint32_t signalled; /* the `head` after the last entry that asked for a completion */
     uint32_t depth;
-    uint64_t credit_end; /* tl.sent may rise to this */
-    uint32_t owed;       /* quarters */
+    uint64_t credit_end;  /* tl.sent may rise to this */
+    uint32_t owed;        /* quarters */
+    uint32_t until_grant; /* while it dozes: the segments before the next is owed */
     uint32_t bounces, unsignalled_bounces;
     weft_list_t records;
     bool usable;    /* it is ready, and neither broken nor closed */
     bool blocked;   /* the core awaits `writable` */
     bool fence;     /* rides on the next entry */
+    bool hurried;   /* each entry off the fast path asks for a completion */
     bool unflushed; /* a write may not have reached the peer's memory */
     weft_list_t wake_node;
     weft_hash_node_t by_qp;
@@ -173,12 +182,13 @@ struct weft_rc_link {
     struct ibv_qp *qp;
     weft_rc_state_t state;
     bool created, connected, failed, last_wqe;
-    weft_waiter_t on_last_wqe, on_error;
     weft_task_t task;
 
     /* Shared with the event thread, under the dispatcher's lock. */
     weft_rc_peer_t *peer;
     bool active;      /* this side has sent the REQUEST */
+    bool may_decline; /* so it has said there */
+    bool calling;     /* it counts in its interface's `calls` */
     uint32_t request; /* the active side's number for the link */
     weft_rc_end_t local, remote;
     bool answered;     /* the reply has been received, or sent */
@@ -190,7 +200,7 @@ struct weft_rc_link {
     weft_timer_t timer;
     uint64_t retry_time;
     uint64_t traffic; /* the segments and grants that had arrived when the worker last looked */
-    weft_list_t peer_node;
+    weft_list_t peer_node, call_node;
     weft_hash_node_t by_request;
 };
 
@@ -236,6 +246,8 @@ struct weft_rc_iface {
     weft_hash_t by_qp;
     uint32_t next_conn_id, conn_id_count;
     weft_rc_loss_t loss;
+    uint64_t budget;
+    char budget_text[128];
     bool last_qp_extended; /* many drivers' other queue pairs are unsafe for ibv_qp_to_qp_ex() */
 
     weft_ib_buffer_t memory;
@@ -255,7 +267,11 @@ struct weft_rc_iface {
     weft_hash_t peers_by_name, by_request;
     uint32_t last_request;
     uint32_t waiting_requests; /* links in WEFT_RC_REQUESTED */
+    weft_list_t callers;       /* links whose first REQUEST has yet to go */
+    uint32_t calls;
     weft_timer_t tick;
+    weft_list_t watched, resting; /* each peer is on one of these, in the order of their turns */
+    size_t watched_count;
     uint32_t round; /* of pings */
     size_t batches_left;
     uint64_t batch_time;
@@ -289,6 +305,18 @@ static inline weft_env_t *weft_rc_env(const weft_rc_iface_t *iface)
     return iface->tl.worker->env;
 }
 
+static inline bool weft_rc_shares_qps(const weft_rc_iface_t *iface)
+{
+    return iface->layer->qp_ops->has_room;
+}
+
+/* It follows the layer's struct, unless queue pairs are shared. */
+static inline weft_rc_qp_watch_t *weft_rc_qp_watch(weft_rc_link_t *link)
+{
+    return (weft_rc_qp_watch_t *)(void *)((char *)link +
+                                          weft_rc_iface(link->tl.iface)->layer->link_size);
+}
+
 /* ---- For the layers ---- */
 
 /* Fills in what holds for every layer, or declines a card that lacks something. A layer that
@@ -297,17 +325,19 @@ int weft_rc_adopt_device(weft_tl_device_t *device, bool own_rings);
 int weft_rc_open(const weft_rc_layer_t *layer, weft_tl_worker_t *worker,
                  const weft_tl_device_t *device, weft_tl_iface_t **iface);
 
-/* Says whether a one-unit send may be posted with no more ado than weft_rc_count_plain(). */
-static inline bool weft_rc_may_send_plain(const weft_rc_link_t *link)
+/* Says whether a send of so many units may be posted with no more ado than weft_rc_count_plain().
+ */
+static inline bool weft_rc_may_send_plain(const weft_rc_link_t *link, uint32_t units)
 {
-    return link->head != link->limit && weft_rc_iface(link->tl.iface)->spare_room > 0;
+    return (units == 1 ? link->head != link->limit : link->limit - link->head >= units) &&
+           weft_rc_iface(link->tl.iface)->spare_room > 0;
 }
 
-static inline void weft_rc_count_plain(weft_rc_link_t *link)
+static inline void weft_rc_count_plain(weft_rc_link_t *link, uint32_t units)
 {
-    link->head++;
+    link->head += units;
     link->tl.sent++;
-    weft_rc_iface(link->tl.iface)->spare_room--;
+    weft_rc_iface(link->tl.iface)->spare_room -= (int32_t)units;
 }
 
 /* Any other send. */

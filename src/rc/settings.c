@@ -1,4 +1,4 @@
-/* The settings that rc_verbs, rc_mlx5 and xrc share. */
+/* The settings that the RDMA transports share. */
 #include "rc/rc.h"
 
 /* clang-format off */
@@ -11,6 +11,8 @@ const weft_tl_setting_t weft_rc_settings[] = {
      "The sends that one queue pair may have in flight"},
     {"WEFT_RC_WINDOW", "auto", {WEFT_VALUE_POWER_OF_TWO, "4", "16k", "auto"},
      "The segments that a peer may send before it needs a grant; auto is half the buffers"},
+    {"WEFT_RC_BUDGET", "auto", {WEFT_VALUE_COUNT, "0", "1m", "auto"},
+     "The RC connections of a worker, past which it uses DC; auto is up to 256"},
     {"WEFT_RC_ACK_TIMEOUT", "1s", {WEFT_VALUE_TIME, "1ms", "1h", NULL},
      "How long the card waits for an acknowledgement before each of its 6 retries"},
     {0},

@@ -2,8 +2,8 @@
 #ifndef WEFT_RC_MLX5_DEVX_H
 #define WEFT_RC_MLX5_DEVX_H
 
+#include "connectx/rings.h"
 #include "rc_mlx5/card.h"
-#include "rc_mlx5/mlx5.h"
 
 enum { WEFT_MLX5_RECORD = 64 }; /* a doorbell record has a cache line to itself */
 

@@ -72,7 +72,7 @@ static int make_qp(weft_mlx5_devx_link_t *link, bool recorded)
                                          "(WEFT_MLX5_NO_DBR)",
                               answer);
     link->mlx5.rc.tl.qp_num = (uint32_t)prm_get(answer, PRM_NUMBER);
-    link->mlx5.recorded = recorded;
+    link->mlx5.sq.recorded = recorded;
     link->ece = iface->card->ece ? (uint32_t)prm_get(answer, PRM_QP_ECE_GRANTED) : 0;
     return 0;
 }
@@ -135,13 +135,13 @@ static void take_ring(weft_mlx5_devx_link_t *link)
     weft_mlx5_link_t *mlx5 = &link->mlx5;
 
     mlx5->rc.depth = weft_mlx5_send_blocks(iface);
-    mlx5->blocks = memory + link->chunk.ring;
-    mlx5->mask = mlx5->rc.depth - 1;
-    mlx5->qp_field = htobe32(mlx5->rc.tl.qp_num << 8);
-    mlx5->record = (__be32 *)(void *)(memory + link->chunk.record) + MLX5_SND_DBR;
-    mlx5->doorbell =
-        mlx5->recorded ? iface->uar->reg_addr : iface->doorbells + PRM_NO_RECORD_REGISTER;
-    mlx5->blueflame = iface->blueflame;
+    mlx5->sq.blocks = memory + link->chunk.ring;
+    mlx5->sq.mask = mlx5->rc.depth - 1;
+    mlx5->sq.qp_field = htobe32(mlx5->rc.tl.qp_num << 8);
+    mlx5->sq.record = (__be32 *)(void *)(memory + link->chunk.record) + MLX5_SND_DBR;
+    mlx5->sq.doorbell =
+        mlx5->sq.recorded ? iface->uar->reg_addr : iface->doorbells + PRM_NO_RECORD_REGISTER;
+    mlx5->sq.blueflame = iface->blueflame;
 }
 
 static int build(weft_mlx5_devx_link_t *link)

@@ -55,7 +55,7 @@ static int verbs_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t 
     uint32_t imm = htole32(link->imm | id);
     int error;
 
-    if (length - 1 >= weft_rc_iface(tl->iface)->max_inline || !weft_rc_may_send_plain(link))
+    if (length - 1 >= weft_rc_iface(tl->iface)->max_inline || !weft_rc_may_send_plain(link, 1))
         return weft_rc_send(tl, id, data, length, flags);
     if (__builtin_expect(qp != NULL, 1)) {
         ibv_wr_start(qp);
@@ -69,7 +69,7 @@ static int verbs_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t 
     } else {
         post_short(link, imm, data, length);
     }
-    weft_rc_count_plain(link);
+    weft_rc_count_plain(link, 1);
     return 0;
 }
 

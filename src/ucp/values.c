@@ -42,7 +42,17 @@ void ucx_value_same(const char *value, FILE *out)
 
 /* ---- UCX_TLS ---- */
 
-enum { SELF = 1, POSIX = 2, SYSV = 4, TCP = 8, VERBS = 16, MLX5 = 32, XRC = 64, COPIES = 128 };
+enum {
+    SELF = 1,
+    POSIX = 2,
+    SYSV = 4,
+    TCP = 8,
+    VERBS = 16,
+    MLX5 = 32,
+    XRC = 64,
+    COPIES = 128,
+    DC = 256
+};
 
 static unsigned transport_bits(const char *word)
 {
@@ -56,10 +66,12 @@ static unsigned transport_bits(const char *word)
         {"sysv", SYSV},
         {"cma,knem,xpmem", COPIES},
         {"tcp", TCP},
-        {"rc,ib", VERBS | MLX5},
+        {"ib", VERBS | MLX5 | DC},
+        {"rc", VERBS | MLX5},
         {"rc_v,rc_verbs", VERBS},
         {"rc_x,rc_mlx5", MLX5},
-        {"dc,dc_x,dc_mlx5,ud,ud_v,ud_x,ud_verbs,ud_mlx5", XRC},
+        {"dc,dc_x,dc_mlx5", DC},
+        {"ud,ud_v,ud_x,ud_verbs,ud_mlx5", XRC},
     };
 
     for (size_t i = 0; i < sizeof(known) / sizeof(*known); i++)
@@ -83,13 +95,14 @@ void ucx_value_transports(const char *value, FILE *out)
             bits |= transport_bits(word + (*word == '\\'));
     /* In UCX shared memory goes on working until both kinds are excluded. */
     shm = excludes ? bits & POSIX && bits & SYSV : bits & (POSIX | SYSV | COPIES);
-    /* Beside RC, datagrams are named because UCX connects through them. */
-    if (excludes || bits & (VERBS | MLX5))
+    /* Beside RC or DC, datagrams are named because UCX connects through them. */
+    if (excludes || bits & (VERBS | MLX5 | DC))
         bits &= ~(unsigned)XRC;
 
     const char *names[] = {bits & SELF ? "self" : NULL,    shm ? "shm" : NULL,
                            bits & MLX5 ? "rc_mlx5" : NULL, bits & VERBS ? "rc_verbs" : NULL,
-                           bits & XRC ? "xrc" : NULL,      bits & TCP ? "tcp" : NULL};
+                           bits & DC ? "dc_mlx5" : NULL,   bits & XRC ? "xrc" : NULL,
+                           bits & TCP ? "tcp" : NULL};
 
     for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
         if (names[i]) {

@@ -88,7 +88,7 @@ else
         check_on $tl "a killed job leaves no file" leaves_nothing
     done
 fi
-for tl in rc_mlx5 rc_verbs xrc; do
+for tl in rc_mlx5 rc_verbs dc_mlx5 xrc; do
     check_on $tl "8 MiB of locked memory carries messages of 32 MiB" small_lock_limit
 done
 name="the library exports only its own names, and cannot end a process"

@@ -36,7 +36,7 @@ on_card() {
     "${card[@]}" weft-info --json | holds "map(select(.usable)) | length == 1 and
         (.[0] | .transport == \"$transport\" and .device == \"mlx5_0:1\" and .max_inline > 0)"
 }
-for tl in rc_verbs rc_mlx5 xrc; do
+for tl in rc_verbs rc_mlx5 dc_mlx5 xrc; do
     check_on $tl "it is usable on the modelled card" on_card
 done
 
@@ -71,7 +71,7 @@ check "a full disk is an error" refused 1 'cannot write' sh -c 'weft-info >/dev/
 hello() {
     "${card[@]}" "$BUILDDIR/examples/hello" | grep -x "received \"hello\" over $transport"
 }
-for tl in shm tcp rc_verbs rc_mlx5 xrc; do
+for tl in shm tcp rc_verbs rc_mlx5 dc_mlx5 xrc; do
     check_on $tl "the example delivers its greeting" hello
 done
 

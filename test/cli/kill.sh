@@ -51,7 +51,7 @@ killed() {
 }
 
 died=':[0-9]+ over [a-z_0-9]+: .*(exited|died|dropped|reset|closed)'
-for tl in shm tcp rc_verbs rc_mlx5 xrc; do
+for tl in shm tcp rc_verbs rc_mlx5 dc_mlx5 xrc; do
     check_on $tl "the driver reports a killed responder" killed 1 KILL "$died" am_bw
     check_on $tl "the responder reports a killed driver" killed 0 KILL "$died" am_bw
     check_on $tl "a sleeping driver reports a killed responder" killed 1 KILL "$died" am_lat --sleep

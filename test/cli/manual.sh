@@ -129,7 +129,7 @@ check "the manual's C comes from the examples" excerpts
 for tl in shm tcp; do
     check_on $tl "examples/tags runs" example tags 'received "hello" with tag 42'
 done
-for tl in shm tcp rc_verbs rc_mlx5 xrc; do
+for tl in shm tcp rc_verbs rc_mlx5 dc_mlx5 xrc; do
     check_on $tl "examples/pair runs as two processes" pair_on_one_host
 done
 PATH=$PATH:/usr/sbin

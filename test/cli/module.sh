@@ -74,7 +74,7 @@ left_unloaded() {
 # Files that are no libraries hide Weft's own modules.
 owner_missing() {
     mkdir "$scratch/broken"
-    touch "$scratch"/broken/weft_tl_{rc_mlx5,rc_verbs,xrc}.so
+    touch "$scratch"/broken/weft_tl_{rc_mlx5,rc_verbs,dc_mlx5,xrc}.so
     export WEFT_MODULE_PATH=$scratch/broken WEFT_TLS=shm WEFT_IB_SL=1
     [ -z "$(setting WEFT_IB_SL)" ]
     WEFT_LOG_LEVEL=info setting WEFT_IB_SL | grep 'WEFT_IB_SL is ignored, as rc_mlx5 is not available'

@@ -3,7 +3,7 @@
 # shellcheck source=test/cli/runs.sh
 . "$SRCDIR/test/cli/runs.sh"
 
-for tl in self shm tcp rc_verbs rc_mlx5 xrc; do
+for tl in self shm tcp rc_verbs rc_mlx5 dc_mlx5 xrc; do
     for size in 0 8 4097 4194304; do
         check_on $tl "am_bw verifies $size bytes" verifies am_bw $size $((size > 4097 ? 5 : 2000))
         check_on $tl "am_lat verifies $size bytes" verifies am_lat $size $((size > 4097 ? 2 : 50))

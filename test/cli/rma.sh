@@ -21,7 +21,7 @@ example_uses() {
     "${card[@]}" "$BUILDDIR/examples/domain" | grep "came back whole, through $1"
 }
 
-for tl in self shm tcp rc_verbs rc_mlx5 xrc; do
+for tl in self shm tcp rc_verbs rc_mlx5 dc_mlx5 xrc; do
     check_on $tl "puts, gets and atomics are verified" verifies_all
 done
 check "an atomic of another width is refused" refused 1 '4 or 8 bytes' weft-perf fadd -s 16

@@ -10,7 +10,7 @@ unset "${!WEFT_@}"
 check_on() {
     local transport=$1 name="$1: $2" card=(timeout 120)
     shift 2
-    if [[ $transport = rc_* || $transport = xrc ]]; then
+    if [[ $transport = [rd]c_* || $transport = xrc ]]; then
         if [ ! -x "$BUILDDIR/softmlx5" ]; then
             skip "$name" "built without rdma-core"
             return

@@ -8,7 +8,7 @@ export WEFT_NET_DEVICES=lo
 # flat KIND COUNT
 flat() {
     local count
-    [[ $transport != rc_* ]] || unset WEFT_NET_DEVICES
+    [[ $transport != [rd]c_* ]] || unset WEFT_NET_DEVICES
     for count in $(($2 / 10 + 1)) "$2"; do
         "${card[@]}" "$BUILDDIR/contrib/bench/scale" "$1" "$count"
     done | holds 'length == 2 and .[1].descriptors < 1.1 and
@@ -30,6 +30,14 @@ check_on shm "256 processes exchange all to all" ordinary flat processes 256
 for tl in tcp rc_mlx5 rc_verbs; do
     check_on $tl "64 processes exchange all to all" flat processes 64
 done
+# Of 64 processes, the seven that it kills have 1,094 of the endpoints.
+hub() {
+    unset WEFT_NET_DEVICES
+    [ "$(ulimit -l)" != unlimited ] && [ "$(ulimit -l)" -le 8192 ] || ulimit -l 8192
+    "${card[@]}" "$BUILDDIR/contrib/bench/scale" hub 10000 -k |
+        holds '.[0] | .failed == 1094 and .resident_kib < 3'
+}
+check_on dc_mlx5 "a worker reaches 10,000 endpoints, and loses only those of killed peers" hub
 for tl in shm tcp; do
     if [ "$(ulimit -Hn)" = unlimited ] || [ "$(ulimit -Hn)" -gt 10100 ]; then
         check_on $tl "a worker holds 10,000 endpoints" flat endpoints 10000

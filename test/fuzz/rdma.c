@@ -32,8 +32,9 @@ static weft_rc_link_t *link_of(const weft_ep_t *ep)
 
 static pair_t *open_pair(size_t transport)
 {
-    static const char *const settings[] = {"WEFT_TLS=rc_mlx5", "WEFT_TLS=rc_verbs", "WEFT_TLS=xrc"};
-    static pair_t pairs[3];
+    static const char *const settings[] = {"WEFT_TLS=rc_mlx5", "WEFT_TLS=rc_verbs", "WEFT_TLS=xrc",
+                                           "WEFT_TLS=dc_mlx5"};
+    static pair_t pairs[4];
     pair_t *pair = &pairs[transport];
 
     if (!pair->context) {
@@ -41,7 +42,8 @@ static pair_t *open_pair(size_t transport)
         unsetenv("WEFT_TLS");
         setenv("WEFT_RC_RX_BUFFERS", "32", 1);
         setenv("WEFT_RC_WINDOW", "16", 1);
-        setenv("WEFT_REG_CACHE", "256k", 1); /* three contexts share one locked-memory limit */
+        setenv("WEFT_REG_CACHE", "256k", 1); /* four contexts share one locked-memory limit */
+        setenv("WEFT_BACKGROUND", "off", 1); /* it works the links itself, outside the gate */
         setenv("WEFT_RC_ACK_TIMEOUT", "1ms", 1);
         setenv("WEFT_CLOSE_TIMEOUT", "100ms", 1);
     }
@@ -403,7 +405,7 @@ static void try_segments(pair_t *pair, const uint8_t *data, const uint8_t *end, 
 FUZZ_TARGET(rdma)
 {
     uint8_t mode = size ? *data++ : 0;
-    pair_t *pair = open_pair((mode >> 2 & 3) % 3);
+    pair_t *pair = open_pair(mode >> 2 & 3);
 
     size -= size != 0;
     if (mode % 4 == ADDRESS)

@@ -65,6 +65,7 @@ test_weft_test_SOURCES += \
     test/gtest/registration_test.cc \
     test/gtest/rc_iface.c \
     test/gtest/rc_iface.h \
+    test/gtest/dc_test.cc \
     test/gtest/systems_test.cc \
     test/gtest/xrc_recv_qp.c \
     test/gtest/xrc_recv_qp.h \
@@ -73,7 +74,7 @@ test_weft_test_LDADD += $(VERBS_LIBS) $(MLX5_LIBS)
 
 check_PROGRAMS += test/mlx5-importer
 TESTS += test/gtest/forks.sh test/gtest/fork_safe.sh
-TESTS += test/gtest/mlx5.sh test/gtest/systems.sh test/softmlx5/modes.sh
+TESTS += test/gtest/dc.sh test/gtest/mlx5.sh test/gtest/systems.sh test/softmlx5/modes.sh
 test_mlx5_importer_SOURCES = test/gtest/mlx5_importer.c
 test_mlx5_importer_LDFLAGS = -no-install
 test_mlx5_importer_LDADD = libweft.la
@@ -86,5 +87,5 @@ test_weft_peer_LDFLAGS = -no-install
 test_weft_peer_LDADD = libweft.la
 endif
 EXTRA_DIST += test/gtest/suite.sh test/gtest/forks.sh test/gtest/fork_safe.sh test/gtest/denied.sh
-EXTRA_DIST += test/gtest/mlx5.sh test/gtest/systems.sh test/gtest/versions.sh
+EXTRA_DIST += test/gtest/dc.sh test/gtest/mlx5.sh test/gtest/systems.sh test/gtest/versions.sh
 EXTRA_DIST += test/softmlx5/modes.sh

@@ -42,6 +42,8 @@ TEST_P(CardPath, TheCardReportsEachBadAtomicWithItsOwnError)
         {Fault::remote_key, -ENOKEY, "refuses a remote key"},
     };
     for (auto [fault, status, words] : cases) {
+        if (fault == Fault::qp_access && GetParam().to.name == "dc_mlx5")
+            continue; // a target keeps the rights that it was made with
         restart({});
         weft_ep_t *back = establish();
         Region region(*b, ep, 32, reachable(),

@@ -255,7 +255,7 @@ TEST_P(EachTransport, AnotherVersionOfItNamesBothVersions)
     ASSERT_EQ(a->try_connect(address, &other), -EHOSTUNREACH);
     EXPECT_HAS(weft_last_error(), "It runs Weft 9.");
     EXPECT_HAS(weft_last_error(), std::string("this process Weft ") + weft_version());
-    const std::set<std::string> own = {"shm", "tcp", "rc_verbs", "rc_mlx5", "xrc"};
+    const std::set<std::string> own = {"shm", "tcp", "rc_verbs", "rc_mlx5", "dc_mlx5", "xrc"};
     if (own.count(GetParam().to.name)) {
         EXPECT_HAS(weft_last_error(), "version 200 of this transport, and this process has ");
     }

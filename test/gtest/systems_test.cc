@@ -88,7 +88,8 @@ std::string transport_name(const testing::TestParamInfo<const char *> &info)
 
 } // namespace
 
-INSTANTIATE_TEST_SUITE_P(, Systems, testing::ValuesIn(if_present({"rc_mlx5", "rc_verbs", "xrc"})),
+INSTANTIATE_TEST_SUITE_P(, Systems,
+                         testing::ValuesIn(if_present({"rc_mlx5", "rc_verbs", "dc_mlx5", "xrc"})),
                          transport_name);
 INSTANTIATE_TEST_SUITE_P(, DevxSystems, testing::ValuesIn(if_present({"rc_mlx5"})), transport_name);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Systems);

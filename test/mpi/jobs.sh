@@ -13,7 +13,7 @@ export WEFT_STATS=1 SHMEM_SYMMETRIC_HEAP_SIZE=4M
 launcher=(weft-mpirun)
 # shellcheck disable=SC2034 # for the scripts that use this one
 {
-    transports=(shm tcp rc_verbs rc_mlx5)
+    transports=(shm tcp rc_verbs rc_mlx5 dc_mlx5)
     parts=(collectives wildcards probes truncation synchronous types records offsets flood windows
         requests atomics overlap)
     # Those on which other people's programs run, which takes longer.
@@ -64,7 +64,7 @@ job() {
     local ranks=$1 status=0
     shift
     [ "$transport" != tcp ] || export WEFT_NET_DEVICES=${WEFT_NET_DEVICES:-lo}
-    [[ $transport != rc_* ]] || export WEFT_NET_DEVICES=${WEFT_NET_DEVICES:-mlx5_0,lo}
+    [[ $transport != [rd]c_* ]] || export WEFT_NET_DEVICES=${WEFT_NET_DEVICES:-mlx5_0,lo}
     "${card[@]}" "${launcher[@]}" -n "$ranks" "$@" >"$scratch/job" 2>&1 </dev/null || status=$?
     tail -n 60 "$scratch/job"
     [ "$status" = 0 ]

@@ -17,6 +17,15 @@ for tl in "${main_transports[@]}"; do
 done
 check_huge "$program"
 
+# Each rank has three peers, and one RC connection at most.
+mixed() {
+    export WEFT_NET_DEVICES=mlx5_0,lo
+    WEFT_TLS=rc_mlx5,dc_mlx5 WEFT_RC_BUDGET=1 transport='[rd]c_mlx5' passes 4 "$program" "${parts[@]}"
+    grep -q ' over rc_mlx5: ' "$scratch/job"
+    grep -q ' over dc_mlx5: ' "$scratch/job"
+}
+check_on dc_mlx5 "one job mixes RC and DC" mixed
+
 one_processor() {
     taskset -cp "$(taskset -cp $$ | sed 's/.*: //; s/[,-].*//')" $BASHPID
     passes 5 "$program" "${parts[@]}"

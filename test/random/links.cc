@@ -77,7 +77,9 @@ void on_hello(void *, weft_ep_t *from, const void *data, size_t length)
     if (partner > board->ends.last || board->ends[partner].life != link->end().peer ||
         (link->end().partner && link->end().partner != partner))
         fail("end %u is greeted by end %u, which is not its partner", link->id, partner);
-    link->end().on_card = board->ends[partner].on_card = strstr(query(from).transport, "rc");
+    const char *transport = query(from).transport;
+    link->end().on_card = board->ends[partner].on_card =
+        strstr(transport, "rc") || strstr(transport, "dc_");
     link->end().partner = partner;
     board->ends[partner].partner = link->id;
 }

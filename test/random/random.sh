@@ -26,6 +26,9 @@ play tcp lo tcp
 play rc_verbs mlx5_0 rc_verbs
 play rc_mlx5 mlx5_0 rc_mlx5
 play xrc mlx5_0 xrc
+# So few that endpoints take turns, and that RC and DC mix.
+WEFT_DC_INITIATORS=2 play dc_mlx5 mlx5_0 dc_mlx5
+WEFT_RC_BUDGET=2 play mixed mlx5_0 rc_mlx5,dc_mlx5
 play all mlx5_0,lo self,shm,rc,tcp shm,xrc,tcp rc_verbs,tcp self,rc_mlx5,xrc,tcp
 
 finish

@@ -29,6 +29,7 @@ if has_newer "confidential, and all on rdma-core 65" ibv_alloc_buf; then
     left_out='*4GiB*' # it takes long, and has run on each of these above or in suite.sh
     start "rc_mlx5 on 65" newer suite rc_mlx5 WEFT_MLX5_DEVX=on
     start "xrc on 65" newer suite xrc WEFT_MLX5_DEVX=auto
+    [ -z "${LONG_TESTS-}" ] || start "dc_mlx5 on 65" newer suite dc_mlx5 WEFT_DC_INITIATORS=1
     start "rc_verbs on 65" newer suite rc_verbs WEFT_MLX5_DEVX=auto
     start "the model on 65" newer bash "$SRCDIR/test/softmlx5/card.sh"
     start "capture on 65" newer bash "$SRCDIR/test/capture/suite.sh"

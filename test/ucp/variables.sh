@@ -42,7 +42,8 @@ check "so is a bad value" stops UCX_RNDV_THRESH=soon UCX_RNDV_THRESH=soon
 if [ -x "$BUILDDIR/softmlx5" ]; then
     check "a site's line for cards" leaves "self shm rc_mlx5/mlx5_0:1" UCX_TLS=rc_x,ud_x,sm,self \
         UCX_NET_DEVICES=mlx5_0:1 softmlx5
-    check "datagrams stand for xrc" leaves "xrc/mlx5_0:1" UCX_TLS=dc UCX_NET_DEVICES=^lo softmlx5
+    check "datagrams stand for xrc" leaves "xrc/mlx5_0:1" UCX_TLS=ud UCX_NET_DEVICES=^lo softmlx5
+    check "DC stands for itself" leaves "dc_mlx5/mlx5_0:1" UCX_TLS=dc,ud UCX_NET_DEVICES=^lo softmlx5
 else
     skip "cards" "built without rdma-core"
 fi

@@ -55,6 +55,18 @@ static inline void weft_lane_note_out_of_receives(weft_lane_t *lane)
     lane->link->out_of_receives = true;
 }
 
+/* A lane that dozes is slow to notice the peer's death. Rouse it to wait without sending. */
+static inline bool weft_lane_dozes(const weft_lane_t *lane)
+{
+    return lane->link->dozing;
+}
+
+static inline void weft_lane_rouse(weft_lane_t *lane)
+{
+    if (weft_lane_dozes(lane))
+        lane->link->iface->ops->rouse(lane->link);
+}
+
 /* ---- Remote memory ---- */
 
 static inline uint64_t weft_lane_peer_memory(const weft_lane_t *lane)

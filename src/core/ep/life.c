@@ -188,5 +188,19 @@ static void called(weft_tl_iface_t *iface)
     weft_background_call(worker_of(iface));
 }
 
+static bool awaits(weft_tl_link_t *link)
+{
+    weft_ep_t *ep = link->owner;
+    const weft_protocol_table_t *table = ep->worker->table;
+
+    for (size_t i = 0; i < table->count; i++) {
+        const weft_protocol_t *row = table->rows[i];
+
+        if ((row->is_busy && row->is_busy(ep)) || (row->awaits && row->awaits(ep)))
+            return true;
+    }
+    return ep->state != WEFT_EP_OPEN || ep->queues.open || weft_ep_is_closed(ep);
+}
+
 const weft_tl_upcalls_t weft_upcalls = {accepted,       writable, failed, closed,
-                                        direct_receive, evict,    called};
+                                        direct_receive, evict,    called, awaits};

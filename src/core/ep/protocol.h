@@ -63,6 +63,8 @@ typedef struct weft_protocol {
     void (*on_ep[WEFT_EP_MOMENTS])(weft_ep_t *ep);
     /* Says whether an orderly close must wait. It calls weft_ep_settle() when that may change. */
     bool (*is_busy)(weft_ep_t *ep);
+    /* Says whether, short of that, it waits for the peer, whose death must then be noticed soon. */
+    bool (*awaits)(weft_ep_t *ep);
 
     size_t worker_offset, ep_offset; /* of that state; the table sets them */
 } weft_protocol_t;

@@ -169,6 +169,11 @@ bool weft_posted_awaits(weft_posted_queue_t *queue, const weft_ep_t *from)
     return oldest_naming(queue, from) || oldest_naming(queue, NULL);
 }
 
+bool weft_posted_names(weft_posted_queue_t *queue, const weft_ep_t *from)
+{
+    return oldest_naming(queue, from);
+}
+
 void weft_posted_extract(weft_posted_queue_t *queue, const weft_ep_t *from, weft_list_t *list)
 {
     weft_list_t *lists[] = {&queue->indexed, &queue->unshaped, &queue->fresh};

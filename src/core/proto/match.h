@@ -79,6 +79,9 @@ static inline weft_posted_t *weft_posted_oldest(const weft_posted_queue_t *queue
 /* Says whether any receive names `from`, or no source. */
 bool weft_posted_awaits(weft_posted_queue_t *queue, const weft_ep_t *from);
 
+/* Says whether any names `from`. */
+bool weft_posted_names(weft_posted_queue_t *queue, const weft_ep_t *from);
+
 /* Moves the receives that name `from`, or all of them if it is NULL, to a list. */
 void weft_posted_extract(weft_posted_queue_t *queue, const weft_ep_t *from, weft_list_t *list);
 

@@ -67,6 +67,8 @@ static int expect(weft_worker_t *worker, weft_ep_t *from)
     /* Only a connection can tell that the source has died. */
     if (from && from->state == WEFT_EP_IDLE)
         weft_ep_ready(from);
+    else if (from && from->state == WEFT_EP_OPEN)
+        weft_lane_rouse(&from->lane);
     weft_tag_demand(worker, from);
     return from && from->state == WEFT_EP_ENDED ? weft_ep_error(from) : 0;
 }
@@ -126,7 +128,8 @@ int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *
     recv->info = info;
     if (__builtin_expect(!weft_gate_try(&worker->gate) || weft_tag_worker(worker)->arrivals.count ||
                              worker->ending ||
-                             (from && (from->worker != worker || from->state != WEFT_EP_OPEN)),
+                             (from && (from->worker != worker || from->state != WEFT_EP_OPEN ||
+                                       weft_lane_dozes(&from->lane))),
                          0))
         return post(worker, filter, recv);
     return weft_gate_exit(&worker->gate, enqueue(worker, filter, recv));

@@ -74,10 +74,16 @@ static const weft_message_t messages[] = {
     {0},
 };
 
+static bool awaits(weft_ep_t *ep)
+{
+    return weft_tag_ep(ep)->arriving || weft_posted_names(&weft_tag_worker(ep->worker)->posted, ep);
+}
+
 weft_protocol_t weft_tag_protocol = {
     .messages = messages,
     .worker_size = sizeof(weft_tag_worker_t),
     .ep_size = sizeof(weft_tag_ep_t),
+    .awaits = awaits,
     .on_worker = {[WEFT_WORKER_MADE] = make_worker,
                   [WEFT_WORKER_STOPPING] = weft_tag_recvs_cancel,
                   [WEFT_WORKER_FREED] = free_worker},

@@ -117,7 +117,7 @@ static bool find_next_way(weft_wireup_t *own, int status, const char *why)
     char text[WEFT_MAX_ERROR] = "";
 
     weft_append(text, WEFT_TL_WHY, "%s", why);
-    if (weft_route_next(own->ep, &own->route, text) == 0)
+    if (weft_route_next(own->ep, &own->route, status == -EDQUOT ? NULL : text) == 0)
         return true;
     if (own->route.detours)
         weft_append(text, sizeof(text), "; before that, %s", own->route.detours);

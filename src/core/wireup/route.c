@@ -72,8 +72,12 @@ static void add_better(reasons_t *reasons, const weft_ep_t *ep, const weft_route
     for (size_t i = 0; i < worker->iface_count; i++) {
         weft_tl_iface_t *iface = worker->ifaces[i].tl;
 
-        if (iface->device->component->rank < rank && first_reached(iface, &address, 0) < 0)
+        if (iface->device->component->rank >= rank)
+            continue;
+        if (first_reached(iface, &address, 0) < 0)
             add_reason(reasons, iface->device, weft_last_error());
+        else if (route->declined && iface->budget)
+            add_reason(reasons, iface->device, iface->budget);
     }
     for (size_t i = 0; i < devices->count; i++) {
         const weft_tl_device_t *device = devices->all[i];
@@ -120,25 +124,46 @@ int weft_route_find(weft_ep_t *ep, weft_route_t *route)
     return no_route(ep, route);
 }
 
+static bool later_way_scales(const weft_worker_t *worker, const weft_route_t *route)
+{
+    weft_address_t address = peer_address(route);
+
+    for (size_t i = route->iface + 1U; i < worker->iface_count; i++) {
+        weft_tl_iface_t *iface = worker->ifaces[i].tl;
+
+        if (iface->device->scales && first_reached(iface, &address, 0) >= 0)
+            return true;
+    }
+    return false;
+}
+
 int weft_route_connect(weft_ep_t *ep, const weft_route_t *route)
 {
     weft_tl_iface_t *iface = ep->worker->ifaces[route->iface].tl;
     weft_bytes_t own = peer_address(route).entries[route->entry].address;
+    int status;
 
     if (route->loop) {
         iface = route->loop->tl;
         own = (weft_bytes_t){iface->address, iface->address_length};
     }
-    return weft_lane_connect(ep, iface, own.data, own.length);
+    iface->may_decline = iface->budget && !route->loop && later_way_scales(ep->worker, route);
+    status = weft_lane_connect(ep, iface, own.data, own.length);
+    iface->may_decline = false;
+    return status;
 }
 
 int weft_route_next(weft_ep_t *ep, weft_route_t *route, const char *why)
 {
     reasons_t reasons = {""};
 
+    route->entry++;
+    if (!why) {
+        route->declined = true;
+        return weft_route_find(ep, route);
+    }
     add_text(&reasons, route->detours);
     add_reason(&reasons, ep->lane.device, why);
-    route->entry++;
     if (route->loop || weft_route_find(ep, route))
         return -EHOSTUNREACH;
     free(route->detours);

@@ -11,6 +11,7 @@ typedef struct weft_route {
     size_t address_length;
     uint8_t iface, entry; /* one of the worker's interfaces, and one of that address's entries */
     bool two_ended;       /* it needs a link whose other end is apart from it */
+    bool declined;        /* a better way has, for its budget */
     weft_iface_t *loop;   /* if set, the only way is from this interface to itself */
     char *detours;        /* why earlier ways failed, or NULL */
 } weft_route_t;
@@ -22,7 +23,7 @@ int weft_route_find(weft_ep_t *ep, weft_route_t *route);
 /* Starts to connect the endpoint's lane that way. */
 int weft_route_connect(weft_ep_t *ep, const weft_route_t *route);
 
-/* Notes that the way has failed, and finds the next. */
+/* Notes that the way has failed, or has declined if `why` is NULL, and finds the next. */
 int weft_route_next(weft_ep_t *ep, weft_route_t *route, const char *why);
 
 /* Says why the lane's device was chosen, by this side or by the peer. */

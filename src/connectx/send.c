@@ -1,39 +1,14 @@
 /* Writes send-queue entries, and rings the doorbell. */
 #include <endian.h>
 
-#include "rc_mlx5/mlx5.h"
+#include "connectx/entry.h"
 
 enum {
-    SEGMENT = 16, /* an entry is made of segments, and its control segment counts them */
-    INLINE_HEAD = 4,
     ONE_BLOCK = WEFT_MLX5_BLOCK - SEGMENT - INLINE_HEAD, /* the inline data that fits one block */
     EXTENDED_ATOMIC = 0x08, /* in the opcode's modifier, with log2(width) - 2 */
 };
 
 /* ---- Doorbells ---- */
-
-static inline void write_record(const weft_mlx5_link_t *link, uint32_t head)
-{
-    udma_to_device_barrier(); /* the entry, before the record that shows it */
-    *(volatile __be32 *)link->record = htobe32(head & 0xffff);
-    mmio_wc_start(); /* the record, before the register */
-}
-
-static inline void end_ring(weft_mlx5_iface_t *iface, const weft_mlx5_link_t *link)
-{
-    mmio_flush_writes();
-    iface->half ^= link->blueflame;
-}
-
-static inline void copy_block(uint8_t *to, const uint8_t *from)
-{
-    typedef uint64_t chunk_t __attribute__((vector_size(16), may_alias));
-
-    /* In order and whole, so that the processor combines them into one bus write. */
-#pragma GCC unroll 4
-    for (size_t i = 0; i < WEFT_MLX5_BLOCK / sizeof(chunk_t); i++)
-        ((volatile chunk_t *)(void *)to)[i] = ((const chunk_t *)(const void *)from)[i];
-}
 
 /* The card then fetches the entries from memory. */
 static void ring_plainly(weft_mlx5_iface_t *iface, const weft_mlx5_link_t *link, const void *entry,
@@ -43,7 +18,7 @@ static void ring_plainly(weft_mlx5_iface_t *iface, const weft_mlx5_link_t *link,
 
     memcpy(&start, entry, sizeof(start));
     write_record(link, head);
-    *(volatile uint64_t *)(void *)(link->doorbell + iface->half) = start;
+    *(volatile uint64_t *)(void *)(link->sq.doorbell + iface->half) = start;
     end_ring(iface, link);
 }
 
@@ -53,9 +28,8 @@ void weft_mlx5_ring_late(weft_mlx5_iface_t *iface)
     iface->unrung = NULL;
 }
 
-/* Rings for the entry of `blocks` at the link's head, or puts that off. */
-static __attribute__((noinline)) void ring(weft_mlx5_link_t *link, uint32_t head, uint32_t blocks,
-                                           bool more)
+__attribute__((noinline)) void weft_mlx5_ring(weft_mlx5_link_t *link, uint32_t head,
+                                              uint32_t blocks, bool more)
 {
     weft_mlx5_iface_t *iface = weft_mlx5_iface(link->rc.tl.iface);
     bool alone = iface->unrung != link;
@@ -66,43 +40,23 @@ static __attribute__((noinline)) void ring(weft_mlx5_link_t *link, uint32_t head
     iface->unrung_entry = weft_mlx5_block(link, head);
     if (more)
         return;
-    if (!alone || blocks * WEFT_MLX5_BLOCK > link->blueflame) {
+    if (!alone || blocks * WEFT_MLX5_BLOCK > link->sq.blueflame) {
         ring_plainly(iface, link, weft_mlx5_block(link, head), head + blocks);
         return;
     }
     write_record(link, head + blocks);
     for (uint32_t i = 0; i < blocks; i++)
-        copy_block(link->doorbell + iface->half + i * WEFT_MLX5_BLOCK,
+        copy_block(link->sq.doorbell + iface->half + i * WEFT_MLX5_BLOCK,
                    weft_mlx5_block(link, head + i));
     end_ring(iface, link);
 }
 
 /* ---- Entries ---- */
 
-/* The first two words of an entry at the head are its start, and also its doorbell. */
-
-static inline __be32 first_word(const weft_mlx5_link_t *link, uint32_t operation)
-{
-    return htobe32((link->rc.head & 0xffff) << 8 | operation);
-}
-
-static inline __be32 second_word(const weft_mlx5_link_t *link, uint32_t segments)
-{
-    return link->qp_field | htobe32(segments);
-}
-
 static inline uint64_t start_of(const weft_mlx5_link_t *link, uint32_t operation, uint32_t segments)
 {
     return htole64(le32toh(first_word(link, operation)) |
                    (uint64_t)le32toh(second_word(link, segments)) << 32);
-}
-
-static inline void write_flags(uint8_t *entry, uint32_t flags, uint32_t imm)
-{
-    uint32_t *words = (uint32_t *)(void *)entry;
-
-    words[2] = htobe32(flags);
-    words[3] = htole32(imm);
 }
 
 /* Last, so that an entry which bears its number is whole, where no record says so. */
@@ -113,12 +67,7 @@ static inline void write_start(uint8_t *entry, uint64_t start)
 
 static inline bool is_short(const weft_mlx5_link_t *link, size_t length)
 {
-    return length - 1 < ONE_BLOCK && weft_rc_may_send_plain(&link->rc);
-}
-
-static inline uint32_t short_segments(size_t length)
-{
-    return (uint32_t)(length + INLINE_HEAD + 2 * SEGMENT - 1) / SEGMENT;
+    return length - 1 < ONE_BLOCK && weft_rc_may_send_plain(&link->rc, 1);
 }
 
 /* Writes all but the start of a send of one block. */
@@ -127,8 +76,7 @@ static inline __attribute__((always_inline)) void write_short(const weft_mlx5_li
                                                               const void *data, size_t length)
 {
     write_flags(entry, 0, link->rc.imm | id);
-    *(uint32_t *)(void *)(entry + SEGMENT) = htobe32((uint32_t)length | MLX5_INLINE_SEG);
-    weft_copy_short(entry + SEGMENT + INLINE_HEAD, data, length);
+    write_inline(entry + SEGMENT, data, length);
 }
 
 int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length, uint32_t flags)
@@ -143,13 +91,13 @@ int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t len
     ((__be32 *)(void *)entry)[0] = first_word(link, MLX5_OPCODE_SEND_IMM);
     ((__be32 *)(void *)entry)[1] = second_word(link, short_segments(length));
     write_short(link, entry, id, data, length);
-    weft_rc_count_plain(&link->rc);
-    if (__builtin_expect(flags || iface->unrung || !link->blueflame, 0)) {
-        ring(link, head, 1, flags);
+    weft_rc_count_plain(&link->rc, 1);
+    if (__builtin_expect(flags || iface->unrung || !link->sq.blueflame, 0)) {
+        weft_mlx5_ring(link, head, 1, flags);
         return 0;
     }
     write_record(link, head + 1);
-    copy_block(link->doorbell + iface->half, entry);
+    copy_block(link->sq.doorbell + iface->half, entry);
     end_ring(iface, link);
     return 0;
 }
@@ -167,13 +115,13 @@ int weft_mlx5_send_unrecorded(weft_tl_link_t *tl, uint32_t id, const void *data,
     write_short(link, entry, id, data, length);
     start = start_of(link, MLX5_OPCODE_SEND_IMM, short_segments(length));
     write_start(entry, start);
-    weft_rc_count_plain(&link->rc);
-    if (__builtin_expect(flags || weft_mlx5_iface(tl->iface)->unrung || link->recorded, 0)) {
-        ring(link, head, 1, flags);
+    weft_rc_count_plain(&link->rc, 1);
+    if (__builtin_expect(flags || weft_mlx5_iface(tl->iface)->unrung || link->sq.recorded, 0)) {
+        weft_mlx5_ring(link, head, 1, flags);
         return 0;
     }
     mmio_wc_start(); /* the entry, before the register */
-    *(volatile uint64_t *)(void *)link->doorbell = start;
+    *(volatile uint64_t *)(void *)link->sq.doorbell = start;
     mmio_flush_writes();
     return 0;
 }
@@ -248,17 +196,22 @@ static uint8_t *put_segments(uint8_t *at, const weft_rc_work_t *work, uint32_t *
     return at + work->length;
 }
 
-uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work)
+static inline __attribute__((always_inline)) uint32_t post(weft_rc_link_t *rc,
+                                                           const weft_rc_work_t *work,
+                                                           const struct mlx5_wqe_av *path,
+                                                           uint32_t path_size)
 {
     weft_mlx5_link_t *link = weft_mlx5_link(rc);
     /* An entry that might pass the ring's end is written here first, and copied in blocks. */
     _Alignas(SEGMENT) uint8_t aside[WEFT_MLX5_MAX_BLOCKS * WEFT_MLX5_BLOCK];
-    bool wraps = (rc->head & link->mask) + WEFT_MLX5_MAX_BLOCKS > link->mask + 1;
+    bool wraps = (rc->head & link->sq.mask) + WEFT_MLX5_MAX_BLOCKS > link->sq.mask + 1;
     uint8_t *entry = wraps ? memset(aside, 0, sizeof(aside)) : weft_mlx5_block(link, rc->head);
     uint32_t operation;
-    uint32_t size = (uint32_t)(put_segments(entry + SEGMENT, work, &operation) - entry);
+    uint32_t size = (uint32_t)(put_segments(entry + SEGMENT + path_size, work, &operation) - entry);
     uint32_t blocks = (size + WEFT_MLX5_BLOCK - 1) / WEFT_MLX5_BLOCK;
 
+    if (path)
+        memcpy(entry + SEGMENT, path, path_size);
     write_flags(entry,
                 (work->signal ? MLX5_WQE_CTRL_CQ_UPDATE : 0) |
                     (work->fence ? MLX5_WQE_CTRL_FENCE : 0),
@@ -267,6 +220,17 @@ uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work)
         memcpy(weft_mlx5_block(link, rc->head + i), aside + i * WEFT_MLX5_BLOCK, WEFT_MLX5_BLOCK);
     write_start(weft_mlx5_block(link, rc->head),
                 start_of(link, operation, (size + SEGMENT - 1) / SEGMENT));
-    ring(link, rc->head, blocks, work->more);
+    weft_mlx5_ring(link, rc->head, blocks, work->more);
     return blocks;
+}
+
+uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work)
+{
+    return post(rc, work, NULL, 0);
+}
+
+uint32_t weft_mlx5_post_to(weft_rc_link_t *rc, const weft_rc_work_t *work,
+                           const struct mlx5_wqe_av *path, uint32_t path_size)
+{
+    return post(rc, work, path, path_size);
 }

@@ -1,6 +1,6 @@
-/* rc_mlx5: the queues of a ConnectX card, which this component works itself, whoever made them. */
-#ifndef WEFT_RC_MLX5_MLX5_H
-#define WEFT_RC_MLX5_MLX5_H
+/* The queues of a ConnectX card, which rc_mlx5 and dc_mlx5 work themselves, whoever made them. */
+#ifndef WEFT_CONNECTX_RINGS_H
+#define WEFT_CONNECTX_RINGS_H
 
 #include <infiniband/mlx5dv.h>
 
@@ -29,8 +29,7 @@ typedef struct weft_mlx5_srq {
     __be32 *record;
 } weft_mlx5_srq_t;
 
-typedef struct weft_mlx5_link {
-    weft_rc_link_t rc;
+typedef struct weft_mlx5_sq {
     uint8_t *blocks;
     uint32_t mask;
     uint32_t qp_field; /* the QP number, as it stands in a control segment */
@@ -38,6 +37,11 @@ typedef struct weft_mlx5_link {
     uint8_t *doorbell;
     uint32_t blueflame; /* the size of each half of that register; 0 to ring it plainly */
     bool recorded;      /* the card reads `record`; otherwise nothing does */
+} weft_mlx5_sq_t;
+
+typedef struct weft_mlx5_link {
+    weft_rc_link_t rc;
+    weft_mlx5_sq_t sq;
 } weft_mlx5_link_t;
 
 typedef struct weft_mlx5_iface {
@@ -61,8 +65,10 @@ static inline weft_mlx5_iface_t *weft_mlx5_iface(weft_tl_iface_t *iface)
 
 static inline uint8_t *weft_mlx5_block(const weft_mlx5_link_t *link, uint32_t position)
 {
-    return link->blocks + (size_t)(position & link->mask) * WEFT_MLX5_BLOCK;
+    return link->sq.blocks + (size_t)(position & link->sq.mask) * WEFT_MLX5_BLOCK;
 }
+
+/* ---- send.c ---- */
 
 int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
                    uint32_t flags);
@@ -71,8 +77,17 @@ int weft_mlx5_send_unrecorded(weft_tl_link_t *tl, uint32_t id, const void *data,
                               uint32_t flags);
 uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work);
 
+/* The same with the first `path_size` bytes of an address vector, which each entry of DC has. */
+uint32_t weft_mlx5_post_to(weft_rc_link_t *rc, const weft_rc_work_t *work,
+                           const struct mlx5_wqe_av *path, uint32_t path_size);
+
+/* Rings for the entry of `blocks` that starts at `head`, or puts that off. */
+void weft_mlx5_ring(weft_mlx5_link_t *link, uint32_t head, uint32_t blocks, bool more);
+
 /* Rings the doorbell of iface->unrung. */
 void weft_mlx5_ring_late(weft_mlx5_iface_t *iface);
+
+/* ---- poll.c ---- */
 
 /* Takes over a new shared receive queue, and posts every buffer but the spare. */
 void weft_mlx5_srq_start(weft_mlx5_iface_t *iface, uint8_t *entries, uint32_t stride,
@@ -80,5 +95,17 @@ void weft_mlx5_srq_start(weft_mlx5_iface_t *iface, uint8_t *entries, uint32_t st
 
 int weft_mlx5_progress(weft_tl_iface_t *tl);
 int weft_mlx5_arm(weft_rc_iface_t *rc);
+
+/* ---- from_verbs.c ---- */
+
+/* Declines a device whose rings Weft cannot work. */
+int weft_mlx5_check_device(const weft_tl_device_t *device);
+
+/* These two are as in weft_rc_layer_t, for the queues that libmlx5 makes. */
+struct ibv_cq *weft_mlx5_create_cq(weft_rc_iface_t *rc, uint32_t entries);
+int weft_mlx5_start(weft_rc_iface_t *rc);
+
+/* Takes over the send queue of such a queue pair. */
+int weft_mlx5_take_sq(const weft_rc_iface_t *rc, struct ibv_qp *qp, weft_mlx5_sq_t *sq);
 
 #endif

@@ -2,7 +2,7 @@
 #include <endian.h>
 #include <errno.h>
 
-#include "rc_mlx5/mlx5.h"
+#include "connectx/rings.h"
 
 enum { INDEX_MASK = 0xffffff, OPCODE_SHIFT = 4 };
 

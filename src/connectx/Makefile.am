@@ -1,0 +1,9 @@
+# Posting and polling on the rings of a ConnectX card.
+noinst_LTLIBRARIES += libconnectx.la
+libconnectx_la_CFLAGS = $(MODULE_CFLAGS)
+libconnectx_la_SOURCES = \
+    src/connectx/entry.h \
+    src/connectx/from_verbs.c \
+    src/connectx/poll.c \
+    src/connectx/rings.h \
+    src/connectx/send.c
