@@ -75,7 +75,6 @@ static const weft_rc_layer_t layer = {
     .iface_size = sizeof(weft_dc_iface_t),
     .link_size = sizeof(weft_dc_link_t),
     .max_units = WEFT_DC_MAX_BLOCKS,
-    .frugal = true,
     .progress = progress,
     .create_cq = weft_mlx5_create_cq,
     .start = weft_mlx5_start,

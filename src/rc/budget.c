@@ -8,7 +8,7 @@ enum {
     /* Where a card's cache of queue-pair contexts is taken to run out, with many ranks on a host.
      */
     AUTO_BUDGET = 256,
-    LIMIT_SHARE = 4, /* of the locked-memory limit */
+    LIMIT_SHARE = 8, /* of the locked-memory limit */
     ENTRY_BYTES = 256,
 };
 

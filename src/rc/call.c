@@ -1,8 +1,9 @@
 /*
  * Sends the REQUESTs of new links, a few at a time, and repeats those that have no answer.
  *
- * A burst would overflow the receive queue of a peer, or this one with the replies. A REQUEST holds
- * its place until it is answered or first repeated, so silent peers delay the others only briefly.
+ * A burst would overflow the receive queue of a peer, or this one with the replies, and then be
+ * repeated while it waits. A REQUEST holds its place until it is answered, or repeated to a peer
+ * that has sent nothing meanwhile. So silent peers delay the others only briefly.
  */
 #include "rc/private.h"
 
@@ -48,8 +49,11 @@ void weft_rc_call(weft_rc_link_t *link)
 
 void weft_rc_call_again(weft_rc_link_t *link)
 {
+    bool silent = weft_now() - link->peer->heard_at > WEFT_RC_FIRST_RETRY;
+
     send_request(link);
-    make_way(link);
+    if (silent)
+        make_way(link);
 }
 
 void weft_rc_call_end(weft_rc_link_t *link)

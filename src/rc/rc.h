@@ -123,7 +123,6 @@ typedef struct weft_rc_layer {
     const weft_rc_qp_ops_t *qp_ops;
     size_t iface_size, link_size; /* of its structs, which start with the shared ones */
     uint32_t max_units;           /* the most of a send queue's depth that one entry takes */
-    bool frugal;                  /* it stands beside another, and so locks half as much memory */
     bool wants_qp_ex;             /* it would like ibv_qp_to_qp_ex() to work */
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
     int (*progress)(weft_tl_iface_t *iface);
@@ -160,10 +159,10 @@ struct weft_rc_link {
      * send has a credit and room, and owes no grant, fence or signal. */
     uint32_t head, limit;
     uint32_t imm;      /* the peer's connection id, in place */
+    uint32_t tail;     /* all before it has completed */
     uint64_t rx_key;   /* see weft_rc_received(); WEFT_RC_NO_KEY while it delivers nothing */
     uint64_t grant_at; /* tl.received at which the next quarter is owed, or it stops dozing */
 
-    uint32_t tail;      /* all before it has completed */
     uint32_t signalled; /* the `head` after the last entry that asked for a completion */
     uint32_t depth;
     uint64_t credit_end;  /* tl.sent may rise to this */
@@ -193,9 +192,9 @@ struct weft_rc_link {
     weft_rc_end_t local, remote;
     bool answered;     /* the reply has been received, or sent */
     bool expired;      /* `timer` has, for the step that it bounds */
-    int status;        /* why it broke, or 0 */
-    uint8_t certainty; /* of that cause: a surer one replaces it */
+    uint8_t certainty; /* of the cause below: a surer one replaces it */
     bool doubtful;     /* the report waits for a surer cause, until the timer expires */
+    int status;        /* why it broke, or 0 */
     char *why;
     weft_timer_t timer;
     uint64_t retry_time;

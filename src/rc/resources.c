@@ -23,11 +23,12 @@ static uint32_t setting_or(const weft_rc_iface_t *iface, const char *name, uint3
 static uint32_t affordable_buffers(const weft_rc_iface_t *iface)
 {
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    uint32_t count = MAX_AUTO_BUFFERS, share = LIMIT_SHARE << iface->layer->frugal;
+    uint32_t count = MAX_AUTO_BUFFERS;
 
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    while (count > MIN_BUFFERS && (count + count / 4 > limit.rlim_cur / share / WEFT_RC_SEGMENT ||
-                                   count > (uint32_t)iface->port.card->attr.max_srq_wr))
+    while (count > MIN_BUFFERS &&
+           (count + count / 4 > limit.rlim_cur / LIMIT_SHARE / WEFT_RC_SEGMENT ||
+            count > (uint32_t)iface->port.card->attr.max_srq_wr))
         count /= 2;
     return count;
 }

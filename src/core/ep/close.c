@@ -10,6 +10,7 @@
 #include "core/ep/close.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "core/ep/flush.h"
 #include "core/ep/refusal.h"
@@ -112,11 +113,11 @@ static void finish(weft_ep_t *ep, int status)
     if (ep->closer.waits)
         return;
     ep->closer.status = ep->reported ? 0 : status;
-    ep->closer.own.done = said_bye;
+    ep->closer.own->done = said_bye;
     if (ep->closer.local && ep->state != WEFT_EP_ENDED)
-        weft_request_submit(weft_request_init(&ep->closer.own, ep, &leave, 0));
+        weft_request_submit(weft_request_init(ep->closer.own, ep, &leave, 0));
     else if (ep->state == WEFT_EP_OPEN)
-        weft_request_submit_reply(weft_request_init(&ep->closer.own, ep, &bye, 0));
+        weft_request_submit_reply(weft_request_init(ep->closer.own, ep, &bye, 0));
     else
         weft_ep_end(ep, -ECANCELED, closed_here, false);
 }
@@ -131,15 +132,24 @@ void weft_ep_resume_close(weft_ep_t *ep)
 
 static void flushed(weft_op_t *op, int status)
 {
-    finish(weft_container_of(op, weft_ep_t, closer.own), status);
+    finish(op->arg, status);
 }
 
 static void start(weft_ep_t *ep)
 {
     int status;
 
-    ep->closer.own.done = flushed;
-    status = weft_flush_start(ep, &ep->closer.own);
+    if (!ep->closer.own)
+        ep->closer.own = calloc(1, sizeof(*ep->closer.own));
+    if (!ep->closer.own) {
+        let_go(ep);
+        ep->closer.status = ep->reported ? 0 : -ENOMEM;
+        weft_ep_end(ep, -ENOMEM, "out of memory for an orderly close", ep->state == WEFT_EP_OPEN);
+        return;
+    }
+    ep->closer.own->done = flushed;
+    ep->closer.own->arg = ep;
+    status = weft_flush_start(ep, ep->closer.own);
     if (status != WEFT_PENDING)
         finish(ep, status);
 }

@@ -75,7 +75,7 @@ typedef struct weft_closer {
     bool local;           /* WEFT_CLOSE_LOCAL is under way */
     bool left, peer_left; /* that side has closed alone */
     bool retiring;        /* neither side owns it any more, and so Weft is closing it */
-    weft_op_t own;        /* its flush, and then its BYE */
+    weft_op_t *own;       /* its flush, and then its BYE; NULL before the first close */
 } weft_closer_t;
 
 typedef struct weft_counters {

@@ -31,7 +31,7 @@ static int step_flush(weft_request_t *request)
     const weft_tl_ops_t *ops = ep->lane.link->iface->ops;
 
     if (!request->started) {
-        if (weft_request_op(request) == &ep->closer.own && weft_request_is_behind_held(request))
+        if (weft_request_op(request) == ep->closer.own && weft_request_is_behind_held(request))
             return WEFT_HELD;
         request->mark = weft_ep_data_end(ep);
         ((flush_t *)request)->rma_posted = ep->ledger.rma_posted;
@@ -44,7 +44,7 @@ static int step_flush(weft_request_t *request)
         if (ops->flush || request->mark <= ep->ledger.asked)
             return 0;
         /* The connection outlasts a local close. A peer that closed first may poll no more. */
-        if (weft_request_op(request) == &ep->closer.own && ep->closer.local) {
+        if (weft_request_op(request) == ep->closer.own && ep->closer.local) {
             request->mark = 0;
             return 0;
         }
@@ -55,7 +55,7 @@ static int step_flush(weft_request_t *request)
 /* The status of a flush after which all has arrived. A close reports a refusal at its own end. */
 static int arrived(weft_ep_t *ep, const weft_op_t *op)
 {
-    return op == &ep->closer.own ? 0 : weft_refusal_take(&ep->ledger.refused);
+    return op == ep->closer.own ? 0 : weft_refusal_take(&ep->ledger.refused);
 }
 
 static int finish_flush(weft_request_t *request, int status)
@@ -79,7 +79,7 @@ int weft_flush_start(weft_ep_t *ep, weft_op_t *op)
     if (ep->state == WEFT_EP_ENDED && weft_ep_all_arrived(ep))
         return ep->queues.open ? weft_request_submit_ended(weft_request_init(op, ep, &kind, 0))
                                : arrived(ep, op);
-    if (ep->state < WEFT_EP_OPEN && !ep->queues.open && (!ep->unmet || op == &ep->closer.own))
+    if (ep->state < WEFT_EP_OPEN && !ep->queues.open && (!ep->unmet || op == ep->closer.own))
         return 0;
     return weft_request_submit(weft_request_init(op, ep, &kind, 0));
 }

@@ -32,6 +32,7 @@ void weft_ep_free(weft_ep_t *ep)
     weft_list_remove(&ep->queues.pump.node);
     ep->worker->ep_count--;
     ep->worker->uninvited -= ep->uninvited;
+    free(ep->closer.own);
     free(ep->why);
     free(ep->peer);
     free(ep);

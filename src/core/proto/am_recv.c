@@ -26,7 +26,8 @@ typedef struct start {
     size_t size;
 } start_t;
 
-/* The long message that is arriving on an endpoint. */
+/* The long message that is arriving on an endpoint, which has one from its first such message on.
+ */
 typedef struct assembly {
     weft_recv_t recv;
     weft_scratch_t scratch; /* none for one that is being dropped */
@@ -184,6 +185,11 @@ static void arrived(const start_t *start, weft_scratch_t *scratch)
 
 /* ---- Long messages ---- */
 
+static assembly_t **assembly_of(weft_ep_t *ep)
+{
+    return weft_ep_state(ep, &weft_am_protocol);
+}
+
 static void deliver(weft_recv_t *recv, int status)
 {
     assembly_t *assembly = weft_container_of(recv, assembly_t, recv);
@@ -224,8 +230,14 @@ static bool find_room(assembly_t *assembly)
 /* NULL if the endpoint has ended. A message that nobody would get takes no memory. */
 static weft_recv_t *assemble(weft_ep_t *ep, const start_t *start)
 {
-    assembly_t *assembly = weft_ep_state(ep, &weft_am_protocol);
+    assembly_t *assembly = *assembly_of(ep);
 
+    if (!assembly)
+        assembly = *assembly_of(ep) = malloc(sizeof(*assembly));
+    if (!assembly) {
+        weft_ep_refuse(ep, "out of memory for an active message");
+        return NULL;
+    }
     *assembly = (assembly_t){.am = start->am, .id = start->id};
     if ((ep->worker->borrowed || is_wanted(start->id, &start->am)) && !find_room(assembly))
         return NULL;
@@ -241,14 +253,14 @@ static weft_recv_t *assemble(weft_ep_t *ep, const start_t *start)
 /* The header follows `head` bytes, and `tail` or more follow it. If not, it ends the endpoint. */
 static bool parse(weft_ep_t *ep, struct iovec segment, size_t head, size_t tail, start_t *start)
 {
-    const assembly_t *assembly = weft_ep_state(ep, &weft_am_protocol);
+    const assembly_t *assembly = *assembly_of(ep);
     const uint8_t *data = segment.iov_base;
     uint64_t word = segment.iov_len < head ? UINT64_MAX : weft_load64(data, 0);
     size_t header_length = word >> 8 ? (word >> 8) - 1 : 0,
            end = head + weft_am_padded(header_length);
 
     if ((uint8_t)word >= WEFT_AM_IDS || header_length > WEFT_MAX_HEADER ||
-        segment.iov_len < end + tail || assembly->open) {
+        segment.iov_len < end + tail || (assembly && assembly->open)) {
         weft_ep_violation(ep, "the start of a long message that is malformed or out of turn");
         return false;
     }
@@ -338,6 +350,11 @@ static void make_worker(weft_worker_t *worker)
         weft_am_handler_set(worker, id, NULL, NULL);
 }
 
+static void free_ep(weft_ep_t *ep)
+{
+    free(*assembly_of(ep));
+}
+
 static const weft_message_t messages[] = {
     {WEFT_ID_AM_FIRST, WEFT_ALWAYS | WEFT_CASUAL, on_first, NULL, waits},
     {WEFT_ID_AM_RTS, WEFT_ALWAYS, on_rts, NULL, rts_waits},
@@ -347,6 +364,7 @@ static const weft_message_t messages[] = {
 weft_protocol_t weft_am_protocol = {
     .messages = messages,
     .worker_size = sizeof(worker_state_t),
-    .ep_size = sizeof(assembly_t),
+    .ep_size = sizeof(assembly_t *),
+    .on_ep = {[WEFT_EP_FREED] = free_ep},
     .on_worker = {[WEFT_WORKER_MADE] = make_worker},
 };
