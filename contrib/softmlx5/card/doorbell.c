@@ -3,6 +3,8 @@
  *
  * Memory keeps only the last store, so one doorbell can hide another. Any doorbell therefore makes
  * us read the records of all the page's queues, and those that we do see are checked against them.
+ * On a crowded page that would make each doorbell cost more as the queues grow. There we read the
+ * record that the doorbell names, and sweep the others a little later.
  */
 #include "base/util.h"
 #include "card/uar.h"
@@ -10,7 +12,7 @@
 
 #include <string.h>
 
-enum { RECORD_PAGE = 4096 };
+enum { RECORD_PAGE = 4096, CROWD = 128, SWEEP_DELAY = 4 * SM_US /* for each queue */ };
 
 /* Records lie close together, so they are read a page at a time. */
 struct records {
@@ -40,23 +42,28 @@ static bool read_record(struct records *records, struct sm_memory *memory, uint6
     return true;
 }
 
-/* Returns how many blocks were posted since the last fetch. */
+/* These two return how many blocks were posted since the last fetch. */
+static uint32_t read_send_record(struct records *records, struct sm_qp *qp, bool fetch)
+{
+    uint32_t blocks, record;
+
+    if (qp->sq.no_record || !sm_qp_takes_doorbells(qp) ||
+        !read_record(records, qp->sq.record_memory, qp->sq.record, &record))
+        return 0;
+    blocks = (uint16_t)(record - qp->sq.fetched);
+    if (fetch)
+        sm_sq_fetch(qp, record);
+    return blocks;
+}
+
 static uint32_t read_send_records(struct sm_uar *uar, bool fetch)
 {
     struct records records;
-    uint32_t blocks = 0, record;
+    uint32_t blocks = 0;
 
     records_init(&records);
-    sm_list_each (node, &uar->qps) {
-        struct sm_qp *qp = sm_container(node, struct sm_qp, uar_link);
-
-        if (qp->sq.no_record || !sm_qp_takes_doorbells(qp) ||
-            !read_record(&records, qp->sq.record_memory, qp->sq.record, &record))
-            continue;
-        blocks += (uint16_t)(record - qp->sq.fetched);
-        if (fetch)
-            sm_sq_fetch(qp, record);
-    }
+    sm_list_each (node, &uar->qps)
+        blocks += read_send_record(&records, sm_container(node, struct sm_qp, uar_link), fetch);
     return blocks;
 }
 
@@ -66,11 +73,39 @@ static void distrust(struct sm_uar *uar)
         uar->halves[i].trusted = false;
 }
 
-void sm_uar_fetch(struct sm_uar *uar)
+void sm_uar_fetch(struct sm_qp *qp)
 {
-    sm_uar_search(uar, NULL);
-    if (read_send_records(uar, true))
-        distrust(uar);
+    struct records records;
+
+    records_init(&records);
+    if (qp->sq.no_record)
+        sm_uar_search(qp->uar, NULL);
+    else if (read_send_record(&records, qp, true))
+        distrust(qp->uar);
+}
+
+void sm_uar_sweep(struct sm_uar *uar)
+{
+    uar->sweep_at = 0;
+    read_send_records(uar, true);
+}
+
+static void read_named_records(struct sm_uar *uar, const uint64_t doorbells[SM_UAR_HALVES])
+{
+    struct records records;
+
+    records_init(&records);
+    for (int i = 0; i < SM_UAR_HALVES; i++) {
+        struct mlx5_wqe_ctrl_seg control = {0};
+        struct sm_qp *qp;
+
+        memcpy(&control, &doorbells[i], sizeof(doorbells[i]));
+        qp = sm_qp_find(be32toh(control.qpn_ds) >> 8);
+        if (qp && qp->uar == uar && qp->sq.size)
+            read_send_record(&records, qp, true);
+    }
+    if (!uar->sweep_at)
+        uar->sweep_at = sm_now() + (uint64_t)uar->qp_count * SWEEP_DELAY;
 }
 
 /*
@@ -140,8 +175,8 @@ void sm_uar_review(struct sm_uar *uar)
 static bool serve_sends(struct sm_uar *uar)
 {
     uint64_t doorbells[SM_UAR_HALVES], entries[SM_UAR_HALVES][SM_BLUEFLAME_WORDS], any = 0;
-    bool none_missed = true;
-    int64_t unexplained;
+    bool none_missed = uar->qp_count <= CROWD;
+    int64_t unexplained = 0;
 
     for (int i = 0; i < SM_UAR_HALVES; i++) {
         doorbells[i] = sm_uar_take(uar->halves[i].buffer);
@@ -149,7 +184,10 @@ static bool serve_sends(struct sm_uar *uar)
     }
     if (!any)
         return false;
-    unexplained = read_send_records(uar, true);
+    if (none_missed)
+        unexplained = read_send_records(uar, true);
+    else
+        read_named_records(uar, doorbells);
     for (int i = 0; i < SM_UAR_HALVES; i++) {
         int blocks = doorbells[i] ? find_entry(uar, doorbells[i], entries[i]) : 0;
 

@@ -108,8 +108,8 @@ static void flush_receives(struct sm_qp *qp)
 static void flush(struct sm_qp *qp)
 {
     /* The first flush also takes the entries whose doorbell was never rung. */
-    if (!qp->flush_interval && qp->uar)
-        sm_uar_fetch(qp->uar);
+    if (!qp->flush_interval && qp->sq.size)
+        sm_uar_fetch(qp);
     qp->flush_interval =
         sm_min(sm_max(2 * qp->flush_interval, FIRST_FLUSH_INTERVAL), LAST_FLUSH_INTERVAL);
     sm_requester_flush(qp);
@@ -220,6 +220,7 @@ bool sm_qp_add(struct sm_qp *qp)
     if (qp->sq.size) {
         qp->sq.copy = sm_alloc((size_t)qp->sq.size * MLX5_SEND_WQE_BB);
         sm_list_append(&qp->uar->qps, &qp->uar_link);
+        qp->uar->qp_count++;
     }
     qp->timer.expired = timer_expired;
     qp->last_wqe_timer.expired = raise_last_wqe;
@@ -232,6 +233,8 @@ void sm_qp_remove(struct sm_qp *qp)
     reset(qp);
     sm_list_remove(&qp->card_link);
     sm_list_remove(&qp->uar_link);
+    if (qp->sq.size)
+        qp->uar->qp_count--;
     sm_table_remove(&qps, qp->number);
     free(qp->sq.copy);
     qp->card->counters[SM_QPS]--;

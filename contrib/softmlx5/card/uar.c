@@ -113,12 +113,16 @@ static uint64_t poll_page(struct sm_uar *uar, uint64_t now)
     if (sm_uar_serve(uar))
         uar->last_rung = now;
     quiet = now - uar->last_rung;
-    if (quiet >= QUIET_BEFORE_SLEEP) {
+    if (uar->sweep_at && uar->sweep_at <= now)
+        sm_uar_sweep(uar);
+    if (quiet >= QUIET_BEFORE_SLEEP && !uar->sweep_at) {
         sm_uar_review(uar);
         uar->can_sleep = uar->can_sleep && protect(uar->waker, uar->address, true);
         if (uar->can_sleep) {
             /* For a doorbell that came just before the protection. */
             sm_uar_serve(uar);
+            if (uar->sweep_at)
+                sm_uar_sweep(uar);
             sm_list_remove(&uar->awake_link);
             return SM_FOREVER;
         }

@@ -26,6 +26,8 @@ struct sm_uar {
     uint64_t address; /* in the application */
     bool can_sleep;
     uint64_t last_rung;
+    uint64_t sweep_at; /* when to look for the doorbells that others have hidden, or 0 */
+    uint32_t qp_count;
     struct sm_blueflame halves[SM_UAR_HALVES];
     struct sm_list qps, cqs;
     struct sm_list awake_link, waker_link;
@@ -51,8 +53,9 @@ static inline uint64_t sm_uar_take(_Atomic uint64_t *doorbell)
 
 /* Serves the page's doorbells. Returns true if any was rung. */
 bool sm_uar_serve(struct sm_uar *uar);
-/* Fetches the new entries of the page's QPs, rung or not. */
-void sm_uar_fetch(struct sm_uar *uar);
+/* These fetch the new entries, rung or not, of one QP, and of all the page's that have records. */
+void sm_uar_fetch(struct sm_qp *qp);
+void sm_uar_sweep(struct sm_uar *uar);
 /* Looks again at BlueFlame copies that were not whole. */
 void sm_uar_review(struct sm_uar *uar);
 
