@@ -100,8 +100,11 @@ hello() {
     grep -q 'UCP TEST SUCCESS' "$scratch/client"
 }
 
+# Its server counts active messages with a flag. On UCX too, it hangs if one progress brings two.
 client_server() {
-    stop='iteration #3' meet "-a 127.0.0.1" stdbuf -oL "$scratch/client_server" -i 3 "$@"
+    local rounds=3 stop='iteration #3'
+    [ "$2" != am ] || rounds=1 stop=ABCDEFGHIJKLMNO
+    meet "-a 127.0.0.1" stdbuf -oL "$scratch/client_server" -i $rounds "$@"
     grep -q ABCDEFGHIJKLMNO "$scratch/server"
 }
 
