@@ -9,7 +9,7 @@
 enum { COUNT = 100003, DRAWS = 20 };
 
 static int self, all, next, previous;
-static long flag, tickets, total, lock; /* symmetric, and outside the heap */
+static long flag, tickets, total; /* symmetric, and outside the heap */
 static int guarded;
 
 static void require(bool holds, const char *condition, int line)
@@ -56,16 +56,21 @@ static void moves(void)
 static void atomics(void)
 {
     long drawn = 0, draws = (long)all * DRAWS;
+    /* Open MPI 5 finds a lock's owner by its address, which only the heap has alike everywhere. */
+    long *lock = shmem_calloc(1, sizeof(long));
 
+    REQUIRE(lock != NULL);
+    shmem_barrier_all();
     for (int i = 0; i < DRAWS; i++)
         drawn += shmem_long_atomic_fetch_inc(&tickets, 0);
     shmem_long_atomic_add(&total, drawn, 0);
-    shmem_set_lock(&lock);
+    shmem_set_lock(lock);
     shmem_int_p(&guarded, shmem_int_g(&guarded, 0) + 1, 0);
     shmem_quiet(); /* Open MPI 5 leaves it out of the next call */
-    shmem_clear_lock(&lock);
+    shmem_clear_lock(lock);
     shmem_barrier_all();
     REQUIRE(self != 0 || (total == draws * (draws - 1) / 2 && guarded == all));
+    shmem_free(lock);
 }
 
 int main(void)
