@@ -53,6 +53,7 @@ include test/Makefile.am
 include test/cli/Makefile.am
 include test/gtest/Makefile.am
 include test/random/Makefile.am
+include test/outage/Makefile.am
 include test/capture/Makefile.am
 include test/mpi/Makefile.am
 include test/fuzz/Makefile.am

@@ -141,7 +141,11 @@ typedef struct weft_tl_worker {
     const weft_tl_upcalls_t *up;
     uint64_t id; /* random, and no secret */
     int32_t cpu; /* where it runs, for weft_memory_place() */
+    bool spare;  /* during `open`: the interface is for further lanes, and should be frugal */
 } weft_tl_worker_t;
+
+/* Takes one segment from `recall`. */
+typedef void (*weft_tl_show_t)(void *arg, uint32_t id, const void *data, size_t length);
 
 /*
  * The calls that send take a whole segment (0 or WEFT_PENDING) or nothing (-EAGAIN), and return
@@ -214,6 +218,23 @@ typedef struct weft_tl_ops {
 
     /* Clears link->dozing. NULL if the transport never sets that. */
     void (*rouse)(weft_tl_link_t *link);
+
+    /* For striping and failover. Any of them may be NULL. */
+
+    /* Names up to `most` ways to an address that share no hardware, best first, and returns how
+     * many. The names outlive the interface. With none, `connect` is the one way. */
+    size_t (*ways)(weft_tl_iface_t *iface, const void *address, size_t length, const char **names,
+                   size_t most);
+    /* Like `connect`, by one of those alone. */
+    int (*connect_by)(weft_tl_iface_t *iface, const void *address, size_t length, const char *way,
+                      weft_tl_link_t **link);
+    /* Like `close` without `linger`, but until `closed` it still delivers whatever the peer has
+     * been told has arrived. */
+    void (*halt)(weft_tl_link_t *link);
+    /* Shows the last segments that were sent, oldest first, from at least the first that the peer
+     * might not deliver after a `halt`. The data of a `send_zcopy` is NULL. With this, the core
+     * keeps no copies of its own. */
+    void (*recall)(weft_tl_link_t *link, weft_tl_show_t show, void *arg);
 } weft_tl_ops_t;
 
 /* The head of a transport's interface struct. The component's `open` fills all of it. */
@@ -256,6 +277,11 @@ struct weft_tl_link {
     void *verbs_qp;       /* struct ibv_qp *, or NULL */
     uint64_t peer_memory; /* the id of the peer's weft_tl_memory_t; final after the first segment */
     size_t max_copy;
+    const char *way; /* which of the interface's `ways` it takes, once it is connected; or NULL */
+    /* What is known of a link that has failed: how many of its atomics were done, and whether the
+     * peer has refused an operation, and so has done none from that one on. */
+    uint64_t atomics_done;
+    bool refused;
 };
 
 /* Hands a segment to the core. `data` is aligned to 8 bytes. */

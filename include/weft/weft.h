@@ -380,6 +380,17 @@ void *weft_ep_user_data(const weft_ep_t *ep);
 /* Changes it, on any endpoint. */
 void weft_ep_set_user_data(weft_ep_t *ep, void *user_data);
 
+/* One of the paths to an endpoint's peer. */
+typedef struct weft_lane_info {
+    const char *transport;
+    const char *device;
+    /* "ordered" for the one that short messages take; else "striping", "spare" or "resting". */
+    const char *state;
+    /* Of transfers that were striped in either direction, and of whatever else this side has sent,
+     * put or got. Messages of a few bytes are not counted. */
+    uint64_t bytes;
+} weft_lane_info_t;
+
 /* The pointers last until the next call on the endpoint's worker. */
 typedef struct weft_ep_info {
     size_t size;
@@ -405,6 +416,9 @@ typedef struct weft_ep_info {
     /* The two ends of the call to a listener that made it, once that has been answered; or NULL. */
     const struct sockaddr *local_socket, *peer_socket;
     uint64_t puts, gets, atomics; /* that it has started, whichever way they went */
+    const weft_lane_info_t *lanes;
+    size_t lane_count;
+    uint64_t failovers; /* how often a lane has failed, and its traffic has moved */
 } weft_ep_info_t;
 
 /* Describes an endpoint: its transport and why, its state and its counters. */

@@ -37,6 +37,8 @@ static const weft_tl_setting_t definitions[] = {
      "How long each of the two steps of closing a connection may take"},
     {"WEFT_BACKGROUND", "on", {WEFT_VALUE_SWITCH, NULL, NULL, NULL},
      "Whether a thread of Weft's connects and moves data while the program makes no progress"},
+    {"WEFT_MAX_LANES", "8", {WEFT_VALUE_COUNT, "1", "8", NULL},
+     "The most cards or interfaces that an endpoint uses; 1 turns striping and failover off"},
     {"WEFT_ZCOPY_MIN", "16k", {WEFT_VALUE_SIZE, "1", "1t", "off"},
      "The shortest buffer that a card reads or writes in place"},
     {"WEFT_RNDV_MIN", "auto", {WEFT_VALUE_SIZE, "1", "1t", "auto|off"},

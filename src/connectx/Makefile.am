@@ -5,5 +5,6 @@ libconnectx_la_SOURCES = \
     src/connectx/entry.h \
     src/connectx/from_verbs.c \
     src/connectx/poll.c \
+    src/connectx/recall.c \
     src/connectx/rings.h \
     src/connectx/send.c

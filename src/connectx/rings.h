@@ -68,6 +68,11 @@ static inline uint8_t *weft_mlx5_block(const weft_mlx5_link_t *link, uint32_t po
     return link->sq.blocks + (size_t)(position & link->sq.mask) * WEFT_MLX5_BLOCK;
 }
 
+/* ---- recall.c ---- */
+
+/* For a link whose send queue is its own. */
+void weft_mlx5_recall(weft_tl_link_t *tl, weft_tl_show_t show, void *arg);
+
 /* ---- send.c ---- */
 
 int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,

@@ -67,6 +67,7 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     worker->tl =
         (weft_tl_worker_t){&context->env, &worker->queue, &weft_upcalls, 0, sched_getcpu()};
     worker->accept_limit = weft_setting_number(&context->env, "WEFT_ACCEPT_LIMIT");
+    worker->max_lanes = (uint32_t)weft_setting_number(&context->env, "WEFT_MAX_LANES");
     weft_gate_init(&worker->gate, params.flags & WEFT_WORKER_THREAD_SAFE);
     weft_list_init(&worker->chores);
     weft_list_init(&worker->eps);

@@ -121,6 +121,22 @@ static int register_range(weft_tl_memory_t *memory, const weft_tl_range_t *range
     return 0;
 }
 
+/* Events come late, so the ports themselves have the last word. */
+static bool is_down(weft_tl_memory_t *memory)
+{
+    weft_ib_card_t *card = weft_container_of(memory, weft_ib_card_t, memory);
+    struct ibv_port_attr attr;
+
+    if (__atomic_load_n(&card->dead, __ATOMIC_RELAXED))
+        return true;
+    if (!__atomic_load_n(&card->down_ports, __ATOMIC_RELAXED))
+        return false;
+    for (uint32_t port = 1; port <= card->attr.phys_port_cnt; port++)
+        if (ibv_query_port(card->verbs, (uint8_t)port, &attr) || attr.state == IBV_PORT_ACTIVE)
+            return false;
+    return true;
+}
+
 static void deregister(weft_tl_memory_t *memory, weft_tl_region_t *region)
 {
     (void)memory;
@@ -204,6 +220,7 @@ static int open_card(weft_ib_card_t *card, struct ibv_device *device)
         (weft_tl_memory_t){.max_length = card->attr.max_mr_size,
                            .reg = register_range,
                            .dereg = deregister,
+                           .is_down = is_down,
                            .withholds_pages = ibv_is_fork_initialized() == IBV_FORK_ENABLED};
     if (weft_random(&card->memory.id, sizeof(card->memory.id)))
         return -EIO;

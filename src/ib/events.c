@@ -31,6 +31,12 @@ static void take_wq_event(weft_ib_card_t *card, const struct ibv_async_event *ev
 static void take_port_event(weft_ib_card_t *card, const struct ibv_async_event *event,
                             weft_event_type_t type)
 {
+    uint32_t bit = 1U << event->element.port_num % 32;
+
+    if (type == WEFT_EVENT_PORT_DOWN)
+        __atomic_or_fetch(&card->down_ports, bit, __ATOMIC_RELAXED);
+    else if (type == WEFT_EVENT_PORT_UP)
+        __atomic_and_fetch(&card->down_ports, ~bit, __ATOMIC_RELAXED);
     weft_log(type == WEFT_EVENT_PORT_DOWN ? WEFT_LOG_WARN : WEFT_LOG_INFO, "%s:%d: %s", card->name,
              event->element.port_num,
              type == WEFT_EVENT_PORT_DOWN ? "the port is down"
@@ -41,6 +47,8 @@ static void take_port_event(weft_ib_card_t *card, const struct ibv_async_event *
 static void take_other_event(weft_ib_card_t *card, const struct ibv_async_event *event,
                              weft_event_type_t type, const void *resource)
 {
+    if (type == WEFT_EVENT_DEVICE_FATAL)
+        __atomic_store_n(&card->dead, true, __ATOMIC_RELAXED);
     weft_log(type == WEFT_EVENT_SRQ_LIMIT ? WEFT_LOG_DEBUG : WEFT_LOG_ERROR, "%s: %s", card->name,
              ibv_event_type_str(event->event_type));
     raise_event(card, type, (uintptr_t)resource);

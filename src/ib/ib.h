@@ -25,7 +25,9 @@ typedef struct weft_ib_card {
     weft_list_t srq_watches; /* guarded by the dispatcher's lock */
     bool relaxed;            /* ask for relaxed ordering; read and cleared atomically */
     int needed_access;       /* flags without which it registers nothing */
-    bool confidential;       /* it reaches only the memory that its machine shares with the host */
+    uint32_t down_ports;     /* a bit for each, by the events; atomic, like the next */
+    bool dead;
+    bool confidential; /* it reaches only the memory that its machine shares with the host */
 
     /* rc_mlx5 sets the rest while it probes, and they hold for every transport on the card. */
     struct weft_mlx5_card *mlx5;

@@ -133,6 +133,10 @@ static bool connect_socket(attempt_t *attempt)
         return false;
     if (!attempt->local)
         setsockopt(attempt->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    /* Before Linux 5.7 this takes a privilege, and without that the source address has to do. */
+    if (path->interface)
+        setsockopt(attempt->fd, SOL_SOCKET, SO_BINDTODEVICE, path->interface,
+                   (socklen_t)strlen(path->interface));
     if (path->source) { /* the option lets connections to different peers share a port */
         setsockopt(attempt->fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
         if (bind(attempt->fd, &from.any, weft_ip_sockaddr(path->source, 0, &from)))

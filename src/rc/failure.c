@@ -110,6 +110,8 @@ void weft_rc_completed_badly(weft_rc_link_t *link, bool send, uint32_t end,
 
     link->usable = false;
     link->limit = link->head;
+    if (send && status == IBV_WC_REM_ACCESS_ERR)
+        weft_rc_refused(link, end);
     if (link->state == WEFT_RC_DRAINING)
         return;
     if (status == IBV_WC_WR_FLUSH_ERR) {

@@ -102,6 +102,7 @@ static const weft_tl_ops_t shared_ops = {
     .atomic = weft_rc_atomic,
     .fence = weft_rc_fence,
     .rouse = weft_rc_rouse,
+    .halt = weft_rc_halt,
 };
 
 static int set_up(weft_rc_iface_t *iface)
@@ -151,6 +152,7 @@ int weft_rc_open(const weft_rc_layer_t *layer, weft_tl_worker_t *worker,
     iface->ops = shared_ops;
     iface->ops.send = layer->send;
     iface->ops.progress = layer->progress;
+    iface->ops.recall = layer->recall;
     iface->port = *(weft_ib_port_t *)device->data;
     weft_list_init(&iface->waking);
     weft_list_init(&iface->free_bounces);

@@ -44,6 +44,11 @@ void weft_rc_link_free(weft_rc_link_t *link)
 
 /* ---- Connecting ---- */
 
+static void listen_to(weft_rc_link_t *link)
+{
+    link->rx_key = weft_rc_rx_key(link->local.qp_num, link->local.conn_id << WEFT_RC_CONN_ID_SHIFT);
+}
+
 static int make_ready(weft_rc_link_t *link)
 {
     const weft_rc_address_t *peer = &link->peer->address;
@@ -58,7 +63,7 @@ static int make_ready(weft_rc_link_t *link)
     link->imm = link->remote.conn_id << WEFT_RC_CONN_ID_SHIFT;
     link->credit_end = peer->window;
     link->grant_at = iface_of(link)->address.window / 4;
-    link->rx_key = weft_rc_rx_key(link->local.qp_num, link->local.conn_id << WEFT_RC_CONN_ID_SHIFT);
+    listen_to(link);
     link->state = WEFT_RC_READY;
     link->usable = true;
     return 0;
@@ -106,8 +111,9 @@ int weft_rc_connect(weft_tl_iface_t *tl, const void *bytes, size_t length, weft_
 
     weft_async_lock(weft_rc_env(iface));
     if (!status)
-        status = iface->status ? weft_fail(iface->status, "%s", iface->why)
-                               : weft_ib_port_check(&iface->port);
+        status = iface->status                         ? weft_fail(iface->status, "%s", iface->why)
+                 : address.name == iface->address.name ? 0 /* a card may serve itself */
+                                                       : weft_ib_port_check(&iface->port);
     if (!status && tl->may_decline && weft_rc_budget_is_spent(iface))
         status = weft_fail(-EDQUOT, "%s", tl->budget);
     if (!status)
@@ -195,6 +201,12 @@ void weft_rc_close(weft_tl_link_t *tl, bool linger)
         enter(link, WEFT_RC_LINGERING);
     else
         start_draining(link);
+}
+
+void weft_rc_halt(weft_tl_link_t *tl)
+{
+    weft_rc_close(tl, false);
+    listen_to(weft_rc_link(tl));
 }
 
 static void linger(weft_rc_link_t *link, bool give_up)

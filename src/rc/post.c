@@ -270,6 +270,7 @@ static void finish(weft_rc_link_t *link, int status)
         weft_container_of(weft_list_pop(&link->records), weft_rc_record_t, node);
     weft_tl_completion_t *completion = record->completion;
 
+    link->tl.atomics_done += record->atomic && !status;
     if (record->big_endian)
         *(uint32_t *)(void *)record->bounce = be32toh(*(uint32_t *)(void *)record->bounce);
     if (record->copy_to && !status)
@@ -297,6 +298,14 @@ void weft_rc_completed(weft_rc_link_t *link, uint32_t end)
         weft_task_post(&link->task);
     else if (link->blocked || link->owed > 1)
         weft_rc_wake_later(link);
+}
+
+void weft_rc_refused(weft_rc_link_t *link, uint32_t end)
+{
+    link->tl.refused = true;
+    while (!weft_list_empty(&link->records) &&
+           (int32_t)(end - weft_container_of(link->records.next, weft_rc_record_t, node)->end) > 0)
+        finish(link, 0);
 }
 
 void weft_rc_abandon(weft_rc_link_t *link)

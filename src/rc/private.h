@@ -132,6 +132,9 @@ void weft_rc_signal(weft_rc_link_t *link);
 void weft_rc_wake_later(weft_rc_link_t *link);
 bool weft_rc_may_wake(const weft_rc_iface_t *iface);
 
+/* The peer's card has refused the entry that ends there, and so has done all before it. */
+void weft_rc_refused(weft_rc_link_t *link, uint32_t end);
+
 /* Fails the records of a link whose queue pair is gone, and returns its share of the room. */
 void weft_rc_abandon(weft_rc_link_t *link);
 
@@ -166,6 +169,7 @@ void weft_rc_link_free(weft_rc_link_t *link);
 int weft_rc_connect(weft_tl_iface_t *tl, const void *address, size_t length,
                     weft_tl_link_t **result);
 void weft_rc_close(weft_tl_link_t *tl, bool linger);
+void weft_rc_halt(weft_tl_link_t *tl);
 
 /* ---- soft_roce.c ---- */
 

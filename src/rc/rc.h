@@ -137,6 +137,7 @@ typedef struct weft_rc_layer {
     uint32_t (*post)(weft_rc_link_t *link, const weft_rc_work_t *work);
     /* Asks both completion queues for an event; -EBUSY if either has a completion. */
     int (*arm)(weft_rc_iface_t *iface);
+    void (*recall)(weft_tl_link_t *link, weft_tl_show_t show, void *arg); /* may be NULL */
 } weft_rc_layer_t;
 
 typedef enum weft_rc_state {

@@ -10,7 +10,10 @@ enum {
     MAX_AUTO_BUFFERS = 512,
     MIN_BUFFERS = 16,
     LIMIT_SHARE = 5, /* of the locked-memory limit; the rest is for queues, regions and others */
-    TAIL = 4096,     /* after the buffers: the scratch word, and the word that peers may read */
+    SPARE_BUFFERS =
+        128, /* a spare card has these two instead; it mostly reads and writes in place */
+    SPARE_SHARE = 32,
+    TAIL = 4096, /* after the buffers: the scratch word, and the word that peers may read */
 };
 
 static uint32_t setting_or(const weft_rc_iface_t *iface, const char *name, uint32_t automatic)
@@ -23,12 +26,13 @@ static uint32_t setting_or(const weft_rc_iface_t *iface, const char *name, uint3
 static uint32_t affordable_buffers(const weft_rc_iface_t *iface)
 {
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    uint32_t count = MAX_AUTO_BUFFERS;
+    bool spare = iface->tl.worker->spare;
+    uint32_t count = spare ? SPARE_BUFFERS : MAX_AUTO_BUFFERS;
+    uint32_t share = spare ? SPARE_SHARE : LIMIT_SHARE;
 
     getrlimit(RLIMIT_MEMLOCK, &limit);
-    while (count > MIN_BUFFERS &&
-           (count + count / 4 > limit.rlim_cur / LIMIT_SHARE / WEFT_RC_SEGMENT ||
-            count > (uint32_t)iface->port.card->attr.max_srq_wr))
+    while (count > MIN_BUFFERS && (count + count / 4 > limit.rlim_cur / share / WEFT_RC_SEGMENT ||
+                                   count > (uint32_t)iface->port.card->attr.max_srq_wr))
         count /= 2;
     return count;
 }

@@ -81,7 +81,22 @@ int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t le
         return damaged();
     route->paths[0] = (weft_ip_path_t){.ip = loopback};
     route->count = seems_here;
+    route->way_count =
+        weft_ip_offer_pairs(&iface->device->offer, ips, count, route->ways, WEFT_TCP_WAYS);
     return find_paths(iface->device, ips, count, seems_here, route);
+}
+
+size_t weft_tcp_ways(weft_tl_iface_t *tl, const void *address, size_t length, const char **names,
+                     size_t most)
+{
+    weft_tcp_route_t route;
+    size_t count = 0;
+
+    if (weft_tcp_route(weft_tcp_iface(tl), address, length, &route) || route.way_count < 2)
+        return 0;
+    for (; count < route.way_count && count < most; count++)
+        names[count] = route.ways[count].interface;
+    return count;
 }
 
 void weft_tcp_handshake_pack(uint8_t *handshake, const uint8_t *secret, weft_tcp_terms_t terms)

@@ -43,6 +43,18 @@ void weft_tcp_tick(weft_timer_t *timer)
     weft_task_post(&link->task);
 }
 
+static const char *interface_of(const weft_tcp_iface_t *iface, int fd)
+{
+    weft_ip_sockaddr_t own = {0};
+    socklen_t length = sizeof(own);
+    weft_ip_t ip;
+
+    if (getsockname(fd, &own.any, &length))
+        return NULL;
+    ip = weft_ip_of(&own.any);
+    return weft_ip_offer_interface(&iface->device->offer, &ip);
+}
+
 /* Each side beats at the pace that the other counts in, so their timeouts may differ. */
 int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick)
 {
@@ -54,6 +66,7 @@ int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick)
         return status;
     weft_tcp_socket_prepare(fd);
     link->fd = link->rx_fd = link->tx.fd = fd;
+    link->tl.way = interface_of(iface, fd);
     if (iface->tick)
         weft_timer_start(iface->env, &link->timer, iface->tick);
     link->beat_period = peer_tick < shortest_beat  ? shortest_beat

@@ -75,6 +75,12 @@ static int tcp_reach(weft_tl_iface_t *tl, const void *address, size_t length)
     return weft_tcp_route(weft_tcp_iface(tl), address, length, &route);
 }
 
+static int tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
+                       weft_tl_link_t **link)
+{
+    return weft_tcp_connect_by(tl, address, length, NULL, link);
+}
+
 static void tcp_destroy(weft_tl_iface_t *tl)
 {
     weft_tcp_iface_t *iface = weft_tcp_iface(tl);
@@ -104,9 +110,11 @@ static const weft_tl_ops_t tcp_ops = {
     .progress = tcp_progress,
     .arm = tcp_arm,
     .reach = tcp_reach,
-    .connect = weft_tcp_connect,
+    .connect = tcp_connect,
     .close = weft_tcp_close,
     .destroy = tcp_destroy,
+    .ways = weft_tcp_ways,
+    .connect_by = weft_tcp_connect_by,
 };
 
 static int start(weft_tcp_iface_t *iface)

@@ -217,8 +217,8 @@ weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface)
     return link;
 }
 
-int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
-                     weft_tl_link_t **result)
+int weft_tcp_connect_by(weft_tl_iface_t *tl, const void *address, size_t length, const char *way,
+                        weft_tl_link_t **result)
 {
     weft_tcp_iface_t *iface = weft_tcp_iface(tl);
     weft_tcp_route_t route;
@@ -227,6 +227,12 @@ int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
 
     if (status < 0)
         return status;
+    for (uint32_t i = 0; way && i < route.way_count; i++) {
+        if (strcmp(route.ways[i].interface, way) == 0) {
+            route.paths[0] = route.ways[i];
+            route.count = 1;
+        }
+    }
     weft_async_lock(iface->env);
     link = weft_tcp_link_new(iface);
     if (link) {

@@ -26,6 +26,7 @@ enum {
     WEFT_TCP_BUFFER = WEFT_TCP_SEGMENT + 3 * WEFT_TCP_HEADER, /* a frame and the next header */
     WEFT_TCP_SPARES = 4,   /* unused buffers that an interface keeps */
     WEFT_TCP_PACKED = 164, /* the bytes that an address has for IP addresses */
+    WEFT_TCP_WAYS = 8,
     WEFT_TCP_SECRET = 16,
     WEFT_TCP_HANDSHAKE = 24 + WEFT_TCP_SECRET,
 };
@@ -55,6 +56,8 @@ typedef struct weft_tcp_route {
     uint16_t port;
     uint32_t count;
     weft_ip_path_t paths[1 + 2 * WEFT_MAX_IPS];
+    uint32_t way_count;
+    weft_ip_path_t ways[WEFT_TCP_WAYS]; /* if there are several, each bound to an interface */
 } weft_tcp_route_t;
 
 typedef struct weft_tcp_iface {
@@ -203,6 +206,8 @@ void weft_tcp_release(weft_tl_device_t *device);
 void weft_tcp_address_pack(weft_tcp_iface_t *iface);
 int weft_tcp_route(const weft_tcp_iface_t *iface, const void *address, size_t length,
                    weft_tcp_route_t *route);
+size_t weft_tcp_ways(weft_tl_iface_t *tl, const void *address, size_t length, const char **names,
+                     size_t most);
 /* A handshake is one message in each direction. */
 void weft_tcp_handshake_pack(uint8_t *handshake, const uint8_t *secret, weft_tcp_terms_t terms);
 bool weft_tcp_handshake_valid(const uint8_t *handshake, const uint8_t *secret,
@@ -258,8 +263,8 @@ void weft_tcp_second_advance(weft_tcp_link_t *link); /* from the link's task */
 
 /* link.c; the first under the dispatcher's lock, and the others on the worker's thread. */
 weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface);
-int weft_tcp_connect(weft_tl_iface_t *tl, const void *address, size_t length,
-                     weft_tl_link_t **result);
+int weft_tcp_connect_by(weft_tl_iface_t *tl, const void *address, size_t length, const char *way,
+                        weft_tl_link_t **result);
 void weft_tcp_link_fail(weft_tcp_link_t *link, int status, const char *why);
 void weft_tcp_link_free(weft_tcp_link_t *link);
 void weft_tcp_close(weft_tl_link_t *tl, bool linger);

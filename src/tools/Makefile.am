@@ -1,7 +1,7 @@
 # The command-line tools, which use the public API only.
 bin_PROGRAMS += weft-info weft-perf
 
-weft_info_SOURCES = src/tools/info.c src/tools/json.c src/tools/json.h
+weft_info_SOURCES = src/tools/info.c src/tools/lanes.c src/tools/lanes.h src/tools/json.c src/tools/json.h
 weft_info_LDADD = libweft.la
 
 weft_perf_SOURCES = src/tools/json.c src/tools/json.h \

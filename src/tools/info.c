@@ -8,6 +8,7 @@
 #include <weft/weft.h>
 
 #include "tools/json.h"
+#include "tools/lanes.h"
 
 static const char usage[] =
     "Usage: weft-info [--why] [--config] [--json]\n"
@@ -40,7 +41,7 @@ static void print_capabilities(uint64_t caps, const char *quote)
     }
 }
 
-static void print_transport_json(const weft_transport_info_t *info)
+static void print_transport_json(weft_context_t *context, const weft_transport_info_t *info)
 {
     json_text("{", "transport", info->transport);
     json_text(",", "device", info->device);
@@ -53,11 +54,12 @@ static void print_transport_json(const weft_transport_info_t *info)
                info->max_inline, info->max_segment);
         print_capabilities(info->caps, "\"");
         putchar(']');
+        lanes_print(context, info, true);
     }
     puts("}");
 }
 
-static void print_transport(const weft_transport_info_t *info, bool why)
+static void print_transport(weft_context_t *context, const weft_transport_info_t *info, bool why)
 {
     printf("%-10s %-12s ", info->transport, info->device[0] ? info->device : "-");
     if (info->usable) {
@@ -72,6 +74,8 @@ static void print_transport(const weft_transport_info_t *info, bool why)
         printf("    %s\n", info->detail);
     if (why)
         printf("    %s: %s\n", info->usable ? "used" : "not used", info->why);
+    if (why)
+        lanes_print(context, info, false);
     for (const char *line = info->features; why && *line;) {
         int length = (int)strcspn(line, "\n");
 
@@ -92,9 +96,9 @@ static int print_transports(weft_context_t *context, bool json, bool why)
     for (size_t i = 0; (status = weft_transport_query(context, i, &info)) == 0; i++) {
         all_usable = all_usable && info.usable;
         if (json)
-            print_transport_json(&info);
+            print_transport_json(context, &info);
         else
-            print_transport(&info, why);
+            print_transport(context, &info, why);
     }
     if (!json && !why && !all_usable)
         puts("\n`weft-info --why` says why a transport is not usable.");

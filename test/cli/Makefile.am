@@ -2,7 +2,7 @@
 cli_tests = test/cli/info.sh test/cli/perf.sh test/cli/rma.sh test/cli/kill.sh test/cli/network.sh \
     test/cli/guest.sh test/cli/manual.sh test/cli/module.sh test/cli/scale.sh test/cli/cache.sh
 TESTS += $(cli_tests)
-EXTRA_DIST += $(cli_tests) test/cli/runs.sh test/cli/weft-0.1.conf
+EXTRA_DIST += $(cli_tests) test/cli/cables.sh test/cli/runs.sh test/cli/weft-0.1.conf
 
 # -rpath makes libtool build a shared object, though it is never installed.
 check_LTLIBRARIES += test/cli/spoil.la

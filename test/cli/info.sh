@@ -68,6 +68,14 @@ check "--help names the options" shows '--why.*--config.*--json' --help
 check "an unknown argument is named" refused 2 "unknown argument '--who'" weft-info --who
 check "a full disk is an error" refused 1 'cannot write' sh -c 'weft-info >/dev/full'
 
+lanes() {
+    WEFT_MAX_LANES=$1 softmlx5 --cards 3 weft-info --why --json |
+        holds "[.[].lanes[]? | .device + \" \" + .state] == $2"
+    WEFT_MAX_LANES=$1 softmlx5 --cards 3 weft-info --why | grep 'lane mlx5_0:1: ordered'
+}
+check_on rc_verbs "--why shows the lanes, up to WEFT_MAX_LANES" lanes 2 \
+    '["mlx5_0:1 ordered", "mlx5_1:1 striping", "mlx5_2:1 unused"]'
+
 hello() {
     "${card[@]}" "$BUILDDIR/examples/hello" | grep -x "received \"hello\" over $transport"
 }

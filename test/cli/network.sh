@@ -1,69 +1,10 @@
 #!/bin/bash
 # tcp between two hosts, which are network namespaces joined by a virtual cable.
-# shellcheck source=test/cli/runs.sh
-. "$SRCDIR/test/cli/runs.sh"
+# shellcheck source=test/cli/cables.sh
+. "$SRCDIR/test/cli/cables.sh"
 
-# The script starts again in a namespace of its own, which vanishes with it. That is one host.
-if [ "${1-}" != inside ]; then
-    isolate=(unshare --net)
-    "${isolate[@]}" true 2>/dev/null || isolate+=(--map-root-user)
-    if PATH=$PATH:/usr/sbin "${isolate[@]}" ip link add name a type veth peer name b 2>/dev/null; then
-        PATH=$PATH:/usr/sbin "${isolate[@]}" bash "$0" inside
-        exit
-    fi
-    skip "tcp between network namespaces" "cannot make namespaces and veth pairs here"
-    finish
-    exit
-fi
-
+start_apart "tcp between network namespaces" "$@"
 export WEFT_TLS=tcp
-
-is_apart() {
-    [ "$(readlink "/proc/$1/ns/net")" != "$(readlink /proc/$$/ns/net)" ]
-}
-
-# cable NAME [NEAR FAR]...: joins the hosts, and gives its two ends each pair of addresses.
-cable() {
-    local name=$1
-    shift
-    ip link add name "$name" type veth peer name "$name" netns "$far_host"
-    ip link set "$name" up
-    "${far[@]}" ip link set "$name" up
-    while [ $# != 0 ]; do
-        add_address "$name" "$1"
-        add_address "$name" "$2" "${far[@]}"
-        shift 2
-    done
-    eventually is_running "$name"
-    eventually is_running "$name" "${far[@]}"
-}
-
-# add_address NAME ADDRESS [PREFIX]...
-add_address() {
-    local flags=()
-    [[ $2 != *:* ]] || flags=(nodad)
-    "${@:3}" ip address add "$2" dev "$1" "${flags[@]}"
-}
-
-is_running() {
-    [[ $("${@:2}" ip link show "$1") = *"state UP"* ]]
-}
-
-# Makes a new far host, on which "${far[@]}" COMMAND runs, and clears the near one.
-two_hosts() {
-    local name
-    end_jobs_on_exit
-    for name in $(ip -json link | jq -r '.[].ifname | select(. != "lo")'); do
-        ip link delete "$name" 2>/dev/null || :
-    done
-    unshare --net sleep 300 &
-    far_host=$!
-    far=(nsenter --net --target "$far_host")
-    eventually is_apart $far_host
-    ip address flush dev lo scope global
-    ip link set lo up
-    "${far[@]}" ip link set lo up
-}
 
 # start_listener [SETTING]...: on the far host. Sets $listener and $port.
 start_listener() {

@@ -52,7 +52,7 @@ static void await_answer(int fd)
 static size_t sound_call(const pair_t *pair, const weft_tcp_iface_t *iface, uint8_t *call)
 {
     const weft_packed_address_t *address = &pair->near->address;
-    size_t length = 20 + address->length;
+    size_t length = 28 + address->length;
     uint8_t *cursor = call;
 
     weft_pack_bytes(&cursor, "wefttcp\2", 8);
@@ -63,6 +63,7 @@ static size_t sound_call(const pair_t *pair, const weft_tcp_iface_t *iface, uint
     weft_pack(&cursor, pair->far->tl.id, 8);
     weft_pack(&cursor, 0, 8);
     weft_pack(&cursor, 1, 4);
+    weft_pack(&cursor, 0, 8);
     weft_pack_bytes(&cursor, address->bytes, address->length);
     call[WEFT_TCP_HANDSHAKE + weft_tcp_frame_size(length) - 1] = WEFT_TCP_WHOLE;
     return WEFT_TCP_HANDSHAKE + weft_tcp_frame_size(length);

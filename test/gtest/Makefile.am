@@ -60,6 +60,7 @@ test_weft_test_SOURCES += \
     test/gtest/event_test.cc \
     test/gtest/fault_test.cc \
     test/gtest/kernel_test.cc \
+    test/gtest/lanes_test.cc \
     test/gtest/mlx5_test.cc \
     test/gtest/registration.h \
     test/gtest/registration_test.cc \
@@ -74,7 +75,8 @@ test_weft_test_LDADD += $(VERBS_LIBS) $(MLX5_LIBS)
 
 check_PROGRAMS += test/mlx5-importer
 TESTS += test/gtest/forks.sh test/gtest/fork_safe.sh
-TESTS += test/gtest/dc.sh test/gtest/mlx5.sh test/gtest/systems.sh test/softmlx5/modes.sh
+TESTS += test/gtest/dc.sh test/gtest/lanes.sh test/gtest/mlx5.sh test/gtest/systems.sh
+TESTS += test/softmlx5/modes.sh
 test_mlx5_importer_SOURCES = test/gtest/mlx5_importer.c
 test_mlx5_importer_LDFLAGS = -no-install
 test_mlx5_importer_LDADD = libweft.la
@@ -88,4 +90,4 @@ test_weft_peer_LDADD = libweft.la
 endif
 EXTRA_DIST += test/gtest/suite.sh test/gtest/forks.sh test/gtest/fork_safe.sh test/gtest/denied.sh
 EXTRA_DIST += test/gtest/dc.sh test/gtest/mlx5.sh test/gtest/systems.sh test/gtest/versions.sh
-EXTRA_DIST += test/softmlx5/modes.sh
+EXTRA_DIST += test/gtest/lanes.sh test/softmlx5/modes.sh

@@ -43,8 +43,8 @@ TEST_P(CardPath, TheCardReportsEachBadAtomicWithItsOwnError)
     };
     for (auto [fault, status, words] : cases) {
         if (fault == Fault::qp_access && GetParam().to.name == "dc_mlx5")
-            continue; // a target keeps the rights that it was made with
-        restart({});
+            continue;                  // a target keeps the rights that it was made with
+        restart({"WEFT_MAX_LANES=1"}); // so that the endpoint ends with the card's words
         weft_ep_t *back = establish();
         Region region(*b, ep, 32, reachable(),
                       fault == Fault::region_access ? uint32_t{WEFT_ACCESS_READ} : all_access);

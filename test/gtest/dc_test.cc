@@ -125,7 +125,7 @@ TEST_P(Dc, AnEndpointThatNeverPausesLetsAnotherHaveItsTurn)
     EXPECT_OK(wait(op));
 }
 
-TEST_P(Dc, ARefusedKeyFailsOneEndpointAndItsInitiatorServesTheOthers)
+TEST_P(Dc, ARefusedKeyFailsOneOperationAndItsInitiatorServesTheOthers)
 {
     Node a(dc({"WEFT_DC_INITIATORS=1"})), b(dc());
     weft_ep_t *good = open_ep(a, b);
@@ -143,8 +143,9 @@ TEST_P(Dc, ARefusedKeyFailsOneEndpointAndItsInitiatorServesTheOthers)
         EXPECT_OK(wait(behind));
         ASSERT_OK(get(good, data, kept.address, kept.rkey));
         EXPECT_EQ(data, kept.bytes());
-        ASSERT_TRUE(run_until([&] { return a.failures.size() == round; }));
-        EXPECT_EQ(a.failures.back().ep, bad);
+        EXPECT_OK(send_and_wait(bad, 1, data) | flush(bad));
+        EXPECT_EQ(query(bad).failovers, 1U);
+        EXPECT_EQ(query(good).failovers, 0U);
     }
 }
 

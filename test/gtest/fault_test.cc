@@ -57,7 +57,7 @@ TEST_P(ModelPath, AForcedCloseUnderTrafficReturnsEveryBuffer)
 
 TEST_P(ModelPath, ExhaustedRetriesFailOnlyTheirEndpoint)
 {
-    restart({"WEFT_RC_ACK_TIMEOUT=1ms"});
+    restart({"WEFT_RC_ACK_TIMEOUT=1ms", "WEFT_MAX_LANES=1"});
     establish();
     Node c(GetParam().to.settings());
     weft_ep_t *other = c.connect(*b);
@@ -137,7 +137,7 @@ TEST_P(ModelPath, LostDatagramsOnlyDelayAConnection)
 
 TEST_P(ModelPath, APeerWhoseMessagesArriveIsAliveThoughItsHeartbeatsAreLost)
 {
-    restart({"WEFT_PEER_TIMEOUT=24h", "WEFT_CLOSE_TIMEOUT=50ms"});
+    restart({"WEFT_PEER_TIMEOUT=24h", "WEFT_CLOSE_TIMEOUT=50ms", "WEFT_MAX_LANES=1"});
     weft_ep_t *back = establish();
     ASSERT_OK(inject(back, 0, "x", 1));
     ASSERT_OK(flush(back));

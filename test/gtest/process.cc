@@ -163,6 +163,13 @@ void model::inject(const std::string &fault)
         throw std::runtime_error("softmlx5 did not take the fault " + fault);
 }
 
+void model::inject(const std::string &card, const std::string &fault)
+{
+    std::string output;
+    if (!control_model({"--device", card, "--inject", fault}, &output))
+        throw std::runtime_error("softmlx5 did not take the fault " + fault);
+}
+
 long model::stat(const std::string &key)
 {
     std::string output;

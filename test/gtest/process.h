@@ -53,6 +53,7 @@ namespace model
 // Says whether the card is softmlx5. A real one cannot be told to fail.
 bool present();
 void inject(const std::string &fault);
+void inject(const std::string &card, const std::string &fault);
 long stat(const std::string &key);
 
 } // namespace model

@@ -205,8 +205,8 @@ TEST_P(AnyPath, AReleasedKeyStopsWorking)
 
 TEST_P(AnyPath, AReleasedKeyFailsOnlyItsOwnOperations)
 {
-    if (GetParam().from.caps & WEFT_CAP_EVENTS)
-        GTEST_SKIP() << "a card ends the connection when it refuses a key";
+    if (GetParam().loopback && GetParam().from.caps & WEFT_CAP_EVENTS)
+        GTEST_SKIP() << "a worker's queue pair to itself is not replaced";
     for (Origin origin : origins) {
         Region gone(*b, ep, 100000, origin), kept(*b, ep, 100000, origin);
         Bytes lost(gone.length), got(kept.length);

@@ -119,10 +119,11 @@ TEST_P(PointToPoint, ASleeperIsLeftAlone)
         clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
         return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
     };
-    do {
+    do { // a lane that could fail over looks twice more whether all has arrived
+        weft_progress(a->worker);
         weft_progress(b->worker);
         arm(b->worker);
-    } while (readable(b->worker, 10));
+    } while (readable(b->worker, GetParam().from.caps & WEFT_CAP_EVENTS ? 300 : 10));
     auto before = cpu_time();
     EXPECT_FALSE(readable(b->worker, 400));
     EXPECT_LT(cpu_time() - before, 4ms) << "1% of a core, with the event threads";

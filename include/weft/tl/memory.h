@@ -27,6 +27,8 @@ enum {
 
     /* Another flag of weft_tl_rma_t: `local` is registered, and `lkey` is its key. */
     WEFT_TL_KEYED = 1 << 8,
+    /* With that one, and for `send_zcopy`: only a card reaches the local bytes. */
+    WEFT_TL_FOREIGN = 1 << 10,
 };
 
 typedef struct weft_tl_range {
@@ -58,6 +60,8 @@ struct weft_tl_memory {
     int (*alloc)(weft_tl_memory_t *memory, weft_tl_range_t *range, void **handle);
     void (*free)(weft_tl_memory_t *memory, void *handle);
     uint64_t withholds_pages; /* 1 if a child of fork() lacks the pages that are registered */
+    /* Says whether it has failed, or all its ports are down. It is quick if not. May be NULL. */
+    bool (*is_down)(weft_tl_memory_t *memory);
 };
 
 /* A peer's region. */
@@ -73,6 +77,8 @@ typedef struct weft_tl_remote {
     uint8_t *mapped;
     const uint64_t *live;
     uint64_t life;
+
+    uint64_t region; /* the core's own name for it, or 0 */
 } weft_tl_remote_t;
 
 typedef struct weft_tl_rma {

@@ -84,6 +84,10 @@ void weft_chore_sort_segment(void *id, weft_ep_t *ep, const void *data, size_t l
     weft_background_t *background = &ep->worker->background;
     bool in_turn = ep->lane.kept || (uintptr_t)id >= WEFT_AM_IDS;
 
+    if (message && (message->when & WEFT_UNNUMBERED) == WEFT_UNNUMBERED) {
+        message->handle(id, ep, data, length);
+        return;
+    }
     if (may_handle(message, ep, data, length)) {
         *(message->when & WEFT_CASUAL ? &background->casual : &background->helped) = true;
         (message->handle_in_background ? message->handle_in_background
@@ -106,6 +110,6 @@ static void fail(weft_chore_t *chore)
 
 void weft_chore_keep_failure(weft_ep_t *ep, int status, const char *why)
 {
-    if (!keep(ep, status, why, strlen(why) + 1, fail))
+    if (!ep->worker->borrowed || ep->parent || !keep(ep, status, why, strlen(why) + 1, fail))
         weft_ep_end(ep, status, why, false);
 }

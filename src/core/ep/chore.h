@@ -21,7 +21,8 @@ int weft_chores_run(weft_worker_t *worker);
  */
 void weft_chore_sort_segment(void *id, weft_ep_t *ep, const void *data, size_t length);
 
-/* Ends an endpoint after the segments that are kept for it. */
+/* Ends an endpoint at once; or, on the background thread, after the segments that are kept for it.
+ */
 void weft_chore_keep_failure(weft_ep_t *ep, int status, const char *why);
 
 #endif

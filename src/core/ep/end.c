@@ -17,9 +17,9 @@ void weft_ep_end(weft_ep_t *ep, int status, const char *why, bool linger)
     if (ep->state == WEFT_EP_INCOMING)
         ep->closing = true; /* there is nobody to tell */
     if (ep->state == WEFT_EP_OPEN) {
+        ep->ledger.data_end = weft_ep_data_end(ep);
         ep->lane.sent = weft_lane_sent(&ep->lane);
         ep->lane.received = weft_lane_received(&ep->lane);
-        ep->ledger.data_end = weft_ep_data_end(ep);
     }
     ep->ledger.lost = ep->queues.unsent || ep->unmet;
     ep->state = WEFT_EP_ENDED;

@@ -17,6 +17,11 @@ enum {
     WEFT_ID_REPLY,   /* data, for the oldest request that has not had all of its own */
     WEFT_ID_REFUSAL, /* a refusal (1), in place of a REPLY or of the rest of one */
     WEFT_ID_LEAVE,   /* the application has closed this side alone */
+
+    /* Those of a bond, which are not numbered. */
+    WEFT_ID_ASK = 192, /* segments received (8); it asks for an ACK */
+    WEFT_ID_ACK,       /* segments received (8) */
+    WEFT_ID_PART,      /* an id (4), a length (4), the next data of that segment, sent again */
 };
 
 typedef enum weft_ep_state {
@@ -28,14 +33,19 @@ typedef enum weft_ep_state {
     WEFT_EP_ENDED, /* its links are closed, or closing */
 } weft_ep_state_t;
 
-/* One path to the peer. lane.h has its operations. */
+/* The ordered path to the peer. lane.h has its operations. */
 typedef struct weft_lane {
     int (*send)(weft_tl_link_t *link, uint32_t id, const void *data, size_t length, uint32_t flags);
     weft_tl_link_t *link;
-    weft_tl_link_t *echo; /* the other end of `link`, when the peer is this very worker */
+    const weft_tl_ops_t *ops; /* its transport's, or those of a bond around them */
+    /* Where segments arrive, if not on `link`: its other end, when the peer is this very worker; or
+     * the link that a bond is giving up. */
+    weft_tl_link_t *echo;
     const weft_tl_device_t *device;
-    uint64_t sent, received; /* once the link is gone */
+    uint64_t sent, received; /* to be added to the link's counts */
     uint64_t kept;           /* segments that the link has delivered, and that wait as chores */
+    uint64_t bytes;
+    uint32_t moves; /* to another link */
 } weft_lane_t;
 
 /* The requests that wait; see request.h. Each list is in order, and passes those after it. */
@@ -48,6 +58,7 @@ typedef struct weft_queues {
     weft_list_t batched; /* for the transport to hand over their last segments */
     uint32_t reply_count, free_reply_count, waiting_count;
     bool paused;       /* nothing leaves `held` or `sends` */
+    bool moving;       /* nothing leaves at all, as the lane is changing its link */
     bool refusing;     /* a protocol has refused an inject, and will have the endpoint pumped */
     size_t open;       /* all that have not completed */
     size_t unsent;     /* those whose data would be lost if the endpoint ended now */
@@ -80,6 +91,7 @@ typedef struct weft_closer {
 
 typedef struct weft_counters {
     uint64_t zcopy_bytes, rts_sent, rts_received, queued, unexpected, puts, gets, atomics;
+    uint64_t failovers;
 } weft_counters_t;
 
 struct weft_ep {
@@ -102,6 +114,9 @@ struct weft_ep {
     int status;     /* what ended it */
     char *why;
     weft_task_t task;
+    struct weft_bond *bond; /* if it can outlive its link: see bond.h */
+    /* If this is a side endpoint, the one that it serves, among whose `links` it counts. */
+    weft_ep_t *parent;
 
     /* What a short message touches comes last, next to the first protocol's state. */
     weft_lane_t lane; /* the ordered one */
@@ -111,12 +126,6 @@ struct weft_ep {
     /* A message shorter than its limit goes straight to the lane. They are 0 while none may. */
     size_t inject_limit, send_limit;
 };
-
-/* The lane for data that needs no order: puts, gets, and that of rendezvous. */
-static inline weft_lane_t *weft_ep_bulk_lane(weft_ep_t *ep)
-{
-    return &ep->lane;
-}
 
 /* Says whether the application has closed it, in either way, and the close has yet to end. */
 static inline bool weft_ep_is_closed(const weft_ep_t *ep)

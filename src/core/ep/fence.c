@@ -7,18 +7,20 @@
 
 /*
  * Messages are applied in order. But a get is read only as its reply goes, the owner's card takes
- * its time over an atomic, and a direct operation could pass any message.
+ * its time over an atomic, and a direct operation or another lane could pass any message.
  */
 static bool needs_round_trip(const weft_ep_t *ep)
 {
     return ep->queues.waiting_count ||
-           (ep->ledger.unapplied && ep->lane.device->caps & WEFT_CAP_RMA);
+           (ep->ledger.unapplied && (ep->bond || ep->lane.device->caps & WEFT_CAP_RMA));
 }
 
 static int fence_transport(weft_ep_t *ep)
 {
-    const weft_tl_ops_t *ops = ep->lane.link->iface->ops;
+    const weft_tl_ops_t *ops = ep->lane.ops;
 
+    if (ep->bond && ep->bond->striped_rma)
+        return -EAGAIN;
     /* For copies through a mapping. It pairs with whatever the peer's program uses to read them. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     return ops->fence && ep->ledger.rma_posted != ep->ledger.rma_flushed ? ops->fence(ep->lane.link)

@@ -28,11 +28,13 @@ int weft_ep_sync(weft_ep_t *ep)
 static int step_flush(weft_request_t *request)
 {
     weft_ep_t *ep = request->ep;
-    const weft_tl_ops_t *ops = ep->lane.link->iface->ops;
+    const weft_tl_ops_t *ops = ep->lane.ops;
 
     if (!request->started) {
         if (weft_request_op(request) == ep->closer.own && weft_request_is_behind_held(request))
             return WEFT_HELD;
+        if (ep->bond && ep->bond->striped_rma)
+            return -EAGAIN;
         request->mark = weft_ep_data_end(ep);
         ((flush_t *)request)->rma_posted = ep->ledger.rma_posted;
         if (ops->flush && ops->flush(ep->lane.link, &request->completion) == -EAGAIN)

@@ -20,7 +20,7 @@ uint8_t *weft_worker_stage(weft_worker_t *worker)
 
 int weft_lane_reserve(weft_lane_t *lane, size_t length, uint8_t **place)
 {
-    const weft_tl_ops_t *ops = lane->link->iface->ops;
+    const weft_tl_ops_t *ops = lane->ops;
 
     if (ops->reserve) {
         *place = ops->reserve(lane->link, length);
@@ -34,17 +34,18 @@ int weft_lane_reserve(weft_lane_t *lane, size_t length, uint8_t **place)
 
 int weft_lane_commit(weft_lane_t *lane, uint32_t id, size_t length, uint32_t flags)
 {
-    const weft_tl_ops_t *ops = lane->link->iface->ops;
+    const weft_tl_ops_t *ops = lane->ops;
 
     if (!ops->reserve)
-        return weft_lane_send(lane, id, worker_of(lane->link)->stage, length, flags);
+        return weft_lane_count(
+            lane, length, weft_lane_send(lane, id, worker_of(lane->link)->stage, length, flags));
     ops->commit(lane->link, id, length, flags);
-    return 0;
+    return weft_lane_count(lane, length, 0);
 }
 
 int weft_lane_attach(weft_lane_t *lane, weft_tl_remote_t *remote, weft_detach_t *detach)
 {
-    const weft_tl_ops_t *ops = lane->link->iface->ops;
+    const weft_tl_ops_t *ops = lane->ops;
     int status = lane->device->caps & WEFT_CAP_RMA ? ops->attach(lane->link, remote) : -EOPNOTSUPP;
 
     *detach = status ? NULL : ops->detach;
@@ -59,7 +60,7 @@ weft_translation_t weft_lane_translation(const weft_lane_t *lane)
 
 void weft_lane_describe(const weft_lane_t *lane, weft_ep_info_t *info)
 {
-    weft_tl_link_t *link = lane->link;
+    weft_tl_link_t *link = weft_lane_lend(lane);
 
     info->transport = lane->device->component->name;
     info->device = lane->device->name;
@@ -96,7 +97,8 @@ static void take(weft_ep_t *ep, weft_tl_link_t *link)
     if (lane->link)
         lane->echo = link;
     else
-        *lane = (weft_lane_t){link->iface->ops->send, link, .device = link->iface->device};
+        *lane = (weft_lane_t){link->iface->ops->send, link, link->iface->ops,
+                              .device = link->iface->device};
 }
 
 void weft_lane_adopt(weft_ep_t *ep, weft_tl_link_t *link)
@@ -105,10 +107,11 @@ void weft_lane_adopt(weft_ep_t *ep, weft_tl_link_t *link)
     take(ep, link);
 }
 
-int weft_lane_connect(weft_ep_t *ep, weft_tl_iface_t *iface, const void *address, size_t length)
+int weft_lane_connect(weft_ep_t *ep, weft_tl_iface_t *iface, struct iovec address, const char *way)
 {
     weft_tl_link_t *link;
-    int status = iface->ops->connect(iface, address, length, &link);
+    int status = way ? iface->ops->connect_by(iface, address.iov_base, address.iov_len, way, &link)
+                     : iface->ops->connect(iface, address.iov_base, address.iov_len, &link);
 
     if (!status)
         weft_lane_adopt(ep, link);
@@ -124,8 +127,9 @@ void weft_lane_hand_over(weft_ep_t *from, weft_ep_t *to)
 
 void weft_lane_listen(weft_ep_t *ep)
 {
-    const weft_tl_handler_t *handlers =
-        ep->closing ? ep->worker->table->closing : ep->worker->handlers;
+    const weft_tl_handler_t *handlers = ep->parent    ? ep->worker->table->side
+                                        : ep->closing ? ep->worker->table->closing
+                                                      : ep->worker->handlers;
 
     ep->lane.link->handlers = handlers;
     if (ep->lane.echo)
@@ -134,13 +138,15 @@ void weft_lane_listen(weft_ep_t *ep)
 
 void weft_lane_close(weft_ep_t *ep, bool linger)
 {
-    weft_tl_link_t *link = ep->lane.link, *echo = ep->lane.echo;
+    weft_tl_link_t *link = weft_lane_lend(&ep->lane), *echo = ep->lane.echo;
 
     ep->lane.link = ep->lane.echo = NULL;
     ep->inject_limit = ep->send_limit = 0;
     if (link)
         link->iface->ops->close(link, linger && !echo);
-    if (echo)
+    if (echo && ep->bond) /* it is being halted already */
+        echo->handlers = ep->worker->table->ended;
+    else if (echo)
         echo->iface->ops->close(echo, false);
 }
 

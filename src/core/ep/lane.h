@@ -9,6 +9,13 @@
 
 enum { WEFT_STAGE = 64 << 10 }; /* the most that is packed at once; it stays in the caches */
 
+static inline int weft_lane_count(weft_lane_t *lane, size_t length, int status)
+{
+    if (status >= 0)
+        lane->bytes += length;
+    return status;
+}
+
 /* ---- Segments ---- */
 
 static inline int weft_lane_send(weft_lane_t *lane, uint32_t id, const void *data, size_t length,
@@ -20,15 +27,17 @@ static inline int weft_lane_send(weft_lane_t *lane, uint32_t id, const void *dat
 static inline int weft_lane_sendv(weft_lane_t *lane, uint32_t id, const struct iovec *iov,
                                   size_t count, size_t length, uint32_t flags)
 {
-    return lane->link->iface->ops->sendv(lane->link, id, iov, count, length, flags);
+    return weft_lane_count(lane, length,
+                           lane->ops->sendv(lane->link, id, iov, count, length, flags));
 }
 
 static inline int weft_lane_send_zcopy(weft_lane_t *lane, uint32_t id,
                                        const weft_keyed_iov_t *piece, uint32_t flags,
                                        weft_tl_completion_t *completion)
 {
-    return lane->link->iface->ops->send_zcopy(lane->link, id, (void *)(uintptr_t)piece->address,
-                                              piece->length, piece->lkey, flags, completion);
+    return weft_lane_count(lane, piece->length,
+                           lane->ops->send_zcopy(lane->link, id, (void *)(uintptr_t)piece->address,
+                                                 piece->length, piece->lkey, flags, completion));
 }
 
 /* Finds a place to pack a segment of up to WEFT_STAGE bytes into: the transport's own, if it can.
@@ -40,7 +49,7 @@ int weft_lane_commit(weft_lane_t *lane, uint32_t id, size_t length, uint32_t fla
 
 static inline int weft_lane_room(weft_lane_t *lane)
 {
-    return lane->link->iface->ops->room(lane->link);
+    return lane->ops->room(lane->link);
 }
 
 /* Any operation may change it. */
@@ -87,15 +96,14 @@ int weft_lane_attach(weft_lane_t *lane, weft_tl_remote_t *remote, weft_detach_t 
 static inline int weft_lane_move(weft_lane_t *lane, bool put, const weft_tl_rma_t *rma,
                                  weft_tl_completion_t *completion)
 {
-    const weft_tl_ops_t *ops = lane->link->iface->ops;
-
-    return (put ? ops->put : ops->get)(lane->link, rma, completion);
+    return weft_lane_count(lane, rma->length,
+                           (put ? lane->ops->put : lane->ops->get)(lane->link, rma, completion));
 }
 
 static inline int weft_lane_atomic(weft_lane_t *lane, const weft_tl_rma_t *rma,
                                    const weft_atomic_t *atomic, weft_tl_completion_t *completion)
 {
-    return lane->link->iface->ops->atomic(lane->link, rma, atomic, completion);
+    return lane->ops->atomic(lane->link, rma, atomic, completion);
 }
 
 /* Where a domain's buffer is about to be posted. */
@@ -106,8 +114,8 @@ uint8_t *weft_worker_stage(weft_worker_t *worker);
 
 /* ---- Getting and losing links ---- */
 
-/* Starts to connect. The endpoint must have no link. */
-int weft_lane_connect(weft_ep_t *ep, weft_tl_iface_t *iface, const void *address, size_t length);
+/* Starts to connect, by one of the interface's ways or by any. The endpoint must have no link. */
+int weft_lane_connect(weft_ep_t *ep, weft_tl_iface_t *iface, struct iovec address, const char *way);
 
 /* Gives an endpoint a link that a peer has made. */
 void weft_lane_adopt(weft_ep_t *ep, weft_tl_link_t *link);
@@ -128,13 +136,14 @@ void weft_lane_forget(weft_tl_link_t *link);
 
 static inline uint64_t weft_lane_sent(const weft_lane_t *lane)
 {
-    return lane->link ? lane->link->sent : lane->sent;
+    return lane->link ? lane->link->sent + lane->sent : lane->sent;
 }
 
 static inline uint64_t weft_lane_received(const weft_lane_t *lane)
 {
-    return lane->link ? (lane->echo ? lane->echo : lane->link)->received - lane->kept
-                      : lane->received;
+    return lane->link
+               ? (lane->echo ? lane->echo : lane->link)->received + lane->received - lane->kept
+               : lane->received;
 }
 
 /* Fills in the transport, the device, the queue pair and the counts of segments. */
@@ -143,7 +152,20 @@ void weft_lane_describe(const weft_lane_t *lane, weft_ep_info_t *info);
 /* For a call of the transport's own `extension`; NULL if there is none. */
 static inline weft_tl_link_t *weft_lane_lend(const weft_lane_t *lane)
 {
-    return lane->link;
+    return lane->link && lane->link->iface ? lane->link : NULL;
+}
+
+/* Which hardware a link runs over, at both its ends. */
+typedef struct weft_course {
+    const weft_tl_iface_t *iface;
+    const char *way;
+    uint64_t peer_memory;
+} weft_course_t;
+
+/* The lane has a link. */
+static inline weft_course_t weft_lane_course(const weft_lane_t *lane)
+{
+    return (weft_course_t){lane->link->iface, lane->link->way, lane->link->peer_memory};
 }
 
 #endif

@@ -2,22 +2,23 @@
 #ifndef WEFT_CORE_LEDGER_H
 #define WEFT_CORE_LEDGER_H
 
-#include "core/ep/lane.h"
+#include "core/ep/bond.h"
 
 /* The segments up to the last that carried the application's data. */
 static inline uint64_t weft_ep_data_end(const weft_ep_t *ep)
 {
-    const weft_tl_link_t *link = ep->lane.link;
+    uint64_t sent = weft_lane_sent(&ep->lane);
 
     /* Data segments are not counted apart, so that the fast path has nothing to do for this. */
-    return !link || link->sent == ep->ledger.control_end ? ep->ledger.data_end : link->sent;
+    return !ep->lane.link || sent == ep->ledger.control_end ? ep->ledger.data_end : sent;
 }
 
 static inline int weft_ep_note_control(weft_ep_t *ep, uint64_t data_end, int status)
 {
     if (status == 0) {
         ep->ledger.data_end = data_end;
-        ep->ledger.control_end = ep->lane.link->sent;
+        ep->ledger.control_end = weft_lane_sent(&ep->lane);
+        weft_bond_watch(ep);
     }
     return status;
 }
@@ -44,9 +45,9 @@ static inline int weft_ep_sendv_control(weft_ep_t *ep, uint32_t id, const struct
 static inline void weft_ep_note_rma(weft_ep_t *ep)
 {
     /* A transport that needs no fence has finished with it. */
-    if (ep->lane.link->iface->ops->fence) {
+    if (ep->lane.ops->fence) {
         ep->ledger.rma_posted++;
-        ep->ledger.rma_end = ep->lane.link->sent;
+        ep->ledger.rma_end = weft_lane_sent(&ep->lane);
     }
 }
 

@@ -7,17 +7,23 @@
 #include "core/ep/background.h"
 #include "core/ep/chore.h"
 #include "core/ep/close.h"
+#include "core/ep/flight.h"
+#include "core/ep/journal.h"
+#include "core/ep/move.h"
 #include "core/ep/refusal.h"
 #include "core/ep/reply.h"
 #include "core/mem/cache.h"
 
 static const weft_message_t messages[] = {
-    {WEFT_ID_BYE, WEFT_CONNECTED, weft_on_bye, NULL},
+    {WEFT_ID_BYE, WEFT_CONNECTED | WEFT_ON_SIDES, weft_on_bye, NULL},
     {WEFT_ID_FAULT, WEFT_IN_HANDSHAKE | WEFT_CONNECTED, weft_on_fault, NULL},
-    {WEFT_ID_SYNC, WEFT_ALWAYS, weft_on_sync, NULL},
-    {WEFT_ID_REPLY, WEFT_ALWAYS, weft_on_reply, NULL, weft_reply_waits},
-    {WEFT_ID_REFUSAL, WEFT_ALWAYS, weft_on_refusal, NULL},
+    {WEFT_ID_SYNC, WEFT_ALWAYS | WEFT_ON_SIDES, weft_on_sync, NULL},
+    {WEFT_ID_REPLY, WEFT_ALWAYS | WEFT_ON_SIDES, weft_on_reply, weft_reply_place, weft_reply_waits},
+    {WEFT_ID_REFUSAL, WEFT_ALWAYS | WEFT_ON_SIDES, weft_on_refusal, NULL},
     {WEFT_ID_LEAVE, WEFT_WHILE_OPEN, weft_on_leave, NULL},
+    {WEFT_ID_ASK, WEFT_UNNUMBERED, weft_on_ask, NULL},
+    {WEFT_ID_ACK, WEFT_UNNUMBERED, weft_on_ack, NULL},
+    {WEFT_ID_PART, WEFT_UNNUMBERED, weft_on_part, NULL},
     {0},
 };
 
@@ -30,6 +36,8 @@ void weft_ep_free(weft_ep_t *ep)
     weft_list_remove(&ep->node);
     weft_list_remove(&ep->used_node);
     weft_list_remove(&ep->queues.pump.node);
+    if (ep->parent && !--ep->parent->links && ep->parent->state == WEFT_EP_ENDED)
+        weft_task_post(&ep->parent->task);
     ep->worker->ep_count--;
     ep->worker->uninvited -= ep->uninvited;
     free(ep->closer.own);
@@ -65,6 +73,8 @@ static void wind_up(weft_task_t *task)
     }
     if (ep->links)
         return; /* the card may still hold buffers, and those requests are the oldest */
+    if (ep->bond)
+        weft_flights_fail(ep);
     weft_requests_fail(ep);
     if (!ep->silent) {
         weft_ep_announce(ep, WEFT_EP_SILENT);
@@ -109,6 +119,16 @@ weft_ep_t *weft_ep_new(weft_worker_t *worker, weft_ep_state_t state)
     worker->ep_count++;
     weft_ep_announce(ep, WEFT_EP_MADE);
     return ep;
+}
+
+void weft_ep_make_side(weft_ep_t *ep, weft_ep_t *parent)
+{
+    ep->parent = parent;
+    parent->links++;
+    ep->closing = true;
+    ep->task.calls_back = false;
+    ep->worker->uninvited -= ep->uninvited;
+    ep->uninvited = false;
 }
 
 void *weft_ep_user_data(const weft_ep_t *ep)
@@ -156,7 +176,9 @@ static void failed(weft_tl_link_t *link, int status, const char *why)
 
     if (ep->state == WEFT_EP_CONNECTING)
         ep->worker->table->connector->failed(ep, status, why);
-    else if (ep->worker->borrowed && ep->state == WEFT_EP_OPEN)
+    else if (ep->state == WEFT_EP_OPEN && ep->bond && status != -EPROTO)
+        weft_move_lose(ep, status, why);
+    else if (ep->state == WEFT_EP_OPEN)
         weft_chore_keep_failure(ep, status, why);
     else
         weft_ep_end(ep, status, why, false);
@@ -167,6 +189,8 @@ static void closed(weft_tl_link_t *link)
     weft_ep_t *ep = link->owner;
 
     weft_lane_forget(link);
+    if (ep->bond && link == ep->lane.echo)
+        weft_move_halted(ep);
     if (!ep->links && ep->state == WEFT_EP_ENDED)
         weft_task_post(&ep->task);
 }

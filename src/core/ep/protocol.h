@@ -20,7 +20,10 @@ enum {
      * application's code to chores. */
     WEFT_IN_BACKGROUND = 1 << 3,
     WEFT_ALWAYS = WEFT_CONNECTED | WEFT_IN_BACKGROUND,
-    WEFT_CASUAL = 1 << 4, /* its sender does not wait for it to be handled */
+    WEFT_CASUAL = 1 << 4,   /* its sender does not wait for it to be handled */
+    WEFT_ON_SIDES = 1 << 5, /* a side endpoint takes it, on whichever thread polls */
+    /* It is not one of the lane's numbered segments, and never waits behind those. */
+    WEFT_UNNUMBERED = 1 << 6 | WEFT_ALWAYS,
 };
 
 /* One kind of segment. */
@@ -48,6 +51,8 @@ typedef enum weft_worker_moment {
 typedef enum weft_ep_moment {
     WEFT_EP_MADE,
     WEFT_EP_OPENED, /* run no callback */
+    WEFT_EP_LANES,  /* any number of times: one of its lanes has come, gone or moved */
+    WEFT_EP_TICK,   /* a few times a second, while its bond waits for the peer */
     WEFT_EP_LET_GO, /* the application has closed it; this may also come after the next two */
     WEFT_EP_ENDING, /* it has failed or been closed, perhaps inside any call: run no callback */
     WEFT_EP_SILENT, /* its links are gone, so nobody touches its buffers: complete its operations */
@@ -83,6 +88,7 @@ typedef struct weft_protocol_table {
     size_t worker_size, ep_size; /* with every protocol's state */
     /* A link has the first of these before it is open, then its worker's copy of the second. */
     weft_tl_handler_t in_handshake[WEFT_TL_IDS], open[WEFT_TL_IDS], closing[WEFT_TL_IDS];
+    weft_tl_handler_t side[WEFT_TL_IDS], ended[WEFT_TL_IDS];
     const weft_message_t *messages[WEFT_TL_IDS];
 } weft_protocol_table_t;
 

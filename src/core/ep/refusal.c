@@ -10,11 +10,14 @@ static const struct {
     int status;
     const char *what;
 } causes[] = {
-    {-EIO, "an atomic that its card could not do"},
-    {-ENOKEY, "a key that is bad, or whose region has been released"},
-    {-ERANGE, "an address outside its region"},
-    {-EACCES, "an operation that its region does not allow"},
-    {-EINVAL, "an atomic that is malformed or misaligned"},
+    {-EIO, "the peer refuses an atomic that its card could not do"},
+    {-ENOKEY, "the peer refuses a key that is bad, or whose region has been released"},
+    {-ERANGE, "the peer refuses an address outside its region"},
+    {-EACCES, "the peer refuses an operation that its region does not allow"},
+    {-EINVAL, "the peer refuses an atomic that is malformed or misaligned"},
+    {-ECONNABORTED,
+     "a path has failed under an operation that cannot be repeated, so it may or may "
+     "not have taken effect; the endpoint goes on"},
 };
 
 enum { CAUSES = sizeof(causes) / sizeof(causes[0]) };
@@ -33,7 +36,5 @@ int weft_refusal_take(uint8_t *refusal)
     unsigned place = *refusal <= CAUSES ? *refusal : 1;
 
     *refusal = 0;
-    return place
-               ? weft_fail(causes[place - 1].status, "the peer refuses %s", causes[place - 1].what)
-               : 0;
+    return place ? weft_fail(causes[place - 1].status, "%s", causes[place - 1].what) : 0;
 }

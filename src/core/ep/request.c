@@ -30,7 +30,8 @@ int weft_request_check(const weft_op_t *op, uint32_t flags, uint32_t known)
 
 static bool clear_to_send(const weft_ep_t *ep)
 {
-    return ep->state == WEFT_EP_OPEN && !ep->queues.paused && weft_list_empty(&ep->queues.sends);
+    return ep->state == WEFT_EP_OPEN && !ep->queues.paused && !ep->queues.moving &&
+           weft_list_empty(&ep->queues.sends);
 }
 
 static void update_limits(weft_ep_t *ep)
@@ -38,7 +39,8 @@ static void update_limits(weft_ep_t *ep)
     const weft_worker_t *worker = ep->worker;
 
     ep->inject_limit = ep->send_limit = 0;
-    if (!clear_to_send(ep) || !weft_list_empty(&ep->queues.held) || weft_list_empty(&ep->used_node))
+    if (!clear_to_send(ep) || !weft_list_empty(&ep->queues.held) ||
+        weft_list_empty(&ep->used_node) || weft_bond_is_asleep(ep))
         return;
     ep->inject_limit = WEFT_MAX_INJECT + 1;
     if (ep->lane.device->batches)
@@ -99,6 +101,8 @@ static int conclude(weft_request_t *request)
         weft_set_error("%s", request->why);
     else if (status && status == ep->status)
         weft_ep_error(ep);
+    else if (status == -ECONNABORTED)
+        weft_refusal_take(&(uint8_t){weft_refusal_for(status)});
     free(request->why);
     if (--ep->queues.open == 0 && ep->state == WEFT_EP_ENDED)
         weft_task_post(&ep->task);
@@ -117,7 +121,7 @@ static void complete(weft_tl_completion_t *completion)
 {
     weft_request_t *request = weft_container_of(completion, weft_request_t, completion);
 
-    if (request->head.worker->borrowed && !request->internal)
+    if (request->head.worker->borrowed && !request->internal && !request->ep->parent)
         weft_chore_add(request->head.worker, &request->chore, report);
     else
         report(&request->chore);
@@ -150,14 +154,22 @@ void weft_request_await_batch(weft_request_t *request)
     request->completion.parts++;
 }
 
+static bool is_handed_over(const weft_ep_t *ep, uint64_t segments)
+{
+    const weft_lane_t *lane = &ep->lane;
+
+    return lane->link && !ep->queues.moving &&
+           (!lane->device->batches ||
+            (int64_t)(lane->link->handed_over + lane->sent - segments) >= 0);
+}
+
 /* Completes those that the transport has handed over; or all, once the endpoint has ended. */
 static void finish_batched(weft_ep_t *ep, int status)
 {
     weft_list_t *batched = &ep->queues.batched;
 
     while (!weft_list_empty(batched) &&
-           (status ||
-            (ep->lane.link && waiter_of(batched->next)->batched_at <= ep->lane.link->handed_over)))
+           (status || is_handed_over(ep, waiter_of(batched->next)->batched_at)))
         weft_tl_complete(&waiter_of(weft_list_pop(batched))->completion, status);
 }
 
@@ -274,8 +286,10 @@ void weft_ep_set_unused(weft_ep_t *ep)
 
 int weft_ep_ready(weft_ep_t *ep)
 {
-    if (weft_list_empty(&ep->used_node)) {
-        weft_list_append(&ep->worker->used, &ep->used_node);
+    if (!ep->inject_limit) {
+        if (weft_list_empty(&ep->used_node) && !ep->parent)
+            weft_list_append(&ep->worker->used, &ep->used_node);
+        weft_bond_watch(ep);
         update_limits(ep);
     }
     if (ep->state == WEFT_EP_IDLE)
@@ -319,12 +333,22 @@ int weft_request_submit_ended(weft_request_t *request)
     return submit(request, &request->ep->queues.sends, -EAGAIN);
 }
 
-int weft_request_submit_reply(weft_request_t *request)
+static int submit_to(weft_request_t *request, weft_list_t *queue)
 {
     weft_ep_t *ep = request->ep;
-    bool clear = ep->state == WEFT_EP_OPEN && weft_list_empty(&ep->queues.replies);
+    bool clear = ep->state == WEFT_EP_OPEN && !ep->queues.moving && weft_list_empty(queue);
 
-    return submit(request, &ep->queues.replies, clear ? 0 : -EAGAIN);
+    return submit(request, queue, clear ? 0 : -EAGAIN);
+}
+
+int weft_request_submit_reply(weft_request_t *request)
+{
+    return submit_to(request, &request->ep->queues.replies);
+}
+
+int weft_request_submit_bulk(weft_request_t *request)
+{
+    return submit_to(request, &request->ep->queues.bulk);
 }
 
 /* ---- Pumping ---- */
@@ -334,6 +358,8 @@ static int step(weft_request_t *request)
 {
     weft_worker_t *worker = request->head.worker;
 
+    if (request->ep->queues.moving)
+        return -EAGAIN;
     if (worker->borrowed && weft_cursor_is_bound(&request->cursor)) {
         pump_later(request->ep);
         return -EAGAIN;
@@ -419,6 +445,8 @@ static void answered(weft_ep_t *ep)
     finish_batched(ep, 0); /* a flush completes after them */
     request->answered = true;
     weft_tl_complete(&request->completion, 0);
+    if (ep->bond)
+        pump_in_order(ep, &ep->queues.bulk);
     pump_sends(ep);
 }
 
@@ -435,6 +463,16 @@ bool weft_reply_waits(weft_ep_t *ep, const void *data, size_t length)
     (void)data, (void)length;
     return !weft_list_empty(&ep->queues.waiting) &&
            weft_cursor_is_bound(&waiter_of(ep->queues.waiting.next)->cursor);
+}
+
+void *weft_reply_place(weft_ep_t *ep, size_t length)
+{
+    const weft_request_t *request = waiter_of(ep->queues.waiting.next);
+
+    /* Any other request may be cancelled, and give its buffer back, while a segment arrives. */
+    return ep->parent && !weft_list_empty(&ep->queues.waiting)
+               ? weft_cursor_place(&request->cursor, length)
+               : NULL;
 }
 
 void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length)

@@ -91,6 +91,9 @@ int weft_request_submit(weft_request_t *request);
 /* The same for a reply, which waits only behind other replies. */
 int weft_request_submit_reply(weft_request_t *request);
 
+/* The same in the order of bulk data, on an endpoint that is open. */
+int weft_request_submit_bulk(weft_request_t *request);
+
 /* In a handler: steps an open request again, as another kind, and in the order of bulk data. */
 void weft_request_resume(weft_request_t *request, const weft_request_kind_t *kind);
 
@@ -136,6 +139,7 @@ void weft_ep_pump(weft_ep_t *ep);
 void weft_requests_fail(weft_ep_t *ep);
 
 bool weft_reply_waits(weft_ep_t *ep, const void *data, size_t length);
+void *weft_reply_place(weft_ep_t *ep, size_t length);
 void weft_on_reply(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_refusal(void *arg, weft_ep_t *ep, const void *data, size_t length);
 

@@ -8,12 +8,15 @@
 #include "core/mem/context.h"
 #include "core/mem/scratch.h"
 
-enum { WEFT_MAX_IFACES = 12 };
+enum { WEFT_MAX_IFACES = 16 };
 
 typedef struct weft_iface {
     weft_tl_iface_t *tl;
-    size_t links;    /* that its worker's endpoints hold */
-    weft_ep_t *loop; /* from the worker to itself, or NULL */
+    size_t links;         /* that its worker's endpoints hold */
+    weft_ep_t *loop;      /* from the worker to itself, or NULL */
+    uint8_t rail;         /* as in its address */
+    bool spare;           /* it is there for further lanes, as another is on the same network */
+    weft_tl_ops_t bonded; /* the operations of a lane that has a bond, once there has been one */
 } weft_iface_t;
 
 typedef struct weft_poller {
@@ -75,6 +78,13 @@ struct weft_worker {
     size_t uninvited, accept_limit; /* endpoints that peers have caused */
     weft_ep_error_handler_t on_error;
     void *error_arg;
+
+    uint32_t max_lanes;
+    weft_list_t watched; /* the bonds that wait for their peers */
+    weft_timer_t ticker; /* runs while there are any */
+    bool ticking;
+    weft_list_t spare_flights;
+    weft_tl_link_t no_link; /* what a lane has between two links */
 
     size_t zcopy_min;
     uint64_t rndv_min;

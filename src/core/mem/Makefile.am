@@ -9,6 +9,8 @@ libweft_la_SOURCES += \
     src/core/mem/domain.h \
     src/core/mem/key.c \
     src/core/mem/key.h \
+    src/core/mem/loan.c \
+    src/core/mem/loan.h \
     src/core/mem/local.c \
     src/core/mem/local.h \
     src/core/mem/reg.c \

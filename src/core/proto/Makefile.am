@@ -14,15 +14,19 @@ libweft_la_SOURCES += \
     src/core/proto/eager.h \
     src/core/proto/fragment.c \
     src/core/proto/fragment.h \
+    src/core/proto/gauge.h \
     src/core/proto/keyed.c \
     src/core/proto/keyed.h \
     src/core/proto/match.c \
     src/core/proto/match.h \
     src/core/proto/offer.c \
     src/core/proto/offer.h \
+    src/core/proto/piece.c \
+    src/core/proto/piece.h \
     src/core/proto/read_choice.h \
     src/core/proto/recv.c \
     src/core/proto/recv.h \
+    src/core/proto/repair.c \
     src/core/proto/rkey.c \
     src/core/proto/rkey.h \
     src/core/proto/rma.c \
@@ -32,6 +36,8 @@ libweft_la_SOURCES += \
     src/core/proto/rndv.h \
     src/core/proto/rndv_recv.c \
     src/core/proto/rndv_send.c \
+    src/core/proto/stripe.c \
+    src/core/proto/stripe.h \
     src/core/proto/tag.h \
     src/core/proto/tag_arrive.c \
     src/core/proto/tag_arrive.h \

@@ -20,7 +20,7 @@ typedef struct kept {
     message_t message;
     weft_list_t node; /* in its endpoint; without one, in its worker */
     weft_offer_t offer;
-    uint64_t rts[WEFT_KEYED_RTS / 8];
+    uint64_t rts[WEFT_MAX_RTS / 8];
     uint64_t bytes[]; /* its header, and its data */
 } kept_t;
 

@@ -121,7 +121,7 @@ static void hand_over(const start_t *start)
     const weft_am_t *am = &start->am;
     weft_ep_t *ep = am->from;
     const weft_tl_handler_t *handler = &ep->worker->handlers[start->id];
-    size_t rts = am->data ? 0 : start->size < WEFT_KEYED_RTS ? WEFT_RTS : WEFT_KEYED_RTS;
+    size_t rts = am->data ? 0 : weft_rts_size(start->size);
 
     if (!is_wanted(start->id, am)) {
         if (rts)

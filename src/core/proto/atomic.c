@@ -156,7 +156,7 @@ static int send_atomic(update_t *update, bool on_card)
 static int step(weft_request_t *request)
 {
     update_t *update = (update_t *)request;
-    weft_lane_t *lane = weft_ep_bulk_lane(request->ep);
+    weft_lane_t *lane = &request->ep->lane;
     const weft_atomic_t *atomic = &update->atomic;
     weft_rkey_t *rkey = update->rkey;
     weft_ep_t *ep = request->ep;

@@ -24,7 +24,7 @@ static int post(weft_request_t *request, const weft_direct_t *direct, weft_tl_rm
     rma.address = direct->end - request->cursor.left;
     rma.remote = direct->remote;
     rma.flags |= rma.length == request->cursor.left ? request->flags : 0;
-    status = weft_lane_move(weft_ep_bulk_lane(ep), direct->put, &rma, completion);
+    status = weft_lane_move(&ep->lane, direct->put, &rma, completion);
     if (status < 0)
         return status == -EOPNOTSUPP ? WEFT_BY_MESSAGES : status;
     if (request->kind->carries_data)
@@ -35,15 +35,16 @@ static int post(weft_request_t *request, const weft_direct_t *direct, weft_tl_rm
 static int post_keyed(weft_request_t *request, weft_keyed_iov_t *piece, const void *arg)
 {
     const weft_direct_t *direct = arg;
-    uint32_t most = weft_ep_bulk_lane(request->ep)->device->max_keyed;
+    uint32_t most = request->ep->lane.device->max_keyed;
     int status;
 
     piece->length =
         smaller(piece->length, most && most < WEFT_TL_MAX_KEYED ? most : WEFT_TL_MAX_KEYED);
-    status = post(request, direct,
-                  (weft_tl_rma_t){(void *)(uintptr_t)piece->address, piece->length,
-                                  .lkey = piece->lkey, .flags = WEFT_TL_KEYED},
-                  &request->completion);
+    status =
+        post(request, direct,
+             (weft_tl_rma_t){(void *)(uintptr_t)piece->address, piece->length, .lkey = piece->lkey,
+                             .flags = WEFT_TL_KEYED | weft_keyed_flags(request)},
+             &request->completion);
     request->ep->counters.zcopy_bytes += !status && direct->put ? piece->length : 0;
     return status;
 }
@@ -56,7 +57,7 @@ static int post_bytes(weft_request_t *request, const weft_direct_t *direct, stru
 
     if (status)
         return status;
-    if (direct->put && !(weft_ep_bulk_lane(ep)->device->caps & WEFT_CAP_ZCOPY))
+    if (direct->put && !(ep->lane.device->caps & WEFT_CAP_ZCOPY))
         ep->counters.zcopy_bytes += bytes.iov_len;
     weft_cursor_advance(&request->cursor, bytes.iov_len);
     return 0;
@@ -134,14 +135,13 @@ static int get_staged(weft_request_t *request, const weft_direct_t *direct, size
 void weft_direct_prepare(weft_request_t *request, bool put)
 {
     if (!request->started)
-        weft_keyed_register_pieces(request, weft_ep_bulk_lane(request->ep),
-                                   put ? 0 : WEFT_TL_LOCAL_WRITE);
+        weft_keyed_register_pieces(request, &request->ep->lane, put ? 0 : WEFT_TL_LOCAL_WRITE);
     request->started = true;
 }
 
 int weft_direct_move(weft_request_t *request, const weft_direct_t *direct)
 {
-    const weft_lane_t *lane = weft_ep_bulk_lane(request->ep);
+    const weft_lane_t *lane = &request->ep->lane;
     const weft_cursor_t *cursor = &request->cursor;
     int status;
 

@@ -81,7 +81,8 @@ static int send_in_place(weft_request_t *request, weft_keyed_iov_t *piece, const
 
     if (piece->length > weft_lane_max_segment(to->lane))
         piece->length = weft_lane_max_segment(to->lane);
-    status = weft_lane_send_zcopy(to->lane, to->id, piece, flags_for(request, piece->length),
+    status = weft_lane_send_zcopy(to->lane, to->id, piece,
+                                  flags_for(request, piece->length) | weft_keyed_flags(request),
                                   &request->completion);
     if (status < 0)
         return status;

@@ -4,6 +4,7 @@
 #define WEFT_CORE_KEYED_H
 
 #include "core/ep/request.h"
+#include "core/mem/reg.h"
 
 /* Registers a request's plain bytes, unless the lane has no use for that or they are too few. */
 void weft_keyed_register(weft_request_t *request, const weft_lane_t *lane, uint32_t access);
@@ -11,9 +12,22 @@ void weft_keyed_register(weft_request_t *request, const weft_lane_t *lane, uint3
 /* The same, or for an iovec whose pieces all lie in one region. */
 void weft_keyed_register_pieces(weft_request_t *request, const weft_lane_t *lane, uint32_t access);
 
+/* The lane may have moved to another card since the request was registered. */
+static inline bool weft_is_registered(const weft_request_t *request, const weft_lane_t *lane)
+{
+    return request->reg && request->reg->memory == lane->device->memory;
+}
+
 static inline bool weft_is_keyed(const weft_request_t *request, const weft_lane_t *lane)
 {
-    return request->reg || (weft_cursor_translates(&request->cursor) && lane->device->verbs_pd);
+    return weft_is_registered(request, lane) ||
+           (weft_cursor_translates(&request->cursor) && lane->device->verbs_pd);
+}
+
+/* For the transport's flags of a piece of it. */
+static inline uint32_t weft_keyed_flags(const weft_request_t *request)
+{
+    return request->reg ? 0 : WEFT_TL_FOREIGN;
 }
 
 /* An error unless the lane's card or a processor can reach the request's buffer. */

@@ -7,39 +7,56 @@
 
 #include "core/ep/request.h"
 
+int weft_rkey_make(weft_ep_t *ep, const weft_key_t *key, size_t count, weft_rkey_t **result)
+{
+    weft_rkey_t *rkey = malloc(sizeof(*rkey) + count * sizeof(*key->entries));
+
+    if (!rkey)
+        return weft_fail(-ENOMEM, "out of memory for a key");
+    *rkey = (weft_rkey_t){.ep_serial = ep->serial,
+                          .remote = {key->address, key->length, .access = key->access,
+                                     .region = key->dmabuf ? 0 : key->id},
+                          .card_widths = key->card_widths,
+                          .id = key->id,
+                          .atomic_memory = key->atomic_memory,
+                          .dmabuf = key->dmabuf,
+                          .entry_count = count};
+    memcpy(rkey->entries, key->entries, count * sizeof(*key->entries));
+    *result = rkey;
+    return 0;
+}
+
+void weft_rkey_describe(const weft_rkey_t *rkey, weft_key_t *key)
+{
+    *key = (weft_key_t){
+        rkey->id,          rkey->remote.address, rkey->remote.length, rkey->remote.access,
+        rkey->card_widths, rkey->atomic_memory,  rkey->dmabuf,        .count = rkey->entry_count};
+    memcpy(key->entries, rkey->entries, key->count * sizeof(*key->entries));
+}
+
 int weft_rkey_unpack(weft_ep_t *ep, const void *packed, size_t length, weft_rkey_t **result)
 {
-    weft_rkey_t *rkey;
     weft_key_t key;
     int status;
 
     if (!ep || !result)
         return weft_fail(-EINVAL, "weft_rkey_unpack needs an endpoint and a place for the key");
     status = weft_key_parse(packed, length, &key);
-    if (status)
-        return status;
-    rkey = malloc(sizeof(*rkey) + key.count * sizeof(*key.entries));
-    if (!rkey)
-        return weft_fail(-ENOMEM, "out of memory for a key");
-    *rkey = (weft_rkey_t){.ep_serial = ep->serial,
-                          .remote = {key.address, key.length, .access = key.access},
-                          .card_widths = key.card_widths,
-                          .id = key.id,
-                          .atomic_memory = key.atomic_memory,
-                          .dmabuf = key.dmabuf,
-                          .entry_count = key.count};
-    memcpy(rkey->entries, key.entries, key.count * sizeof(*key.entries));
-    *result = rkey;
-    return 0;
+    return status ? status : weft_rkey_make(ep, &key, key.count, result);
 }
 
 int weft_rkey_resolve(weft_rkey_t *rkey, weft_ep_t *ep)
 {
-    weft_lane_t *lane = weft_ep_bulk_lane(ep);
+    weft_lane_t *lane = &ep->lane;
     int status = -EOPNOTSUPP;
 
-    if (rkey->way != WEFT_WAY_UNKNOWN)
+    if (rkey->way != WEFT_WAY_UNKNOWN && rkey->moves == lane->moves)
         return 0;
+    if (ep->queues.moving)
+        return -EAGAIN;
+    if (rkey->detach)
+        rkey->detach(&rkey->remote);
+    rkey->detach = NULL;
     for (size_t i = 0; i < rkey->entry_count && status == -EOPNOTSUPP; i++) {
         if (rkey->entries[i].memory == weft_lane_peer_memory(lane)) {
             memcpy(rkey->remote.key, rkey->entries[i].key, WEFT_TL_KEY);
@@ -52,6 +69,7 @@ int weft_rkey_resolve(weft_rkey_t *rkey, weft_ep_t *ep)
     if (status && status != -EOPNOTSUPP)
         return status;
     rkey->way = status ? WEFT_WAY_MESSAGES : WEFT_WAY_DIRECT;
+    rkey->moves = lane->moves;
     return 0;
 }
 

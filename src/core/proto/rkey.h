@@ -16,6 +16,7 @@ struct weft_rkey {
     weft_tl_remote_t remote;
     weft_way_t way;
     uint32_t card_widths;
+    uint32_t moves; /* of the lane, when its way was found */
     uint64_t id, atomic_memory;
     bool dmabuf;
     weft_detach_t detach;
@@ -23,7 +24,13 @@ struct weft_rkey {
     weft_key_entry_t entries[];
 };
 
-/* Finds the key's way on its endpoint, which is open. */
+/* Makes one that has only the first `count` of a key's entries. */
+int weft_rkey_make(weft_ep_t *ep, const weft_key_t *key, size_t count, weft_rkey_t **rkey);
+
+/* The other way round. */
+void weft_rkey_describe(const weft_rkey_t *rkey, weft_key_t *key);
+
+/* Finds the key's way on its endpoint, which is open; or -EAGAIN while its lane moves. */
 int weft_rkey_resolve(weft_rkey_t *rkey, weft_ep_t *ep);
 
 static inline bool weft_rkey_allows(const weft_rkey_t *rkey, const weft_ep_t *ep, uint64_t address,

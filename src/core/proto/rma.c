@@ -7,12 +7,14 @@
 #include "core/proto/fragment.h"
 #include "core/proto/keyed.h"
 #include "core/proto/rkey.h"
+#include "core/proto/stripe.h"
 
 typedef struct __attribute__((may_alias)) rma {
     weft_request_t request;
     weft_rkey_t *rkey;
     uint64_t end; /* the remote address at which the present range ends */
     uint32_t flags;
+    bool may_stripe;
 
     const weft_range_t *ranges; /* those that follow it */
     uint64_t base;              /* of their addresses */
@@ -96,7 +98,7 @@ static int move(rma_t *rma, bool put)
     int status = weft_rkey_resolve(rma->rkey, request->ep);
 
     if (!status)
-        status = weft_keyed_check(request, weft_ep_bulk_lane(request->ep));
+        status = weft_keyed_check(request, &request->ep->lane);
     if (!status && rma->rkey->way == WEFT_WAY_DIRECT && !rma->rkey->remote.mapped)
         weft_direct_prepare(request, put);
     while (!status && find_range(rma) && (put || rma->rkey->way == WEFT_WAY_DIRECT)) {
@@ -111,10 +113,27 @@ static int move(rma_t *rma, bool put)
     return status;
 }
 
+static bool is_for_striping(const rma_t *rma)
+{
+    return rma->may_stripe && !rma->request.started &&
+           weft_stripe_suits(rma->request.ep, &rma->request.cursor);
+}
+
+static int stripe(rma_t *rma, bool put)
+{
+    weft_key_t key;
+
+    weft_rkey_describe(rma->rkey, &key);
+    return weft_stripe_start(&rma->request, put, &key, next_address(rma));
+}
+
 static int step_put(weft_request_t *request)
 {
-    int status = move((rma_t *)request, true);
+    int status;
 
+    if (is_for_striping((rma_t *)request))
+        return stripe((rma_t *)request, true);
+    status = move((rma_t *)request, true);
     if (!status) /* any later segment shows that it has arrived */
         request->mark = weft_lane_sent(&request->ep->lane) + 1;
     return status;
@@ -154,6 +173,8 @@ static int step_get(weft_request_t *request)
 
     if (request->awaiting)
         return -EAGAIN;
+    if (is_for_striping(rma))
+        return stripe(rma, false);
     status = request->completion.status ? request->completion.status : move(rma, false);
     if (status || !request->cursor.left)
         return status;
@@ -220,7 +241,7 @@ int weft_rma_start(weft_ep_t *ep, bool put, const weft_cursor_t *cursor,
         status = weft_request_check(op, 0, 0);
     if (status || !cursor->left)
         return status;
-    ++*(put ? &ep->counters.puts : &ep->counters.gets);
+    *(put ? &ep->counters.puts : &ep->counters.gets) += !target->as_bulk;
     rma = (rma_t *)weft_request_init(op, ep, &kinds[put], target->flags);
     rma->request.cursor = *cursor;
     rma->rkey = target->rkey;
@@ -229,5 +250,6 @@ int weft_rma_start(weft_ep_t *ep, bool put, const weft_cursor_t *cursor,
     rma->ranges = target->ranges;
     rma->base = target->address;
     rma->later = target->count ? cursor->left : 0;
-    return weft_request_submit(&rma->request);
+    rma->may_stripe = !target->count && !target->as_bulk && !target->rkey->dmabuf;
+    return (target->as_bulk ? weft_request_submit_bulk : weft_request_submit)(&rma->request);
 }

@@ -19,6 +19,7 @@ typedef struct weft_target {
     const weft_range_t *ranges;
     size_t count; /* of those; 0 for one at `address` */
     uint32_t flags;
+    bool as_bulk; /* it is a chunk of an earlier operation, and waits behind no later one */
 } weft_target_t;
 
 /* Starts a put, or else a get, of any buffer. It has the results of the public calls. */

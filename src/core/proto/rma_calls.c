@@ -27,8 +27,8 @@ static int put_now(weft_ep_t *ep, const void *data, size_t length, uint64_t addr
             memmove(mapped, data, length);
         return mapped ? 0 : weft_rkey_released();
     }
-    status = rkey->way == WEFT_WAY_DIRECT ? weft_lane_move(weft_ep_bulk_lane(ep), true, &rma, NULL)
-                                          : -EOPNOTSUPP;
+    status =
+        rkey->way == WEFT_WAY_DIRECT ? weft_lane_move(&ep->lane, true, &rma, NULL) : -EOPNOTSUPP;
     if (!status)
         weft_ep_note_rma(ep);
     if (status != -EOPNOTSUPP)

@@ -108,8 +108,8 @@ static void on_get(void *arg, weft_ep_t *ep, const void *data, size_t length)
 }
 
 static const weft_message_t messages[] = {
-    {WEFT_ID_PUT, WEFT_ALWAYS, on_put, NULL},
-    {WEFT_ID_GET, WEFT_ALWAYS, on_get, NULL},
+    {WEFT_ID_PUT, WEFT_ALWAYS | WEFT_ON_SIDES, on_put, NULL},
+    {WEFT_ID_GET, WEFT_ALWAYS | WEFT_ON_SIDES, on_get, NULL},
     {0},
 };
 

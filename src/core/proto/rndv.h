@@ -8,8 +8,10 @@
  *     DATA ------------------------>
  *          <------------------------   FIN
  *
- * The RTS belongs to the protocol above: that one's header, then length (8), request id (8), and,
- * if the buffer can be read in place, its address (8) and the transport's key (24).
+ * The RTS belongs to the protocol above: that one's header, then length (8) and request id (8). If
+ * the buffer can be read in place, its address (8) and one key follow: a memory id (8) and the
+ * transport's own part (24). If it is lent for striping, the address is followed by the loan's
+ * id (8) and any number of keys.
  */
 #ifndef WEFT_CORE_RNDV_H
 #define WEFT_CORE_RNDV_H
@@ -33,7 +35,19 @@ typedef enum weft_verdict {
     WEFT_REFUSED, /* by the application */
 } weft_verdict_t;
 
-enum { WEFT_RTS = 16, WEFT_KEYED_RTS = WEFT_RTS + 8 + WEFT_TL_KEY };
+enum {
+    WEFT_RTS = 16,
+    WEFT_RTS_KEY = 8 + WEFT_TL_KEY,
+    WEFT_KEYED_RTS = WEFT_RTS + 8 + WEFT_RTS_KEY,
+    WEFT_LENT_RTS = WEFT_RTS + 16,
+    WEFT_MAX_RTS = WEFT_LENT_RTS + 8 * WEFT_RTS_KEY,
+};
+
+/* How much of an RTS is worth keeping. */
+static inline size_t weft_rts_size(size_t size)
+{
+    return size < WEFT_MAX_RTS ? size : (size_t)WEFT_MAX_RTS;
+}
 
 /* ---- rndv_send.c ---- */
 
@@ -49,6 +63,7 @@ typedef struct __attribute__((may_alias)) weft_rndv_send {
     weft_request_t request;
     weft_list_t node;
     weft_hash_node_t by_id;
+    weft_mem_t *loan; /* of its buffer, or NULL */
     weft_rndv_phase_t phase;
     bool ordered; /* the endpoint's later operations wait for its FIN */
     bool awaits, withdrawing;
@@ -60,6 +75,7 @@ static inline weft_rndv_send_t *weft_rndv_send_init(weft_op_t *op, weft_ep_t *ep
 {
     weft_rndv_send_t *send = (weft_rndv_send_t *)weft_request_init(op, ep, kind, flags);
 
+    send->loan = NULL;
     send->phase = WEFT_NO_RTS;
     send->ordered = send->awaits = send->withdrawing = false;
     send->verdict = WEFT_TAKEN;
@@ -72,7 +88,7 @@ size_t weft_rndv_min(weft_ep_t *ep);
 /* Says whether the peer has turned out to be unable to read in place. */
 bool weft_rndv_is_unreadable(weft_ep_t *ep);
 
-/* Registers the buffer for the peer to read, if that is worthwhile. Says whether it has. */
+/* Lets the peer read the buffer, if that is worthwhile. Says whether it has; an RTS must follow. */
 bool weft_rndv_expose(weft_rndv_send_t *send);
 
 /* Sends the RTS, and awaits the FIN: 0 or -EAGAIN. */
@@ -99,8 +115,7 @@ void weft_rndv_answer(weft_ep_t *ep, uint64_t request_id, weft_verdict_t verdict
 /* Says whether the receiver times reading against streaming: see read_choice.h. */
 static inline bool weft_rndv_is_timed(weft_ep_t *ep)
 {
-    return !(weft_ep_bulk_lane(ep)->device->caps & WEFT_CAP_HOSTS) &&
-           ep->worker->rndv_min == WEFT_AUTO;
+    return !(ep->lane.device->caps & WEFT_CAP_HOSTS) && ep->worker->rndv_min == WEFT_AUTO;
 }
 
 #endif

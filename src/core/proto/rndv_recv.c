@@ -7,6 +7,7 @@
 #include "core/proto/direct.h"
 #include "core/proto/read_choice.h"
 #include "core/proto/rndv.h"
+#include "core/proto/stripe.h"
 
 typedef struct ep_state {
     weft_list_t streams; /* receives that have sent a CTS, in order */
@@ -20,6 +21,7 @@ typedef struct __attribute__((may_alias)) read {
     weft_recv_t *recv;
     weft_tl_remote_t remote;
     uint64_t began; /* 0 if it is not timed */
+    uint32_t moves; /* of the lane, whose card the key is for */
 } read_t;
 
 static_assert(sizeof(read_t) <= WEFT_OP_ROOM, "it fits in an op");
@@ -121,8 +123,10 @@ static int step_read(weft_request_t *request)
 {
     const read_t *read = (read_t *)request;
     weft_tl_remote_t remote = read->remote;
-    weft_detach_t detach;
-    int status = weft_lane_attach(weft_ep_bulk_lane(request->ep), &remote, &detach);
+    weft_detach_t detach = NULL;
+    int status = read->moves == request->ep->lane.moves
+                     ? weft_lane_attach(&request->ep->lane, &remote, &detach)
+                     : -ECONNABORTED;
 
     if (!status)
         status = weft_direct_move(request,
@@ -130,6 +134,14 @@ static int step_read(weft_request_t *request)
     if (detach)
         detach(&remote);
     return status == WEFT_BY_MESSAGES ? -EOPNOTSUPP : status;
+}
+
+/* The key of the loan follows the op. */
+static int step_stripe(weft_request_t *request)
+{
+    const weft_key_t *key = (const weft_key_t *)(weft_request_op(request) + 1);
+
+    return weft_stripe_start(request, false, key, key->address);
 }
 
 /* After a failure the stream is tried, unless a callback of the receive's domain may be the cause.
@@ -151,7 +163,7 @@ static int end_read(weft_op_t *op, int status)
     state->reads--;
     if (status && recv->cursor.kind != WEFT_BUFFER_DOMAIN)
         return ask_for_stream(ep, recv, status == -EOPNOTSUPP);
-    if (status == -EOPNOTSUPP)
+    if (status == -EOPNOTSUPP || status == -ECONNABORTED)
         return ask_for_stream(ep, recv, false);
     return finish(ep, recv, status);
 }
@@ -172,15 +184,46 @@ static bool should_read(weft_ep_t *ep, const weft_recv_t *recv)
     const weft_cursor_t *cursor = &recv->cursor;
 
     if (weft_cursor_translates(cursor))
-        return weft_ep_bulk_lane(ep)->device->verbs_pd;
+        return ep->lane.device->verbs_pd;
     return weft_cursor_place(cursor, cursor->left) &&
            !(weft_rndv_is_timed(ep) && weft_read_streams(&state_of(ep)->choice, cursor->left));
 }
 
+/* Finds no loan and no key in an RTS that has neither. */
+static void parse_rts(const uint8_t *rts, size_t size, weft_key_t *key)
+{
+    const uint8_t *at = rts + WEFT_RTS, *end = rts + weft_rts_size(size);
+
+    key->id = key->count = 0;
+    if (size < WEFT_LENT_RTS)
+        return;
+    key->address = weft_unpack(&at, 8);
+    key->length = weft_load64(rts, 0);
+    key->access = WEFT_ACCESS_READ;
+    key->card_widths = key->atomic_memory = key->dmabuf = 0;
+    if (size != WEFT_KEYED_RTS)
+        key->id = weft_unpack(&at, 8);
+    for (; end - at >= WEFT_RTS_KEY; key->count++) {
+        key->entries[key->count].memory = weft_unpack(&at, 8);
+        weft_unpack_bytes(&at, key->entries[key->count].key, WEFT_TL_KEY);
+    }
+}
+
+static const weft_key_entry_t *entry_for(const weft_ep_t *ep, const weft_key_t *key)
+{
+    for (size_t i = 0; i < key->count; i++)
+        if (key->entries[i].memory == weft_lane_peer_memory(&ep->lane))
+            return &key->entries[i];
+    return NULL;
+}
+
 int weft_rndv_receive(weft_ep_t *ep, weft_recv_t *recv, const void *rts, size_t size)
 {
-    static const weft_request_kind_t kind = {.step = step_read};
+    static const weft_request_kind_t kinds[] = {{.step = step_read}, {.step = step_stripe}};
+    const weft_key_entry_t *entry;
     weft_op_t *op = NULL;
+    weft_key_t key;
+    bool striped;
     read_t *read;
     int status;
 
@@ -189,18 +232,24 @@ int weft_rndv_receive(weft_ep_t *ep, weft_recv_t *recv, const void *rts, size_t 
         return weft_ep_error(ep);
     if (!recv->cursor.left)
         return finish(ep, recv, 0);
-    if (size >= WEFT_KEYED_RTS && should_read(ep, recv))
-        op = malloc(sizeof(*op));
+    parse_rts(rts, size, &key);
+    striped = key.id && !recv->movable && weft_stripe_suits(ep, &recv->cursor);
+    entry = entry_for(ep, &key);
+    if (striped || (entry && should_read(ep, recv)))
+        op = malloc(sizeof(*op) + (striped ? sizeof(key) : 0));
     if (!op)
         return ask_for_stream(ep, recv, false);
     op->done = read_done;
-    read = (read_t *)weft_request_init(op, ep, &kind, 0);
+    read = (read_t *)weft_request_init(op, ep, &kinds[striped], 0);
     read->request.cursor = recv->cursor;
     read->request.internal = !weft_recv_is_bound(recv);
     read->recv = recv;
-    read->remote =
-        (weft_tl_remote_t){weft_load64(rts, 2), recv->cursor.left, .access = WEFT_ACCESS_READ};
-    memcpy(read->remote.key, (const uint8_t *)rts + WEFT_RTS + 8, WEFT_TL_KEY);
+    read->moves = ep->lane.moves;
+    read->remote = (weft_tl_remote_t){key.address, recv->cursor.left, .access = WEFT_ACCESS_READ};
+    if (striped)
+        memcpy(op + 1, &key, sizeof(key));
+    else
+        memcpy(read->remote.key, entry->key, WEFT_TL_KEY);
     read->began = weft_rndv_is_timed(ep) ? weft_now() : 0;
     state_of(ep)->reads++;
     status = weft_request_submit_reply(&read->request);

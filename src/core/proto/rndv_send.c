@@ -3,10 +3,12 @@
 
 #include "core/ep/close.h"
 #include "core/ep/reply.h"
+#include "core/mem/loan.h"
 #include "core/mem/local.h"
 #include "core/proto/fragment.h"
 #include "core/proto/keyed.h"
 #include "core/proto/rndv.h"
+#include "core/proto/stripe.h"
 
 typedef struct worker_state {
     weft_hash_t by_id;
@@ -34,7 +36,7 @@ static ep_state_t *ep_state(weft_ep_t *ep)
 
 size_t weft_rndv_min(weft_ep_t *ep)
 {
-    const weft_tl_device_t *device = weft_ep_bulk_lane(ep)->device;
+    const weft_tl_device_t *device = ep->lane.device;
     size_t min = ep->worker->rndv_min == WEFT_AUTO ? device->rndv_min : ep->worker->rndv_min;
 
     return device->caps & WEFT_CAP_RMA && device->rndv_min && min ? min : SIZE_MAX;
@@ -51,6 +53,12 @@ static void unregister(weft_request_t *request)
     request->reg = NULL;
 }
 
+static void end_loan(weft_rndv_send_t *send)
+{
+    weft_loan_end(send->loan);
+    send->loan = NULL;
+}
+
 bool weft_rndv_expose(weft_rndv_send_t *send)
 {
     weft_request_t *request = &send->request;
@@ -58,11 +66,14 @@ bool weft_rndv_expose(weft_rndv_send_t *send)
     weft_ep_t *ep = request->ep;
     const uint8_t *bytes = weft_cursor_place(cursor, cursor->left);
 
+    if (bytes && weft_stripe_suits(ep, cursor) &&
+        (send->loan = weft_stripe_lend(ep, bytes, cursor->left)))
+        return true;
     if (!bytes || cursor->left < weft_rndv_min(ep) || ep_state(ep)->unreadable)
         return false;
     if (!request->reg)
-        request->reg = weft_reg_get(ep->worker->context, weft_ep_bulk_lane(ep)->device, bytes,
-                                    cursor->left, WEFT_ACCESS_READ);
+        request->reg = weft_reg_get(ep->worker->context, ep->lane.device, bytes, cursor->left,
+                                    WEFT_ACCESS_READ);
     if (request->reg && (request->reg->count > 1 || !(request->reg->access & WEFT_ACCESS_READ)))
         unregister(request); /* it has no one key that the peer could use */
     return request->reg;
@@ -87,21 +98,45 @@ void weft_rndv_await(weft_rndv_send_t *send)
         weft_ep_pause(ep, true);
 }
 
+static uint8_t *pack_key(uint8_t *at, const weft_reg_t *reg)
+{
+    weft_pack(&at, reg->memory->id, 8);
+    weft_pack_bytes(&at, reg->pieces[0].key, WEFT_TL_KEY);
+    return at;
+}
+
+static size_t pack_rts(weft_rndv_send_t *send, uint8_t *rts, size_t room)
+{
+    const weft_request_t *request = &send->request;
+    const weft_mem_t *loan = send->loan;
+    uint8_t *at = rts;
+
+    weft_pack(&at, request->cursor.left, 8);
+    weft_pack(&at, weft_rndv_next_id(request->ep), 8);
+    if (!loan && !request->reg)
+        return WEFT_RTS;
+    weft_pack(&at, (uintptr_t)weft_cursor_place(&request->cursor, request->cursor.left), 8);
+    if (!loan)
+        return (size_t)(pack_key(at, request->reg) - rts);
+    weft_pack(&at, loan->id, 8);
+    for (size_t i = 0; i < loan->reg_count && at + WEFT_RTS_KEY <= rts + room; i++)
+        at = pack_key(at, loan->regs[i]);
+    return (size_t)(at - rts);
+}
+
 int weft_rndv_start(weft_rndv_send_t *send, uint32_t id, struct iovec header)
 {
     weft_request_t *request = &send->request;
     weft_ep_t *ep = request->ep;
-    uint64_t rts[WEFT_KEYED_RTS / 8] = {htole64(request->cursor.left),
-                                        htole64(weft_rndv_next_id(ep))};
-    struct iovec iov[] = {header, {rts, request->reg ? WEFT_KEYED_RTS : WEFT_RTS}};
+    uint8_t rts[WEFT_MAX_RTS];
+    struct iovec iov[] = {
+        header, {rts, pack_rts(send, rts, weft_rts_size(WEFT_TL_MIN_SEGMENT - header.iov_len))}};
 
-    if (request->reg) {
-        rts[2] = htole64((uintptr_t)weft_cursor_place(&request->cursor, request->cursor.left));
-        memcpy(rts + 3, request->reg->pieces[0].key, WEFT_TL_KEY);
-    }
     if (weft_lane_sendv(&ep->lane, id, iov, 2, header.iov_len + iov[1].iov_len,
-                        send->ordered ? 0 : request->flags & WEFT_MORE))
+                        send->ordered ? 0 : request->flags & WEFT_MORE)) {
+        end_loan(send);
         return -EAGAIN;
+    }
     request->started = true;
     send->phase = WEFT_RTS_SENT;
     ep->counters.rts_sent++;
@@ -127,8 +162,7 @@ static weft_rndv_send_t *find(weft_ep_t *ep, const void *data, size_t length, si
 
 static int step_stream(weft_request_t *request)
 {
-    int status = weft_send_rest(request, weft_ep_bulk_lane(request->ep), WEFT_ID_RNDV_DATA,
-                                WEFT_ID_RNDV_ABORT);
+    int status = weft_send_rest(request, &request->ep->lane, WEFT_ID_RNDV_DATA, WEFT_ID_RNDV_ABORT);
 
     if (!status)
         ((weft_rndv_send_t *)request)->phase = WEFT_STREAMED;
@@ -155,7 +189,8 @@ static void on_cts(void *arg, weft_ep_t *ep, const void *data, size_t length)
     request->flags = 0;
     request->cursor.left = weft_load64(data, 1);
     unregister(request);
-    weft_keyed_register(request, weft_ep_bulk_lane(ep), 0);
+    end_loan(send);
+    weft_keyed_register(request, &ep->lane, 0);
     weft_request_resume(request, &kind);
 }
 
@@ -167,6 +202,7 @@ static void stop_awaiting(weft_rndv_send_t *send, int status)
 
     ep->queues.unsent--;
     send->awaits = false;
+    end_loan(send);
     weft_list_remove(&send->node);
     weft_hash_remove(&worker_state(ep->worker)->by_id, &send->by_id);
     if (send->ordered)
@@ -183,7 +219,8 @@ static void on_fin(void *arg, weft_ep_t *ep, const void *data, size_t length)
     if (!send)
         return;
     send->verdict = weft_load64(data, 1) < WEFT_REFUSED ? weft_load64(data, 1) : WEFT_REFUSED;
-    if (send->phase == WEFT_RTS_SENT && send->request.reg && send->verdict == WEFT_TAKEN)
+    if (send->phase == WEFT_RTS_SENT && (send->request.reg || send->loan) &&
+        send->verdict == WEFT_TAKEN)
         ep->counters.zcopy_bytes += send->request.cursor.left;
     /* The peer may close before its card has confirmed what it has plainly got. */
     if (send->phase == WEFT_STREAMED)
@@ -217,11 +254,13 @@ int weft_rndv_finish(weft_request_t *request, int status)
 static bool abandon(weft_rndv_send_t *send)
 {
     weft_hash_t *by_id = &worker_state(send->request.ep->worker)->by_id;
+    bool exposed = send->request.reg || (send->loan && send->loan->reg_count);
     weft_rndv_send_t *copy =
-        send->request.reg ? NULL : (weft_rndv_send_t *)weft_request_abandon(&send->request);
+        exposed ? NULL : (weft_rndv_send_t *)weft_request_abandon(&send->request);
 
     if (!copy)
         return false;
+    end_loan(copy);
     weft_list_append(&send->node, &copy->node);
     weft_list_remove(&send->node);
     weft_hash_remove(by_id, &send->by_id);

@@ -100,7 +100,7 @@ void weft_msg_keep_eager(weft_ep_t *from, const weft_tag_head_t *head, const voi
 
 void weft_msg_keep_rts(weft_ep_t *from, const weft_tag_head_t *head, const void *rts, size_t size)
 {
-    weft_msg_t *msg = add(from, head, size < WEFT_KEYED_RTS ? WEFT_RTS : WEFT_KEYED_RTS, true);
+    weft_msg_t *msg = add(from, head, weft_rts_size(size), true);
 
     if (!msg)
         return;

@@ -4,6 +4,8 @@ libweft_la_SOURCES += \
     src/core/wireup/address.h \
     src/core/wireup/create.c \
     src/core/wireup/create.h \
+    src/core/wireup/failover.c \
+    src/core/wireup/failover.h \
     src/core/wireup/greeting.c \
     src/core/wireup/greeting.h \
     src/core/wireup/handshake.c \
@@ -16,7 +18,13 @@ libweft_la_SOURCES += \
     src/core/wireup/meeting.h \
     src/core/wireup/name.c \
     src/core/wireup/name.h \
+    src/core/wireup/paths.c \
+    src/core/wireup/paths.h \
     src/core/wireup/peers.c \
     src/core/wireup/peers.h \
     src/core/wireup/route.c \
-    src/core/wireup/route.h
+    src/core/wireup/route.h \
+    src/core/wireup/side.c \
+    src/core/wireup/side.h \
+    src/core/wireup/switch.c \
+    src/core/wireup/switch.h

@@ -37,15 +37,16 @@ void weft_address_start(weft_packed_address_t *packed, uint64_t id, const weft_h
     set_end(packed, cursor);
 }
 
-bool weft_address_add(weft_packed_address_t *packed, const weft_tl_iface_t *iface)
+bool weft_address_add(weft_packed_address_t *packed, const weft_tl_iface_t *iface, uint8_t rail)
 {
     const char *wire = iface->device->component->wire;
     uint8_t *cursor = packed->bytes + packed->length;
 
-    if (packed->length + 2 + strlen(wire) + iface->address_length > sizeof(packed->bytes))
+    if (packed->length + 3 + strlen(wire) + iface->address_length > sizeof(packed->bytes))
         return false;
     pack_string(&cursor, wire, strlen(wire));
     pack_string(&cursor, iface->address, iface->address_length);
+    weft_pack(&cursor, rail, 1);
     packed->bytes[packed->count_at]++;
     set_end(packed, cursor);
     return true;
@@ -82,10 +83,12 @@ static bool parse_body(const uint8_t *cursor, const uint8_t *end, weft_address_t
     address->count = weft_unpack(&cursor, 1);
     if (address->count > WEFT_MAX_ENTRIES)
         return false;
-    for (size_t i = 0; i < address->count; i++)
+    for (size_t i = 0; i < address->count; i++) {
         if (!take_name(&cursor, end, &address->entries[i].wire) ||
-            !take_string(&cursor, end, &address->entries[i].address))
+            !take_string(&cursor, end, &address->entries[i].address) || cursor == end)
             return false;
+        address->entries[i].rail = *cursor++;
+    }
     return true;
 }
 

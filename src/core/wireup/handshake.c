@@ -16,10 +16,13 @@
 
 #include "base/text.h"
 #include "core/ep/background.h"
+#include "core/ep/move.h"
 #include "core/ep/request.h"
+#include "core/wireup/failover.h"
 #include "core/wireup/name.h"
+#include "core/wireup/side.h"
 
-enum { HELLO_HEAD = 20 };
+enum { HELLO_HEAD = 28 };
 
 extern weft_protocol_t weft_handshake_protocol;
 
@@ -40,6 +43,7 @@ static int send_hello(const weft_wireup_t *own)
     weft_pack(&at, own->peer_id, 8);
     weft_pack(&at, own->ticket, 8);
     weft_pack(&at, own->attempt, 4);
+    weft_pack(&at, own->lanes, 8);
     weft_pack_bytes(&at, address->bytes, address->length);
     return weft_ep_send_control(own->ep, WEFT_ID_HELLO, hello, (size_t)(at - hello));
 }
@@ -55,8 +59,9 @@ static int pump(weft_ep_t *ep)
 
     while (own->owes) {
         uint32_t id = WEFT_ID_HELLO + (uint32_t)__builtin_ctz(own->owes);
+        bool bonded = id == WEFT_ID_ACCEPT && ep->bond;
 
-        if (id == WEFT_ID_HELLO ? send_hello(own) : weft_ep_send_control(ep, id, NULL, 0))
+        if (id == WEFT_ID_HELLO ? send_hello(own) : weft_ep_send_control(ep, id, &bonded, bonded))
             return -EAGAIN;
         own->owes &= ~bit_of(id);
         if (id == WEFT_ID_ACCEPT)
@@ -64,7 +69,7 @@ static int pump(weft_ep_t *ep)
         if (id == WEFT_ID_CROSSED)
             weft_ep_end(ep, -ECANCELED, "both sides connected at once", true);
     }
-    return 0;
+    return ep->bond ? weft_move_pump(ep->bond) : 0;
 }
 
 static void owe(weft_wireup_t *own, uint32_t id)
@@ -94,6 +99,10 @@ static void open_ep(weft_wireup_t *own, bool accepting)
     own->owes = accepting ? bit_of(WEFT_ID_ACCEPT) : 0;
     weft_ep_pause(ep, accepting);
     weft_lane_listen(ep);
+    if (own->lanes && !ep->parent && weft_failover_start(ep, !accepting) && !accepting) {
+        weft_ep_end(ep, -ENOMEM, "out of memory for its lanes", false);
+        return;
+    }
     if (ep->implicit)
         weft_peer_enlist(own);
     else
@@ -102,7 +111,7 @@ static void open_ep(weft_wireup_t *own, bool accepting)
         weft_log(WEFT_LOG_WARN, "%s is reached over %s, as better paths failed: %s", ep->peer,
                  ep->lane.device->component->name, own->route.detours);
     else
-        weft_log(WEFT_LOG_INFO, "%s is reached over %s", ep->peer,
+        weft_log(ep->parent ? WEFT_LOG_DEBUG : WEFT_LOG_INFO, "%s is reached over %s", ep->peer,
                  ep->lane.device->component->name);
     weft_ep_announce(ep, WEFT_EP_OPENED);
     release_crossing(own);
@@ -117,6 +126,7 @@ static bool find_next_way(weft_wireup_t *own, int status, const char *why)
     char text[WEFT_MAX_ERROR] = "";
 
     weft_append(text, WEFT_TL_WHY, "%s", why);
+    own->route.timed_out |= status == -ETIMEDOUT;
     if (weft_route_next(own->ep, &own->route, status == -EDQUOT ? NULL : text) == 0)
         return true;
     if (own->route.detours)
@@ -140,6 +150,8 @@ static void connect_ep(weft_ep_t *ep)
     ep->state = WEFT_EP_CONNECTING;
     weft_peer_enlist(own);
     own->attempt = ++*attempts_of(ep->worker);
+    if (!ep->parent)
+        own->lanes = weft_failover_offer(ep);
     weft_background_call(ep->worker);
     owe(own, WEFT_ID_HELLO);
 }
@@ -169,7 +181,9 @@ static void connect_failed(weft_ep_t *ep, int status, const char *why)
 
 static void on_accept(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
-    (void)arg, (void)data, (void)length;
+    (void)arg, (void)data;
+    if (!length)
+        weft_wireup(ep)->lanes = 0;
     if (ep->state == WEFT_EP_CONNECTING)
         open_ep(weft_wireup(ep), false);
     else
@@ -190,6 +204,7 @@ static void on_crossed(void *arg, weft_ep_t *ep, const void *data, size_t length
 static void hand_over(weft_wireup_t *incoming, weft_wireup_t *to, bool accepting)
 {
     weft_peer_take(to, incoming);
+    to->lanes = incoming->lanes;
     weft_lane_hand_over(incoming->ep, to->ep);
     weft_ep_end(incoming->ep, -ECANCELED, "its link has moved", false);
     open_ep(to, accepting);
@@ -278,6 +293,8 @@ static void pair_by_ticket(weft_wireup_t *incoming)
         hand_over(incoming, own, true);
     else if (incoming->ticket == WEFT_SEPARATE_TICKET && !worker->ending)
         make_implicit(incoming);
+    else if (weft_side_admit(incoming->ep))
+        open_ep(incoming, true);
     else
         turn_down(incoming);
 }
@@ -300,6 +317,7 @@ static void on_hello(void *arg, weft_ep_t *ep, const void *data, size_t length)
     }
     own->ticket = weft_unpack(&at, 8);
     own->attempt = (uint32_t)weft_unpack(&at, 4);
+    own->lanes = weft_unpack(&at, 8);
     if (weft_address_parse(at, length - HELLO_HEAD, &address) || weft_peer_set(ep, at, &address)) {
         weft_log(WEFT_LOG_WARN, "a connection is refused: %s", weft_last_error());
         weft_ep_end(ep, -EPROTO, "it was refused", false);

@@ -6,10 +6,14 @@
 
 /* In the order in which they go. */
 enum {
-    WEFT_ID_HELLO = 136, /* the other side's id (8), ticket (8), attempt (4), this side's address */
-    WEFT_ID_YIELD,       /* this side holds a link from the other, and would use that */
-    WEFT_ID_CROSSED,     /* so it shall: this link is closed */
-    WEFT_ID_ACCEPT,      /* the link is open */
+    /*
+     * The other side's id (8), ticket (8), attempt (4), lanes (8), this side's address. "Lanes" is
+     * the ticket of the bond that it offers, or 0; on a side endpoint, its slot (1) and serial (4).
+     */
+    WEFT_ID_HELLO = 136,
+    WEFT_ID_YIELD,   /* this side holds a link from the other, and would use that */
+    WEFT_ID_CROSSED, /* so it shall: this link is closed */
+    WEFT_ID_ACCEPT,  /* the link is open; any byte says that it has the bond */
 };
 
 extern const weft_connector_t weft_connector;

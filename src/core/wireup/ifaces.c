@@ -110,19 +110,53 @@ static int open_iface(weft_worker_t *worker, const weft_tl_device_t *device,
     return weft_fail(-ENOEXEC, "it lacks %s: %s", flaw, mend);
 }
 
+static uint8_t rail_of(const weft_worker_t *worker, const weft_tl_device_t *device)
+{
+    uint8_t rail = 0;
+
+    for (weft_tl_device_t *const *at = worker->context->devices.all; *at != device; at++)
+        rail += (*at)->component == device->component;
+    return rail;
+}
+
 static int open_and_publish(weft_worker_t *worker, const weft_tl_device_t *device)
 {
-    weft_tl_iface_t *iface;
-    int status = open_iface(worker, device, &iface);
+    weft_iface_t iface = {.rail = rail_of(worker, device), .spare = worker->tl.spare};
+    int status = open_iface(worker, device, &iface.tl);
 
     if (status)
         return status;
-    if (!weft_address_add(&worker->address, iface)) {
-        iface->ops->destroy(iface);
+    if (!weft_address_add(&worker->address, iface.tl, iface.rail)) {
+        iface.tl->ops->destroy(iface.tl);
         return weft_fail(-E2BIG, "the worker's address is full: %s", fewer);
     }
-    worker->ifaces[worker->iface_count++].tl = iface;
+    worker->ifaces[worker->iface_count++] = iface;
     return 0;
+}
+
+/* A card is worth a further lane unless another transport has it, or there are enough. */
+static bool is_spare(const weft_worker_t *worker, const weft_tl_device_t *device)
+{
+    size_t cards = 0;
+
+    for (size_t i = 0; i < worker->iface_count; i++) {
+        const weft_tl_device_t *open = worker->ifaces[i].tl->device;
+
+        if (strcmp(open->name, device->name) == 0)
+            return false;
+        cards += strcmp(open->component->wire, device->component->wire) == 0;
+    }
+    return device->caps & WEFT_CAP_HOSTS && cards && cards < worker->max_lanes;
+}
+
+/* They come last, so that they take only the memory, and the room in the address, that is left. */
+static void open_spares(weft_worker_t *worker, const weft_tl_device_t *const *order, size_t count)
+{
+    worker->tl.spare = true;
+    for (size_t i = 0; i < count; i++)
+        if (is_spare(worker, order[i]) && open_and_publish(worker, order[i]))
+            weft_log(WEFT_LOG_INFO, "%s is no lane: %s", order[i]->name, weft_last_error());
+    worker->tl.spare = false;
 }
 
 int weft_ifaces_open(weft_worker_t *worker)
@@ -146,6 +180,7 @@ int weft_ifaces_open(weft_worker_t *worker)
             failure = status;
         }
     }
+    open_spares(worker, order, count);
     free(order);
     if (!failure)
         return 0;

@@ -12,6 +12,7 @@ enum { WEFT_SEPARATE_TICKET = 1 };
 typedef struct weft_wireup {
     weft_ep_t *ep;
     uint64_t peer_id, ticket;
+    uint64_t lanes; /* the last word of its HELLO's head: see handshake.h */
     weft_route_t route;
     char *first_label; /* its `peer` before the address was known, which a caller may still hold */
     uint32_t attempt;  /* numbers the connection; 0 once it is one that the peer made */

@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 #include "core/ep/lane.h"
-#include "core/wireup/address.h"
 
 typedef struct reasons {
     char text[WEFT_MAX_ERROR];
@@ -27,8 +26,7 @@ static void add_text(reasons_t *reasons, const char *text)
                     text);
 }
 
-/* The endpoint's copy has been parsed once, so this cannot fail. */
-static weft_address_t peer_address(const weft_route_t *route)
+weft_address_t weft_route_address(const weft_route_t *route)
 {
     weft_address_t address = {0};
 
@@ -41,8 +39,7 @@ static bool is(weft_bytes_t bytes, const char *text)
     return bytes.length == strlen(text) && memcmp(bytes.data, text, bytes.length) == 0;
 }
 
-/* The first entry from `entry` on that the interface reaches. Else -1, with the last error. */
-static int first_reached(weft_tl_iface_t *iface, const weft_address_t *address, size_t entry)
+int weft_route_first_reached(weft_tl_iface_t *iface, const weft_address_t *address, size_t entry)
 {
     const char *wire = iface->device->component->wire;
     bool offered = false;
@@ -65,7 +62,7 @@ static void add_better(reasons_t *reasons, const weft_ep_t *ep, const weft_route
 {
     const weft_worker_t *worker = ep->worker;
     const weft_devices_t *devices = &worker->context->devices;
-    weft_address_t address = peer_address(route);
+    weft_address_t address = weft_route_address(route);
 
     add_text(reasons, route->detours);
     add_text(reasons, worker->unopened);
@@ -74,7 +71,7 @@ static void add_better(reasons_t *reasons, const weft_ep_t *ep, const weft_route
 
         if (iface->device->component->rank >= rank)
             continue;
-        if (first_reached(iface, &address, 0) < 0)
+        if (weft_route_first_reached(iface, &address, 0) < 0)
             add_reason(reasons, iface->device, weft_last_error());
         else if (route->declined && iface->budget)
             add_reason(reasons, iface->device, iface->budget);
@@ -89,7 +86,7 @@ static void add_better(reasons_t *reasons, const weft_ep_t *ep, const weft_route
 
 static int no_route(const weft_ep_t *ep, const weft_route_t *route)
 {
-    weft_address_t address = peer_address(route);
+    weft_address_t address = weft_route_address(route);
     reasons_t reasons = {""};
     char offers[256] = "", releases[WEFT_TL_WHY] = "";
 
@@ -108,12 +105,13 @@ static int no_route(const weft_ep_t *ep, const weft_route_t *route)
 
 int weft_route_find(weft_ep_t *ep, weft_route_t *route)
 {
-    weft_address_t address = peer_address(route);
+    weft_address_t address = weft_route_address(route);
 
     for (; route->iface < ep->worker->iface_count; route->iface++, route->entry = 0) {
         weft_tl_iface_t *iface = ep->worker->ifaces[route->iface].tl;
-        bool fits = !route->two_ended || iface->device->caps & WEFT_CAP_PROCESSES;
-        int entry = fits ? first_reached(iface, &address, route->entry) : -1;
+        bool fits = (!route->two_ended || iface->device->caps & WEFT_CAP_PROCESSES) &&
+                    !(ep->worker->ifaces[route->iface].spare && route->timed_out);
+        int entry = fits ? weft_route_first_reached(iface, &address, route->entry) : -1;
 
         if (entry >= 0) {
             route->entry = (uint8_t)entry;
@@ -126,12 +124,12 @@ int weft_route_find(weft_ep_t *ep, weft_route_t *route)
 
 static bool later_way_scales(const weft_worker_t *worker, const weft_route_t *route)
 {
-    weft_address_t address = peer_address(route);
+    weft_address_t address = weft_route_address(route);
 
     for (size_t i = route->iface + 1U; i < worker->iface_count; i++) {
         weft_tl_iface_t *iface = worker->ifaces[i].tl;
 
-        if (iface->device->scales && first_reached(iface, &address, 0) >= 0)
+        if (iface->device->scales && weft_route_first_reached(iface, &address, 0) >= 0)
             return true;
     }
     return false;
@@ -140,15 +138,16 @@ static bool later_way_scales(const weft_worker_t *worker, const weft_route_t *ro
 int weft_route_connect(weft_ep_t *ep, const weft_route_t *route)
 {
     weft_tl_iface_t *iface = ep->worker->ifaces[route->iface].tl;
-    weft_bytes_t own = peer_address(route).entries[route->entry].address;
+    weft_bytes_t own = weft_route_address(route).entries[route->entry].address;
     int status;
 
     if (route->loop) {
         iface = route->loop->tl;
         own = (weft_bytes_t){iface->address, iface->address_length};
     }
-    iface->may_decline = iface->budget && !route->loop && later_way_scales(ep->worker, route);
-    status = weft_lane_connect(ep, iface, own.data, own.length);
+    iface->may_decline =
+        iface->budget && !route->loop && !route->fixed && later_way_scales(ep->worker, route);
+    status = weft_lane_connect(ep, iface, (struct iovec){(void *)own.data, own.length}, route->way);
     iface->may_decline = false;
     return status;
 }
@@ -157,14 +156,15 @@ int weft_route_next(weft_ep_t *ep, weft_route_t *route, const char *why)
 {
     reasons_t reasons = {""};
 
-    route->entry++;
-    if (!why) {
+    route->iface++; /* the peer's other cards are for an open endpoint to find */
+    route->entry = 0;
+    if (!why && !route->fixed) {
         route->declined = true;
         return weft_route_find(ep, route);
     }
     add_text(&reasons, route->detours);
-    add_reason(&reasons, ep->lane.device, why);
-    if (route->loop || weft_route_find(ep, route))
+    add_reason(&reasons, ep->lane.device, why ? why : "it has declined");
+    if (route->loop || route->fixed || weft_route_find(ep, route))
         return -EHOSTUNREACH;
     free(route->detours);
     route->detours = strdup(reasons.text);

@@ -40,7 +40,14 @@ static void print_json(const perf_side_t *side, const weft_ep_info_t *ep, bool v
            side->timing.seconds);
     printf(",\"latency_us\":%.4f,\"latency_mean_us\":%.4f,\"latency_p99_us\":%.4f",
            figures.median_us, figures.mean_us, figures.p99_us);
-    printf(",\"messages_per_s\":%.2f,\"bytes_per_s\":%.2f,\"verified\":%s}\n",
+    printf(",\"failovers\":%" PRIu64 ",\"lanes\":[", ep->failovers);
+    for (size_t i = 0; i < ep->lane_count; i++) {
+        json_text(i ? ",{" : "{", "transport", ep->lanes[i].transport);
+        json_text(",", "device", ep->lanes[i].device);
+        json_text(",", "state", ep->lanes[i].state);
+        printf(",\"bytes\":%" PRIu64 "}", ep->lanes[i].bytes);
+    }
+    printf("],\"messages_per_s\":%.2f,\"bytes_per_s\":%.2f,\"verified\":%s}\n",
            figures.messages_per_s, figures.bytes_per_s, verified ? "true" : "false");
 }
 
