@@ -7,14 +7,13 @@
 #include "core/proto/fragment.h"
 #include "core/proto/keyed.h"
 #include "core/proto/rkey.h"
-#include "core/proto/stripe.h"
 
 typedef struct __attribute__((may_alias)) rma {
     weft_request_t request;
     weft_rkey_t *rkey;
     uint64_t end; /* the remote address at which the present range ends */
     uint32_t flags;
-    bool may_stripe;
+    weft_divert_t divert;
 
     const weft_range_t *ranges; /* those that follow it */
     uint64_t base;              /* of their addresses */
@@ -113,26 +112,21 @@ static int move(rma_t *rma, bool put)
     return status;
 }
 
-static bool is_for_striping(const rma_t *rma)
+static int divert(rma_t *rma, bool put)
 {
-    return rma->may_stripe && !rma->request.started &&
-           weft_stripe_suits(rma->request.ep, &rma->request.cursor);
-}
+    weft_request_t *request = &rma->request;
 
-static int stripe(rma_t *rma, bool put)
-{
-    weft_key_t key;
-
-    weft_rkey_describe(rma->rkey, &key);
-    return weft_stripe_start(&rma->request, put, &key, next_address(rma));
+    return request->ep->bond && rma->divert && !request->started
+               ? rma->divert(request, put, rma->rkey, next_address(rma))
+               : WEFT_NOT_DIVERTED;
 }
 
 static int step_put(weft_request_t *request)
 {
-    int status;
+    int status = divert((rma_t *)request, true);
 
-    if (is_for_striping((rma_t *)request))
-        return stripe((rma_t *)request, true);
+    if (status != WEFT_NOT_DIVERTED)
+        return status;
     status = move((rma_t *)request, true);
     if (!status) /* any later segment shows that it has arrived */
         request->mark = weft_lane_sent(&request->ep->lane) + 1;
@@ -173,8 +167,9 @@ static int step_get(weft_request_t *request)
 
     if (request->awaiting)
         return -EAGAIN;
-    if (is_for_striping(rma))
-        return stripe(rma, false);
+    status = divert(rma, false);
+    if (status != WEFT_NOT_DIVERTED)
+        return status;
     status = request->completion.status ? request->completion.status : move(rma, false);
     if (status || !request->cursor.left)
         return status;
@@ -250,6 +245,6 @@ int weft_rma_start(weft_ep_t *ep, bool put, const weft_cursor_t *cursor,
     rma->ranges = target->ranges;
     rma->base = target->address;
     rma->later = target->count ? cursor->left : 0;
-    rma->may_stripe = !target->count && !target->as_bulk && !target->rkey->dmabuf;
+    rma->divert = target->count ? NULL : target->divert;
     return (target->as_bulk ? weft_request_submit_bulk : weft_request_submit)(&rma->request);
 }

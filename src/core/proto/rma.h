@@ -2,7 +2,7 @@
 #ifndef WEFT_CORE_RMA_H
 #define WEFT_CORE_RMA_H
 
-#include "core/mem/buffer.h"
+#include "core/ep/request.h"
 
 enum {
     WEFT_ID_PUT = 176, /* region (8), address (8), data */
@@ -12,6 +12,12 @@ enum {
 
 enum { WEFT_PUT_HEAD = 16, WEFT_GET_RANGES = 256 /* the most in one GET */ };
 
+enum { WEFT_NOT_DIVERTED = WEFT_HELD + 1 };
+
+/* Takes a whole put or get another way, with the results of a step; or returns that value. */
+typedef int (*weft_divert_t)(weft_request_t *request, bool put, const weft_rkey_t *rkey,
+                             uint64_t address);
+
 /* The remote side of a put or a get. */
 typedef struct weft_target {
     weft_rkey_t *rkey;
@@ -19,7 +25,8 @@ typedef struct weft_target {
     const weft_range_t *ranges;
     size_t count; /* of those; 0 for one at `address` */
     uint32_t flags;
-    bool as_bulk; /* it is a chunk of an earlier operation, and waits behind no later one */
+    weft_divert_t divert; /* is tried once the endpoint is open, if it has a bond; may be NULL */
+    bool as_bulk;         /* it is a chunk of an earlier operation, and waits behind no later one */
 } weft_target_t;
 
 /* Starts a put, or else a get, of any buffer. It has the results of the public calls. */

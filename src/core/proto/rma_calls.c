@@ -4,6 +4,17 @@
 #include "core/ep/request.h"
 #include "core/proto/rkey.h"
 #include "core/proto/rma.h"
+#include "core/proto/stripe.h"
+
+static int stripe(weft_request_t *request, bool put, const weft_rkey_t *rkey, uint64_t address)
+{
+    weft_key_t key;
+
+    if (rkey->dmabuf || !weft_stripe_suits(request->ep, &request->cursor))
+        return WEFT_NOT_DIVERTED;
+    weft_rkey_describe(rkey, &key);
+    return weft_stripe_start(request, put, &key, address);
+}
 
 static int put_now(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
                    weft_rkey_t *rkey, uint32_t flags)
@@ -109,7 +120,7 @@ int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, w
 
     if (!mapped)
         return start_bytes(ep, true, (struct iovec){(void *)data, length},
-                           &(weft_target_t){rkey, address, .flags = flags}, op);
+                           &(weft_target_t){rkey, address, .flags = flags, .divert = stripe}, op);
     ep->counters.puts++;
     weft_gate_exit(&ep->worker->gate, 0);
     weft_copy(mapped, data, length);
@@ -123,7 +134,7 @@ int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rk
 
     if (!mapped)
         return start_bytes(ep, false, (struct iovec){data, length},
-                           &(weft_target_t){rkey, address, .flags = flags}, op);
+                           &(weft_target_t){rkey, address, .flags = flags, .divert = stripe}, op);
     ep->counters.gets++;
     weft_gate_exit(&ep->worker->gate, 0);
     weft_copy(data, mapped, length);
@@ -141,9 +152,10 @@ static int start_transfer(weft_ep_t *ep, bool put, uint64_t address, weft_rkey_t
 
     if (status)
         return status;
-    return weft_rma_start(
-        ep, put, &cursor,
-        &(weft_target_t){rkey, address, transfer.ranges, transfer.range_count, transfer.flags}, op);
+    return weft_rma_start(ep, put, &cursor,
+                          &(weft_target_t){rkey, address, transfer.ranges, transfer.range_count,
+                                           transfer.flags, stripe},
+                          op);
 }
 
 int weft_put_ex(weft_ep_t *ep, uint64_t address, weft_rkey_t *rkey, const weft_transfer_t *transfer,

@@ -17,9 +17,52 @@ enum { EXIT_SECONDS = 10 }; /* for a responder to close its context */
 
 static const char failed_word[] = "failed ";
 
+/* ---- Over the endpoint, for sides that have met through a listener ---- */
+
+enum { ID_LINE = WEFT_AM_IDS - 1 };
+
+/* The lines that have come, and have not been taken. */
+static char heard[2 * PERF_LINE];
+static size_t heard_length;
+
+static void on_line(void *side, weft_ep_t *from, const void *data, size_t length)
+{
+    (void)from;
+    if (length > sizeof(heard) - heard_length)
+        perf_fail(side, "the other side is not weft-perf: it talks out of turn");
+    memcpy(heard + heard_length, data, length);
+    heard_length += length;
+}
+
+int perf_control_listen(perf_side_t *side)
+{
+    return weft_am_handler_set(side->worker, ID_LINE, on_line, side);
+}
+
+static ssize_t receive_remote(char *text, size_t room, int flags)
+{
+    size_t length = heard_length < room ? heard_length : room;
+
+    memcpy(text, heard, length);
+    if (!(flags & MSG_PEEK)) {
+        heard_length -= length;
+        memmove(heard, heard + length, heard_length);
+    }
+    return (ssize_t)length;
+}
+
+static void send_remote(perf_side_t *side, const char *line, size_t length)
+{
+    double deadline = timing_now() + 2;
+
+    while (side->ep && weft_am_inject(side->ep, ID_LINE, line, length, 0) == -EAGAIN &&
+           weft_progress(side->worker) >= 0 && timing_now() < deadline)
+        continue;
+}
+
 static ssize_t receive(const perf_side_t *side, char *text, size_t room, int flags)
 {
-    return perf_is_remote(side) ? perf_remote_receive(text, room, flags)
+    return perf_is_remote(side) ? receive_remote(text, room, flags)
                                 : recv(side->control, text, room, MSG_DONTWAIT | flags);
 }
 
@@ -132,7 +175,7 @@ void perf_say(perf_side_t *side, const char *format, ...)
     length = strlen(line);
     line[length] = '\n';
     if (perf_is_remote(side))
-        perf_remote_send(side, line, length + 1);
+        send_remote(side, line, length + 1);
     else
         send(side->control, line, length + 1, MSG_NOSIGNAL);
 }

@@ -109,10 +109,6 @@ void perf_pin(perf_side_t *side);
 /* remote.c: for --listen and --connect. */
 void perf_remote_listen(perf_side_t *side);
 void perf_remote_connect(perf_side_t *side);
-/* It may lose the line if it runs in a callback. */
-void perf_remote_send(perf_side_t *side, const char *line, size_t length);
-/* Like recv(), of which it knows MSG_PEEK. */
-ssize_t perf_remote_receive(char *text, size_t room, int flags);
 
 static inline bool perf_is_remote(const perf_side_t *side)
 {
@@ -121,6 +117,8 @@ static inline bool perf_is_remote(const perf_side_t *side)
 
 /* control.c */
 void perf_control_fork(perf_side_t *side);
+/* Takes the lines that come over the endpoint. */
+int perf_control_listen(perf_side_t *side);
 void perf_say(perf_side_t *side, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Waits for a line and splits it; words past its end are "". They last until the next call. */
 void perf_hear(perf_side_t *side, const char **words, size_t count);

@@ -7,48 +7,9 @@
 
 #include "tools/perf/perf.h"
 
-enum {
-    ID_LINE = WEFT_AM_IDS - 1,
-    CONNECT_SECONDS = 5, /* the listener may have been started at the same moment */
-};
+enum { CONNECT_SECONDS = 5 }; /* the listener may have been started at the same moment */
 
 static const char introduction[] = "weft-perf";
-
-/* The lines that have come, and have not been taken. */
-static char heard[2 * PERF_LINE];
-static size_t heard_length;
-
-static void on_line(void *side, weft_ep_t *from, const void *data, size_t length)
-{
-    (void)from;
-    if (length > sizeof(heard) - heard_length)
-        perf_fail(side, "the other side is not weft-perf: it talks out of turn");
-    memcpy(heard + heard_length, data, length);
-    heard_length += length;
-}
-
-ssize_t perf_remote_receive(char *text, size_t room, int flags)
-{
-    size_t length = heard_length < room ? heard_length : room;
-
-    memcpy(text, heard, length);
-    if (!(flags & MSG_PEEK)) {
-        heard_length -= length;
-        memmove(heard, heard + length, heard_length);
-    }
-    return (ssize_t)length;
-}
-
-void perf_remote_send(perf_side_t *side, const char *line, size_t length)
-{
-    double deadline = timing_now() + 2;
-
-    while (side->ep && weft_am_inject(side->ep, ID_LINE, line, length, 0) == -EAGAIN &&
-           weft_progress(side->worker) >= 0 && timing_now() < deadline)
-        continue;
-}
-
-/* ---- Meeting ---- */
 
 static void step(perf_side_t *side)
 {
@@ -105,7 +66,7 @@ void perf_remote_listen(perf_side_t *side)
         status = weft_listener_create(side->worker, &params, &listener);
     }
     perf_check(side, status);
-    perf_check(side, weft_am_handler_set(side->worker, ID_LINE, on_line, side));
+    perf_check(side, perf_control_listen(side));
     perf_check(side, weft_listener_query(listener, &info));
     fprintf(stderr, "weft-perf: listening on port %" PRIu64 "\n", info.port);
     while (!side->ep)
@@ -124,7 +85,7 @@ void perf_remote_connect(perf_side_t *side)
                                .private_length = sizeof(introduction)};
     double deadline = timing_now() + CONNECT_SECONDS;
 
-    perf_check(side, weft_am_handler_set(side->worker, ID_LINE, on_line, side));
+    perf_check(side, perf_control_listen(side));
     side->parting = true; /* so far, a failure is the flush's to tell */
     for (;;) {
         perf_check(side, weft_ep_create(side->worker, &params, &side->ep));
