@@ -227,7 +227,10 @@ static void run_hub(void)
     cost_t before;
 
     need(all && more, "allocating");
-    explicit_bzero(all, job.count * sizeof(*all)); /* so that it is resident already */
+    /* So that this program's own memory is resident already. */
+    explicit_bzero(all, job.count * sizeof(*all));
+    for (long i = 0; i < job.ranks * job.workers; i++)
+        *(volatile size_t *)&board->addresses[i].length += 0;
     before = cost_so_far();
     greet_leaves(all);
     board->costs[0] = cost_of_each(before, (double)job.count);

@@ -102,4 +102,4 @@ void scale_send(void *ep, uint32_t id, uint64_t value)
     request = ucp_am_send_nbx(ep, id, NULL, 0, copy, sizeof(value), &param);
     if (!UCS_PTR_IS_PTR(request))
         sent(NULL, UCS_PTR_STATUS(request), copy);
-}
+} // NOLINT(clang-analyzer-unix.Malloc): UCX passes the copy to `sent`

@@ -33,9 +33,11 @@ done
 # Of 64 processes, the seven that it kills have 1,094 of the endpoints.
 hub() {
     unset WEFT_NET_DEVICES
-    [ "$(ulimit -l)" != unlimited ] && [ "$(ulimit -l)" -le 8192 ] || ulimit -l 8192
+    if [ "$(ulimit -l)" = unlimited ] || [ "$(ulimit -l)" -gt 8192 ]; then
+        ulimit -l 8192
+    fi
     "${card[@]}" "$BUILDDIR/contrib/bench/scale" hub 10000 -k |
-        holds '.[0] | .failed == 1094 and .resident_kib < 3'
+        holds '.[0] | .failed == 1094 and .resident_kib < 2.25'
 }
 check_on dc_mlx5 "a worker reaches 10,000 endpoints, and loses only those of killed peers" hub
 for tl in shm tcp; do

@@ -195,7 +195,7 @@ static void deliver(weft_recv_t *recv, int status)
     assembly_t *assembly = weft_container_of(recv, assembly_t, recv);
 
     assembly->open = false;
-    if (!status && assembly->scratch.data && assembly->am.from->state == WEFT_EP_OPEN)
+    if (!status && assembly->am.data && assembly->am.from->state == WEFT_EP_OPEN)
         arrived(&(start_t){assembly->id, assembly->am}, &assembly->scratch);
     give_back(recv->worker, &assembly->scratch, assembly->am.length);
 }

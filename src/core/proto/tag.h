@@ -64,7 +64,7 @@ typedef struct weft_tag_ep {
     weft_list_t starved_node, held_back_node;
     weft_list_t messages; /* those of the worker that name it as their source */
     weft_msg_t *arriving; /* the one of them that lacks fragments, or NULL */
-    weft_recv_t filling;  /* takes those */
+    weft_recv_t *filling; /* takes those; NULL before the first such message */
 
     weft_task_t retry; /* ends the sender's poll for credit */
 } weft_tag_ep_t;

@@ -71,20 +71,42 @@ static weft_msg_t *add(weft_ep_t *from, const weft_tag_head_t *head, size_t size
     return msg;
 }
 
+typedef struct filling {
+    weft_recv_t recv; /* first, so that freeing it frees this */
+    weft_tag_ep_t *tags;
+} filling_t;
+
 static void filled(weft_recv_t *recv, int status)
 {
-    weft_tag_ep_t *tags = weft_container_of(recv, weft_tag_ep_t, filling);
+    weft_tag_ep_t *tags = weft_container_of(recv, filling_t, recv)->tags;
 
     tags->arriving->status = status;
     tags->arriving = NULL;
+}
+
+/* Says whether the endpoint goes on. */
+static bool prepare_filling(weft_ep_t *from)
+{
+    filling_t *filling = malloc(sizeof(*filling));
+
+    if (!filling) {
+        weft_ep_end(from, -ENOMEM, "out of memory for a message that no receive awaits", false);
+        return false;
+    }
+    filling->tags = weft_tag_ep(from);
+    filling->tags->filling = &filling->recv;
+    return true;
 }
 
 void weft_msg_keep_eager(weft_ep_t *from, const weft_tag_head_t *head, const void *data,
                          size_t size)
 {
     weft_tag_ep_t *tags = weft_tag_ep(from);
-    weft_msg_t *msg = add(from, head, head->length, false);
+    weft_msg_t *msg;
 
+    if (size != head->length && !tags->filling && !prepare_filling(from))
+        return;
+    msg = add(from, head, head->length, false);
     if (!msg)
         return;
     if (size == head->length) {
@@ -92,10 +114,10 @@ void weft_msg_keep_eager(weft_ep_t *from, const weft_tag_head_t *head, const voi
         return;
     }
     tags->arriving = msg;
-    weft_recv_init(&tags->filling, from->worker, filled, false);
-    tags->filling.movable = true; /* a receive may take the message over */
-    weft_cursor_of_bytes(&tags->filling.cursor, msg->data, msg->size);
-    weft_eager_receive(from, &tags->filling, head->length, data, size);
+    weft_recv_init(tags->filling, from->worker, filled, false);
+    tags->filling->movable = true; /* a receive may take the message over */
+    weft_cursor_of_bytes(&tags->filling->cursor, msg->data, msg->size);
+    weft_eager_receive(from, tags->filling, head->length, data, size);
 }
 
 void weft_msg_keep_rts(weft_ep_t *from, const weft_tag_head_t *head, const void *rts, size_t size)

@@ -45,7 +45,7 @@ static int take(weft_tag_recv_t *recv, weft_msg_t *msg)
         status = weft_rndv_receive(from, &recv->op.recv, msg->data, msg->size);
     } else {
         weft_recv_fill(&recv->op.recv, msg->data,
-                       arriving ? weft_tag_ep(from)->filling.cursor.offset : msg->size);
+                       arriving ? weft_tag_ep(from)->filling->cursor.offset : msg->size);
         if (!arriving)
             status = weft_recv_finish(&recv->op.recv, 0);
     }

@@ -63,6 +63,12 @@ static void fail(weft_ep_t *ep)
     weft_tag_recvs_fail(ep);
 }
 
+static void free_ep(weft_ep_t *ep)
+{
+    weft_msgs_disown(ep);
+    free(weft_tag_ep(ep)->filling);
+}
+
 static const weft_message_t messages[] = {
     {WEFT_ID_TAG, WEFT_WHILE_OPEN | WEFT_IN_BACKGROUND | WEFT_CASUAL, weft_on_tag, NULL,
      weft_tag_waits, weft_on_tag_in_background},
@@ -90,5 +96,5 @@ weft_protocol_t weft_tag_protocol = {
     .on_ep = {[WEFT_EP_MADE] = make_ep,
               [WEFT_EP_LET_GO] = weft_msgs_disown,
               [WEFT_EP_SILENT] = fail,
-              [WEFT_EP_FREED] = weft_msgs_disown},
+              [WEFT_EP_FREED] = free_ep},
 };
