@@ -101,6 +101,16 @@ void weft_mlx5_srq_start(weft_mlx5_iface_t *iface, uint8_t *entries, uint32_t st
 int weft_mlx5_progress(weft_tl_iface_t *tl);
 int weft_mlx5_arm(weft_rc_iface_t *rc);
 
+/* ---- paging.c ---- */
+
+extern const weft_tl_setting_t weft_mlx5_paging_settings[];
+
+/* Says whether a transport's IBV_ODP_SUPPORT_* bits cover every operation. */
+bool weft_mlx5_pages_all(const weft_ib_card_t *card, uint32_t caps);
+
+/* 0 if the card pages for the transports of verbs, else an error that says what it lacks. */
+int weft_mlx5_check_paging(const weft_ib_card_t *card);
+
 /* ---- from_verbs.c ---- */
 
 /* Declines a device whose rings Weft cannot work. */

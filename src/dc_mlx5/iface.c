@@ -82,15 +82,20 @@ static const weft_rc_layer_t layer = {
     .arm = arm,
 };
 
-/* A region serves every transport on its card. */
-static bool reaches_all_regions(const weft_ib_card_t *card)
+/* A region serves every transport on its card. rc_mlx5 settles how, unless it is excluded. */
+static bool reaches_all_regions(weft_ib_card_t *card)
 {
-    uint32_t needed = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
-                      (card->attr.atomic_cap == IBV_ATOMIC_NONE ? 0 : IBV_ODP_SUPPORT_ATOMIC);
+    uint64_t wish = weft_setting_number(card->env, "WEFT_MLX5_ODP");
     struct mlx5dv_context caps = {.comp_mask = MLX5DV_CONTEXT_MASK_DC_ODP_CAPS};
+    bool pages =
+        mlx5dv_query_device(card->verbs, &caps) == 0 && weft_mlx5_pages_all(card, caps.dc_odp_caps);
 
-    return card->paging == WEFT_IB_PAGE_NONE ||
-           (mlx5dv_query_device(card->verbs, &caps) == 0 && (caps.dc_odp_caps & needed) == needed);
+    if (card->mlx5 || !wish)
+        return pages || card->paging == WEFT_IB_PAGE_NONE;
+    if (!pages || weft_mlx5_check_paging(card))
+        return wish == WEFT_AUTO;
+    card->paging = wish == WEFT_AUTO ? WEFT_IB_PAGE_PAST_LIMIT : WEFT_IB_PAGE_ALL;
+    return true;
 }
 
 static const char *obstacle(const weft_ib_port_t *port)
@@ -100,7 +105,7 @@ static const char *obstacle(const weft_ib_port_t *port)
     if (!weft_dc_is_offered(port))
         return "the card has no DC";
     if (!reaches_all_regions(port->card))
-        return "the card pages on demand, but not for DC (set WEFT_MLX5_ODP=off)";
+        return "on-demand paging is asked for, and DC lacks it (set WEFT_MLX5_ODP=off)";
     return NULL;
 }
 
@@ -153,5 +158,5 @@ __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_compone
     .probe = dc_probe,
     .release = weft_ib_release,
     .open = dc_open,
-    .settings = {weft_ib_settings, weft_rc_settings, settings},
+    .settings = {weft_ib_settings, weft_rc_settings, weft_mlx5_paging_settings, settings},
 };

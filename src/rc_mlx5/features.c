@@ -7,11 +7,6 @@
 
 enum { OFF, ON }; /* a setting's other value is WEFT_AUTO */
 
-enum {
-    RC_PAGING = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ,
-    ALL_PAGING = RC_PAGING | IBV_ODP_SUPPORT_ATOMIC,
-};
-
 static uint64_t wish(const weft_mlx5_card_t *card, uint32_t feature)
 {
     return weft_setting_number(card->ib->env, weft_mlx5_features[__builtin_ctz(feature)].setting);
@@ -94,19 +89,11 @@ static int use_no_record(weft_mlx5_card_t *card)
 static int use_paging(weft_mlx5_card_t *card)
 {
     weft_ib_card_t *ib = card->ib;
-    uint32_t needed = ib->attr.atomic_cap == IBV_ATOMIC_NONE ? RC_PAGING : ALL_PAGING;
-    struct ibv_device_attr_ex attr;
 
     if (ib->shared.pd || ib->confidential)
         return weft_fail(-EOPNOTSUPP, "a confidential card pages no private memory");
-    if (ibv_query_device_ex(ib->verbs, NULL, &attr) ||
-        !(attr.odp_caps.general_caps & IBV_ODP_SUPPORT))
-        return weft_fail(-EOPNOTSUPP, "the card or the kernel has no on-demand paging");
-    /* A region serves every transport on its card. */
-    if ((attr.odp_caps.per_transport_caps.rc_odp_caps & needed) != needed ||
-        (strcasestr(weft_setting_text(ib->env, "WEFT_TLS"), "xrc") &&
-         (attr.xrc_odp_caps & needed) != needed))
-        return weft_fail(-EOPNOTSUPP, "the card does not page for every operation");
+    if (weft_mlx5_check_paging(ib))
+        return -EOPNOTSUPP;
     if (card->features & WEFT_MLX5_DEVX && !pages_for_devx(card))
         return weft_fail(-EOPNOTSUPP, "the card does not page for DevX queue pairs "
                                       "(it lacks mem_page_fault)");

@@ -130,5 +130,5 @@ __attribute__((visibility("default"))) const weft_tl_component_t weft_tl_compone
     .release = weft_ib_release,
     .open = mlx5_open,
     .extension = &weft_mlx5_calls,
-    .settings = {weft_ib_settings, weft_rc_settings, weft_mlx5_settings},
+    .settings = {weft_ib_settings, weft_rc_settings, weft_mlx5_settings, weft_mlx5_paging_settings},
 };

@@ -9,8 +9,6 @@ const weft_tl_setting_t weft_mlx5_settings[] = {
      "Whether rc_mlx5 is to make its queues by firmware commands (DevX)"},
     {"WEFT_MLX5_NO_DBR", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
      "Whether rc_mlx5 is to do without doorbell records; auto does if it has no BlueFlame"},
-    {"WEFT_MLX5_ODP", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
-     "On-demand paging on rc_mlx5: on pins nothing; auto pins regions up to ulimit -l"},
     {"WEFT_MLX5_CONFIDENTIAL", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},
      "Whether rc_mlx5 lets the card touch only shared memory; auto if the card needs that"},
     {"WEFT_MLX5_ASYNC", "auto", {WEFT_VALUE_SWITCH, NULL, NULL, "auto"},

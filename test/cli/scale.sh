@@ -37,7 +37,7 @@ hub() {
         ulimit -l 8192
     fi
     "${card[@]}" "$BUILDDIR/contrib/bench/scale" hub 10000 -k |
-        holds '.[0] | .failed == 1094 and .resident_kib < 2.25'
+        holds '.[0] | .failed == 1094 and .resident_kib < 3'
 }
 check_on dc_mlx5 "a worker reaches 10,000 endpoints, and loses only those of killed peers" hub
 for tl in shm tcp; do

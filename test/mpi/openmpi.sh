@@ -51,7 +51,7 @@ done
 needs OpenSHMEM oshrun oshcc
 launcher=(weft-oshrun)
 check "our program builds with OpenSHMEM" oshcc -o "$scratch/shmem" "$SRCDIR/test/mpi/shmem.c"
-for tl in "${main_transports[@]}"; do
+for tl in "${main_transports[@]}" dc_mlx5; do
     check_on "$tl" "OpenSHMEM passes" puts_too 3 "$scratch/shmem" moves atomics
 done
 finish
