@@ -38,4 +38,14 @@ bench: all
 .PHONY: bench
 
 EXTRA_DIST += contrib/bench/compare contrib/bench/lines.py contrib/bench/mpi \
-    contrib/bench/plot.py contrib/bench/programs.py
+    contrib/bench/links contrib/bench/mpi_card.py contrib/bench/mpi_paths.py \
+    contrib/bench/mpi_programs.py contrib/bench/plot.py contrib/bench/programs.py
+
+# contrib/bench/mpi builds these for each MPI. They are built here only so that they are checked.
+if HAVE_OPEN_MPI
+check_PROGRAMS += contrib/bench/mpi-bench
+contrib_bench_mpi_bench_SOURCES = contrib/bench/mpi_bench.c contrib/bench/mpi_bench.h \
+    contrib/bench/mpi_compute.c contrib/bench/mpi_time.c
+contrib_bench_mpi_bench_CFLAGS = $(STRICT_CFLAGS) $(OPEN_MPI_CFLAGS)
+contrib_bench_mpi_bench_LDADD = $(OPEN_MPI_LIBS)
+endif

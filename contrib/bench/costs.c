@@ -3,7 +3,7 @@
  *
  * Usage: costs-LIBRARY start CPU CPU   prints microseconds from opening to the first message, and
  *                                      then the resident KiB of one of the two processes
- *        costs-LIBRARY send|receive    under callgrind: counts that side of a stream of messages
+ *        costs-LIBRARY send|receive [BYTES]   under callgrind: counts that side of a stream
  */
 #include <signal.h>
 #include <string.h>
@@ -17,6 +17,9 @@
 #include "side.h"
 
 enum { WARM_WINDOWS = 64, WINDOWS = 256, PAUSE = 1500 /* microseconds, for the card to act */ };
+
+size_t side_length = 8;
+char side_out[SIDE_MAX_LENGTH], side_in[SIDE_MAX_LENGTH];
 
 static long resident_kib(void)
 {
@@ -126,6 +129,7 @@ static void move_windows(side_t *sender, side_t *receiver, int windows)
 static void count(bool sending)
 {
     side_t *sides[2] = {side_open(), side_open()};
+    int fewer = side_length > 4096 ? 32 : 1, warm = WARM_WINDOWS / fewer, windows = WINDOWS / fewer;
 
     for (int i = 0; i < 2; i++) {
         const void *address;
@@ -133,14 +137,14 @@ static void count(bool sending)
 
         side_connect(sides[i], address, length);
     }
-    move_windows(sides[0], sides[1], WARM_WINDOWS);
+    move_windows(sides[0], sides[1], warm);
     counted = sides[!sending];
-    move_windows(sides[0], sides[1], WINDOWS);
+    move_windows(sides[0], sides[1], windows);
     CALLGRIND_DUMP_STATS;
     for (uint64_t left = empty_polls; left; left--)
         poll_once(counted);
     CALLGRIND_DUMP_STATS;
-    printf("%d %d\n", WINDOWS * SIDE_WINDOW, (WARM_WINDOWS + WINDOWS) * SIDE_WINDOW);
+    printf("%d %d\n", windows * SIDE_WINDOW, (warm + windows) * SIDE_WINDOW);
     fflush(stdout);
     _exit(0);
 }
@@ -149,8 +153,11 @@ int main(int argc, char **argv)
 {
     if (argc == 4 && strcmp(argv[1], "start") == 0)
         start(argv + 2);
-    if (argc == 2 && (strcmp(argv[1], "send") == 0 || strcmp(argv[1], "receive") == 0))
+    if (argc == 3)
+        side_length = strtoul(argv[2], NULL, 10);
+    if (argc >= 2 && side_length <= SIDE_MAX_LENGTH &&
+        (strcmp(argv[1], "send") == 0 || strcmp(argv[1], "receive") == 0))
         count(argv[1][0] == 's');
-    need(false, "usage: costs start CPU CPU, or costs send|receive");
+    need(false, "usage: costs start CPU CPU, or costs send|receive [BYTES]");
     return 2;
 }

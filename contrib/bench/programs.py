@@ -147,7 +147,7 @@ class Machine:
         settings = settings | {"WEFT_NET_DEVICES": "lo", "UCX_NET_DEVICES": "lo"}
         return float(run(command, settings).splitlines()[-1].split()[column])
 
-    def instructions(self, library: str, side: str, settings: dict[str, str]) -> float:
+    def instructions(self, library: str, side: str, settings: dict[str, str], size: int = 8) -> float:
         """Those of the application's thread, for each message, less those of its empty polls."""
         # UCX 1.13's hook would overwrite the model's own mmap().
         settings = settings | {"UCX_MEM_MMAP_HOOK_MODE": "none", "UCX_NET_DEVICES": "mlx5_0:1"}
@@ -155,7 +155,7 @@ class Machine:
             command = [str(self.build / "softmlx5"), "--unlimited-memlock", "valgrind", "-q"]
             command += ["--tool=callgrind", "--collect-atstart=no", "--separate-threads=yes"]
             command += [f"--callgrind-out-file={folder}/out", self.program(f"costs-{library}"), side]
-            messages = int(run(command, settings).splitlines()[-1].split()[0])
+            messages = int(run([*command, str(size)], settings).splitlines()[-1].split()[0])
             stream, empty = (
                 int(Path(f"{folder}/out.{dump}-01").read_text().split("totals:")[1])
                 for dump in (1, 2)

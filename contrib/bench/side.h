@@ -1,11 +1,15 @@
-/* One worker that exchanges 8-byte tagged messages with one peer, on Weft or on UCX. */
+/* One worker that exchanges tagged messages with one peer, on Weft or on UCX. */
 #ifndef BENCH_SIDE_H
 #define BENCH_SIDE_H
 
 #include <stddef.h>
 #include <stdint.h>
 
-enum { SIDE_WINDOW = 32, SIDE_MAX_ADDRESS = 4096 };
+enum { SIDE_WINDOW = 32, SIDE_MAX_ADDRESS = 4096, SIDE_MAX_LENGTH = 1 << 20 };
+
+/* Every message has so many bytes, and goes from the first buffer to the second. */
+extern size_t side_length;
+extern char side_out[SIDE_MAX_LENGTH], side_in[SIDE_MAX_LENGTH];
 
 typedef struct side side_t;
 

@@ -7,7 +7,7 @@
 struct side {
     ucp_worker_h worker;
     ucp_ep_h ep;
-    uint64_t open, sent, posted, out, in;
+    uint64_t open, sent, posted;
     ucp_request_param_t sends[SIDE_WINDOW], receives[SIDE_WINDOW];
 };
 
@@ -95,13 +95,13 @@ void side_connect(side_t *side, const void *address, size_t length)
 
 void side_send(side_t *side)
 {
-    started(side, ucp_tag_send_nbx(side->ep, &side->out, sizeof(side->out), 0,
+    started(side, ucp_tag_send_nbx(side->ep, side_out, side_length, 0,
                                    &side->sends[side->sent++ % SIDE_WINDOW]));
 }
 
 void side_receive(side_t *side)
 {
-    started(side, ucp_tag_recv_nbx(side->worker, &side->in, sizeof(side->in), 0, UINT64_MAX,
+    started(side, ucp_tag_recv_nbx(side->worker, side_in, side_length, 0, UINT64_MAX,
                                    &side->receives[side->posted++ % SIDE_WINDOW]));
 }
 

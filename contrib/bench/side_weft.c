@@ -7,7 +7,7 @@
 struct side {
     weft_worker_t *worker;
     weft_ep_t *ep;
-    uint64_t open, sent, posted, out, in;
+    uint64_t open, sent, posted;
     weft_tag_filter_t filter;
     weft_tag_info_t info;
     weft_op_t sends[SIDE_WINDOW], receives[SIDE_WINDOW];
@@ -65,7 +65,7 @@ void side_send(side_t *side)
 {
     weft_op_t *op = &side->sends[side->sent++ % SIDE_WINDOW];
 
-    if (checked(weft_tag_send(side->ep, 0, 0, &side->out, sizeof(side->out), 0, op)))
+    if (checked(weft_tag_send(side->ep, 0, 0, side_out, side_length, 0, op)))
         side->open++;
 }
 
@@ -73,8 +73,7 @@ void side_receive(side_t *side)
 {
     weft_op_t *op = &side->receives[side->posted++ % SIDE_WINDOW];
 
-    if (checked(weft_tag_recv(side->worker, &side->filter, &side->in, sizeof(side->in), &side->info,
-                              op)))
+    if (checked(weft_tag_recv(side->worker, &side->filter, side_in, side_length, &side->info, op)))
         side->open++;
 }
 

@@ -15,14 +15,6 @@ endif
 if HAVE_FABRIC
 TESTS += test/mpi/fabric.sh
 
-if HAVE_OPEN_MPI
-noinst_PROGRAMS += contrib/bench/mpi-bench
-contrib_bench_mpi_bench_SOURCES = contrib/bench/mpi_bench.c
-contrib_bench_mpi_bench_CFLAGS = $(STRICT_CFLAGS) $(OPEN_MPI_CFLAGS) $(FABRIC_CFLAGS)
-contrib_bench_mpi_bench_LDFLAGS = -export-dynamic
-contrib_bench_mpi_bench_LDADD = $(OPEN_MPI_LIBS) -ldl
-endif
-
 if HAVE_GTEST
 check_PROGRAMS += test/provider-test
 TESTS += test/mpi/provider.sh
