@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from programs import TIMEOUT, Failure
+from programs import ROOMY, TIMEOUT, Failure
 
 SOURCES = Path(__file__).resolve().parent
 OURS = ("WEFT_", "FI_", "UCX_", "OMPI_", "MPIR_")
@@ -43,7 +43,7 @@ SETTINGS: dict[str, dict[str, dict[str, str]]] = {
         "UCX": THROUGH_UCX | {"UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lo"},
     },
     "rc_mlx5": {
-        "Weft": {"WEFT_TLS": "self,rc_mlx5"},
+        "Weft": {"WEFT_TLS": "self,rc_mlx5"} | ROOMY,
         # UCX 1.13's hook would overwrite the model's own mmap().
         "UCX": THROUGH_UCX
         | {"UCX_TLS": "self,rc_x", "UCX_MEM_MMAP_HOOK_MODE": "none", "UCX_IB_PCI_RELAXED_ORDERING": "off"},

@@ -77,7 +77,9 @@ void weft_mlx5_recall(weft_tl_link_t *tl, weft_tl_show_t show, void *arg);
 
 int weft_mlx5_send(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
                    uint32_t flags);
-/* The same for an interface whose links do without a doorbell record where they can. */
+int weft_mlx5_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
+                    size_t length, uint32_t flags);
+/* The first of those, for an interface whose links do without a doorbell record where they can. */
 int weft_mlx5_send_unrecorded(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
                               uint32_t flags);
 uint32_t weft_mlx5_post(weft_rc_link_t *rc, const weft_rc_work_t *work);

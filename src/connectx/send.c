@@ -126,6 +126,27 @@ int weft_mlx5_send_unrecorded(weft_tl_link_t *tl, uint32_t id, const void *data,
     return 0;
 }
 
+int weft_mlx5_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
+                    size_t length, uint32_t flags)
+{
+    weft_mlx5_link_t *link = weft_mlx5_link(weft_rc_link(tl));
+    const weft_rc_iface_t *iface = weft_rc_iface(tl->iface);
+    uint32_t head = link->rc.head;
+    uint8_t *entry = weft_mlx5_block(link, head), *bounce;
+
+    if (length <= iface->max_inline || !weft_rc_may_send_plain(&link->rc, 1) ||
+        !(bounce = weft_rc_plain_bounce(&link->rc)))
+        return weft_rc_sendv(tl, id, iov, count, length, flags);
+    weft_gather(bounce, iov, count);
+    write_flags(entry, 0, link->rc.imm | id);
+    mlx5dv_set_data_seg((struct mlx5_wqe_data_seg *)(void *)(entry + SEGMENT), (uint32_t)length,
+                        iface->lkey, (uintptr_t)bounce);
+    write_start(entry, start_of(link, MLX5_OPCODE_SEND_IMM, 2));
+    weft_rc_count_plain(&link->rc, 1);
+    weft_mlx5_ring(link, head, 1, flags & WEFT_MORE);
+    return 0;
+}
+
 static uint8_t *put32(uint8_t *at, uint32_t value)
 {
     value = htobe32(value);

@@ -85,7 +85,6 @@ static void destroy(weft_tl_iface_t *tl)
 
 static const weft_tl_ops_t shared_ops = {
     .size = sizeof(shared_ops),
-    .sendv = weft_rc_sendv,
     .send_zcopy = weft_rc_send_zcopy,
     .reserve = weft_rc_reserve_segment,
     .commit = weft_rc_commit_segment,
@@ -152,6 +151,7 @@ int weft_rc_open(const weft_rc_layer_t *layer, weft_tl_worker_t *worker,
     iface->ops = shared_ops;
     iface->ops.send = layer->send;
     iface->ops.progress = layer->progress;
+    iface->ops.sendv = layer->sendv ? layer->sendv : weft_rc_sendv;
     iface->ops.recall = layer->recall;
     iface->port = *(weft_ib_port_t *)device->data;
     weft_list_init(&iface->waking);

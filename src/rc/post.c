@@ -7,7 +7,6 @@
 
 enum {
     SIGNAL_UNITS = 64,
-    SIGNAL_BOUNCES = 8,
     /* A poll frees room before it gives back the slots of its completions. */
     CQ_MARGIN = 2 * WEFT_RC_POLL_BATCH,
 };
@@ -32,12 +31,6 @@ static bool shared_room(const weft_rc_iface_t *iface)
 static uint32_t queue_room(const weft_rc_link_t *link)
 {
     return link->depth - (link->head - link->tail);
-}
-
-/* A peer that takes nothing keeps its bounce buffers, so no link gets them all. */
-static uint32_t bounce_share(const weft_rc_iface_t *iface)
-{
-    return iface->tx_count / 4;
 }
 
 /* The last quarter of what links share goes out one entry for each, so that the peers which take
@@ -76,7 +69,7 @@ static bool can_post(weft_rc_link_t *link, uint32_t needs)
 
     if (!link->usable || (needs & WEFT_RC_NEEDS_CREDIT && link->tl.sent == link->credit_end) ||
         (needs & WEFT_RC_NEEDS_BOUNCE &&
-         (link->bounces == bounce_share(iface) ||
+         (link->bounces == weft_rc_bounce_share(iface) ||
           must_leave(link, iface->free_bounce_count, iface->tx_count))) ||
         !weft_rc_has_room(link))
         return false;
@@ -184,9 +177,8 @@ static bool must_signal(const weft_rc_link_t *link, const weft_rc_record_t *reco
     if (iface->spare_room <= 0 || link->hurried ||
         link->head - link->signalled + 1 >= signal_interval(link))
         return true;
-    return record &&
-           (record->completion || iface->free_bounce_count < iface->tx_count / 2 ||
-            link->unsignalled_bounces >= smaller(SIGNAL_BOUNCES, bounce_share(iface) / 2));
+    return record && (record->completion || iface->free_bounce_count < iface->tx_count / 2 ||
+                      link->unsignalled_bounces >= weft_rc_bounce_share(iface) / 2);
 }
 
 static void set_limit(weft_rc_link_t *link)

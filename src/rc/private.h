@@ -143,8 +143,6 @@ void weft_rc_drain(weft_rc_iface_t *iface);
 
 /* ---- send.c ---- */
 
-int weft_rc_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
-                  size_t length, uint32_t flags);
 int weft_rc_send_zcopy(weft_tl_link_t *tl, uint32_t id, const void *data, size_t length,
                        uint32_t lkey, uint32_t flags, weft_tl_completion_t *completion);
 void *weft_rc_reserve_segment(weft_tl_link_t *tl, size_t length);

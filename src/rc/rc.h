@@ -137,7 +137,10 @@ typedef struct weft_rc_layer {
     uint32_t (*post)(weft_rc_link_t *link, const weft_rc_work_t *work);
     /* Asks both completion queues for an event; -EBUSY if either has a completion. */
     int (*arm)(weft_rc_iface_t *iface);
-    void (*recall)(weft_tl_link_t *link, weft_tl_show_t show, void *arg); /* may be NULL */
+    /* These two may be NULL. */
+    int (*sendv)(weft_tl_link_t *link, uint32_t id, const struct iovec *iov, size_t count,
+                 size_t length, uint32_t flags);
+    void (*recall)(weft_tl_link_t *link, weft_tl_show_t show, void *arg);
 } weft_rc_layer_t;
 
 typedef enum weft_rc_state {
@@ -340,7 +343,34 @@ static inline void weft_rc_count_plain(weft_rc_link_t *link, uint32_t units)
     weft_rc_iface(link->tl.iface)->spare_room -= (int32_t)units;
 }
 
+/* A peer that takes nothing keeps its bounce buffers, so no link gets them all. */
+static inline uint32_t weft_rc_bounce_share(const weft_rc_iface_t *iface)
+{
+    return iface->tx_count / 4;
+}
+
+/* Before counting such a send: a buffer for its data; or NULL if those are getting short. */
+static inline uint8_t *weft_rc_plain_bounce(weft_rc_link_t *link)
+{
+    weft_rc_iface_t *iface = weft_rc_iface(link->tl.iface);
+    weft_rc_record_t *record;
+
+    if (iface->free_bounce_count <= iface->tx_count / 2 ||
+        link->bounces == weft_rc_bounce_share(iface) ||
+        link->unsignalled_bounces + 1 >= weft_rc_bounce_share(iface) / 2)
+        return NULL;
+    record = weft_container_of(weft_list_pop(&iface->free_bounces), weft_rc_record_t, node);
+    *record = (weft_rc_record_t){.end = link->head + 1, .bounce = record->bounce};
+    weft_list_append(&link->records, &record->node);
+    iface->free_bounce_count--;
+    link->bounces++;
+    link->unsignalled_bounces++;
+    return record->bounce;
+}
+
 /* Any other send. */
+int weft_rc_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, size_t count,
+                  size_t length, uint32_t flags);
 int weft_rc_send(weft_tl_link_t *link, uint32_t id, const void *data, size_t length,
                  uint32_t flags);
 

@@ -24,6 +24,7 @@ static const weft_rc_layer_t dv_layer = {
     .start = weft_mlx5_start,
     .adopt = adopt,
     .post = weft_mlx5_post,
+    .sendv = weft_mlx5_sendv,
     .recall = weft_mlx5_recall,
     .arm = weft_mlx5_arm,
 };
@@ -36,6 +37,7 @@ static const weft_rc_layer_t devx_layer = {
     .send = weft_mlx5_send,
     .progress = weft_mlx5_progress,
     .post = weft_mlx5_post,
+    .sendv = weft_mlx5_sendv,
     .recall = weft_mlx5_recall,
     .arm = weft_mlx5_devx_arm,
 };
