@@ -96,11 +96,12 @@ static void expired(weft_timer_t *timer)
 
 static int set_deadline(weft_worker_t *worker, weft_op_t *op, uint64_t nanoseconds)
 {
-    deadline_t *deadline = op->done == ended ? op->arg : malloc(sizeof(*deadline));
+    bool first = op->done != ended;
+    deadline_t *deadline = first ? malloc(sizeof(*deadline)) : op->arg;
 
     if (!deadline)
         return weft_fail(-ENOMEM, "out of memory for a deadline");
-    if (op->done != ended) {
+    if (first) {
         *deadline = (deadline_t){op, worker, op->done, .arg = op->arg};
         weft_timer_init(&deadline->timer, expired);
         weft_task_init_callback(&deadline->task, &worker->queue, enforce);

@@ -66,7 +66,7 @@ inline std::string pattern(size_t length, size_t seed)
 struct Address {
     std::string bytes;
 
-    size_t start() const { return bytes.size() - 60; }
+    size_t start() const { return bytes.size() - 61; } // its rail follows it
     uint16_t port() const
     {
         return static_cast<uint8_t>(bytes[start() + 2]) | static_cast<uint8_t>(bytes[start() + 3])
