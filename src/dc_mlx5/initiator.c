@@ -71,8 +71,8 @@ static struct ibv_qp *create_qp(const weft_rc_iface_t *rc)
     struct ibv_qp_init_attr_ex attr = {
         .send_cq = rc->tx_cq,
         .recv_cq = rc->tx_cq,
-        /* libmlx5 gives each request two blocks, and ours may take four. */
-        .cap = {.max_send_wr = 2 * rc->tx_depth, .max_send_sge = 1},
+        /* libmlx5 gives each request four blocks, with no inline data asked for. */
+        .cap = {.max_send_wr = rc->tx_depth, .max_send_sge = 1},
         .qp_type = IBV_QPT_DRIVER,
         .comp_mask = IBV_QP_INIT_ATTR_PD,
         .pd = rc->qp_pd,
