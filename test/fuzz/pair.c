@@ -38,8 +38,14 @@ static void on_error(void *arg, weft_ep_t *ep, int status, const char *why)
 void pair_open(pair_t *pair, const char *transports)
 {
     static bool muted;
-    const char *settings[] = {transports,          "WEFT_PEER_TIMEOUT=off", "WEFT_RNDV_MIN=40k",
-                              "WEFT_SHM_RING=32k", "WEFT_TAG_MEMORY=64k",   NULL};
+    const char *settings[] = {transports,
+                              "WEFT_PEER_TIMEOUT=off",
+                              "WEFT_RNDV_MIN=40k",
+                              "WEFT_SHM_RING=32k",
+                              "WEFT_TAG_MEMORY=64k",
+                              strstr(transports, "tcp") ? "WEFT_NET_DEVICES=lo" : NULL,
+                              "WEFT_BACKGROUND=off",
+                              NULL};
     weft_worker_params_t params = {sizeof(params), on_error, NULL};
     weft_mem_params_t region = {sizeof(region), NULL, PAIR_REGION, .flags = 0};
 

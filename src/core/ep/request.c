@@ -365,6 +365,7 @@ static int step(weft_request_t *request)
         return -EAGAIN;
     }
     weft_worker_note_help(worker);
+    weft_bond_watch(request->ep); /* it may have gone to sleep while the request waited */
     return request->kind->step(request);
 }
 
