@@ -272,6 +272,31 @@ TEST_P(Lanes, AReleasedKeyFailsOnlyItsStripedOperation)
     EXPECT_TRUE(data == kept.bytes() && gone.untouched());
 }
 
+TEST_P(Lanes, AStripedGetEndsAtItsDeadlineAndOthersGoOn)
+{
+    start("mlx5_0,mlx5_1");
+    Region region(*b, ep, 8 * long_length);
+    const Bytes mark(region.length, 0xdd);
+    // At first no bulk lane is open, and later the get has chunks on them.
+    for (int round = 0; round < 3; round++) {
+        Bytes late(region.length), other(long_length);
+        Op ops[2];
+        b->paused = true;
+        ops[0].started(weft_get(ep, late.data(), late.size(), region.address, region.rkey, 0, ops));
+        ops[1].started(
+            weft_get(ep, other.data(), other.size(), region.address, region.rkey, 0, ops + 1));
+        EXPECT_EQ(weft_op_cancel(ops), -EBUSY);
+        ASSERT_OK(weft_op_deadline(ops, 0));
+        EXPECT_EQ(wait(ops[0]), -ETIMEDOUT);
+        std::copy(mark.begin(), mark.end(), late.begin());
+        b->paused = false;
+        ASSERT_OK(wait(ops[1]));
+        ASSERT_OK(flush(ep));
+        EXPECT_TRUE(other == region.bytes(0, other.size()) && late == mark);
+    }
+    EXPECT_EQ(query(ep).failovers, 0U);
+}
+
 TEST_P(Lanes, APeerThatIsOnlyBusyCausesNoFailover)
 {
     start("mlx5_0,mlx5_1,lo");

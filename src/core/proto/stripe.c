@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/ep/chore.h"
 #include "core/ep/reply.h"
 #include "core/mem/loan.h"
 #include "core/mem/local.h"
@@ -21,11 +22,13 @@ enum { STALL_TICKS = 5 }; /* in which the peer shows life, and a lane with chunk
 
 typedef struct stripe {
     weft_list_t node; /* while some of it is in no chunk */
+    weft_list_t open_node;
     weft_request_t *request;
     weft_cursor_t rest;
     uint64_t address; /* of that rest */
     bool put;
-    size_t chunks;
+    weft_list_t chunks;
+    weft_chore_t ending; /* on a list from its deadline until the next progress */
     uint32_t registered; /* a bit for each path on which that has been tried */
     weft_reg_t *regs[WEFT_MAX_PATHS];
     weft_key_t key;
@@ -42,6 +45,7 @@ typedef struct striper {
     weft_ep_t *ep;
     weft_list_t stripes, lost;
     uint64_t left; /* the bytes of those two */
+    weft_list_t open;
     uint64_t busiest, signs;
     bool scheduling, has_waited;
     bulk_t bulks[]; /* one for each path, and one for the ordered lane */
@@ -49,7 +53,8 @@ typedef struct striper {
 
 typedef struct chunk {
     weft_piece_t piece;
-    weft_list_t node;
+    weft_list_t node; /* while it is lost */
+    weft_list_t sibling;
     stripe_t *stripe;
     bulk_t *bulk;
     uint64_t began;
@@ -103,8 +108,10 @@ static void end_if_done(stripe_t *stripe)
     weft_request_t *request = stripe->request;
     weft_ep_t *ep = request->ep;
 
-    if (stripe->rest.left || stripe->chunks)
+    if (stripe->rest.left || !weft_list_empty(&stripe->chunks) ||
+        !weft_list_empty(&stripe->ending.node))
         return;
+    weft_list_remove(&stripe->open_node);
     for (size_t i = 0; i < WEFT_MAX_PATHS; i++)
         weft_reg_put(stripe->regs[i]);
     free(stripe);
@@ -129,8 +136,8 @@ static void end_chunk(chunk_t *chunk)
 {
     stripe_t *stripe = chunk->stripe;
 
+    weft_list_remove(&chunk->sibling);
     free(chunk);
-    stripe->chunks--;
     end_if_done(stripe);
 }
 
@@ -161,7 +168,7 @@ static void chunk_done(weft_piece_t *piece)
         if (piece->lane->parent)
             count_bytes(striper, chunk->bulk, piece->lane, length);
     }
-    if (piece->lost && ep->state == WEFT_EP_OPEN) {
+    if (piece->lost && ep->state == WEFT_EP_OPEN && !chunk->stripe->request->cancelled) {
         piece->again = true;
         weft_list_append(&striper->lost, &chunk->node);
         striper->left += length;
@@ -194,7 +201,8 @@ static chunk_t *cut_chunk(striper_t *striper, uint64_t length)
     chunk->piece.address = stripe->address;
     chunk->piece.again = false;
     chunk->piece.done = chunk_done;
-    stripe->chunks++;
+    weft_list_init(&chunk->node);
+    weft_list_append(&stripe->chunks, &chunk->sibling);
     stripe->address += length;
     weft_cursor_advance(&stripe->rest, length);
     if (!stripe->rest.left)
@@ -325,6 +333,54 @@ static void schedule(striper_t *striper)
     striper->scheduling = false;
 }
 
+/* ---- Starting and stopping ---- */
+
+static void end_cancelled(weft_chore_t *chore)
+{
+    end_if_done(weft_container_of(chore, stripe_t, ending));
+}
+
+/* A side lets go of the buffer by ending. The chunks of other stripes then go again. */
+static void take_back(striper_t *striper, chunk_t *chunk)
+{
+    weft_piece_t *piece = &chunk->piece;
+
+    if (!weft_list_empty(&chunk->node)) {
+        weft_list_remove(&chunk->node);
+        striper->left -= piece->cursor.left;
+        end_chunk(chunk);
+    } else if (piece->lane->parent) {
+        weft_side_drop(weft_side(piece->lane));
+    } else if (weft_op_head(&piece->op)->cancel) {
+        weft_op_head(&piece->op)->cancel(&piece->op, WEFT_CANCEL_MIDWAY);
+    }
+}
+
+/* A put cannot stop like this, as its data might land after that of later ones. */
+static int cancel_get(weft_op_t *op, weft_cancel_t how)
+{
+    weft_request_t *request = (weft_request_t *)op->internal;
+    striper_t *striper = *striper_of(request->ep);
+
+    if (how == WEFT_CANCEL_HARMLESSLY || !request->completion.parts ||
+        request->ep->state == WEFT_EP_ENDED)
+        return -EBUSY;
+    if (request->cancelled)
+        return weft_ep_end_for_deadline(request->ep, how);
+    weft_list_each (node, &striper->open) {
+        stripe_t *stripe = weft_container_of(node, stripe_t, open_node);
+
+        if (stripe->request != request)
+            continue;
+        request->cancelled = true;
+        fail_stripe(striper, stripe, weft_fail(-ECANCELED, "the get was cancelled"));
+        weft_chore_add(request->head.worker, &stripe->ending, end_cancelled);
+        weft_list_each (sibling, &stripe->chunks)
+            take_back(striper, weft_container_of(sibling, chunk_t, sibling));
+    }
+    return WEFT_PENDING;
+}
+
 int weft_stripe_start(weft_request_t *request, bool put, const weft_key_t *key, uint64_t address)
 {
     weft_ep_t *ep = request->ep;
@@ -339,13 +395,19 @@ int weft_stripe_start(weft_request_t *request, bool put, const weft_key_t *key, 
         striper->ep = ep;
         weft_list_init(&striper->stripes);
         weft_list_init(&striper->lost);
+        weft_list_init(&striper->open);
     }
     stripe = striper ? malloc(sizeof(*stripe)) : NULL;
     if (!stripe)
         return weft_fail(-ENOMEM, "out of memory to stripe a transfer");
     *stripe = (stripe_t){
         .request = request, .rest = request->cursor, .address = address, .put = put, .key = *key};
+    weft_list_init(&stripe->chunks);
+    weft_list_init(&stripe->ending.node);
+    weft_list_append(&striper->open, &stripe->open_node);
     weft_list_append(&striper->stripes, &stripe->node);
+    if (request->kind->carries_data && !put) /* another thread may be reading it */
+        __atomic_store_n(&request->head.cancel, cancel_get, __ATOMIC_RELAXED);
     striper->left += stripe->rest.left;
     request->started = true;
     request->completion.parts++;
