@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Two hosts for a script, which are network namespaces joined by virtual cables.
 # shellcheck source=test/cli/runs.sh
-. "$SRCDIR/test/cli/runs.sh"
+declare -F check_on >/dev/null || . "$SRCDIR/test/cli/runs.sh"
 
 # start_apart NAME [ARGUMENT]...: starts the script again in a namespace of its own, which vanishes
 # with it. That is the near host.

@@ -1,6 +1,6 @@
 # MPI's and OpenSHMEM's own programs on Weft; and the provider through libfabric's calls.
 mpi_tests = test/mpi/conda_mpich.sh test/mpi/conda_openmpi.sh test/mpi/hosts.sh \
-    test/mpi/launchers.sh test/mpi/mpich.sh test/mpi/openmpi.sh
+    test/mpi/launchers.sh test/mpi/mpich.sh test/mpi/openmpi.sh test/mpi/outage.sh
 TESTS += $(mpi_tests)
 EXTRA_DIST += $(mpi_tests) test/mpi/fabric.sh test/mpi/jobs.sh test/mpi/provider.sh \
     test/mpi/program.c test/mpi/shmem.c

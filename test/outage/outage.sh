@@ -1,6 +1,7 @@
 #!/bin/bash
 # Cuts, silences and restores paths at seeded moments, while weft-outage checks its traffic.
 # Arguments choose the runs. TEST_FAULTS is the number of faults in each, and TEST_SEED varies them.
+# shellcheck disable=SC2030,SC2031,SC2094 # each run has its own $scratch, and reads its log there
 # shellcheck source=test/cli/cables.sh
 . "$SRCDIR/test/cli/cables.sh"
 
