@@ -79,8 +79,6 @@ TEST(Choice, AnUnknownDeviceIsAnError)
 
 TEST(Choice, EachPeerGetsTheBestTransportThatReachesIt)
 {
-    Node a({});
-    EXPECT_STREQ(query(a.connect(a)).transport, "self");
     for (const Path &path : point_to_point_paths()) {
         Node b(path.to.settings()), any({"WEFT_TLS=all," + path.to.name});
         weft_ep_t *ep = any.connect(b);
@@ -89,7 +87,8 @@ TEST(Choice, EachPeerGetsTheBestTransportThatReachesIt)
         EXPECT_EQ(std::string(info.transport, 3), path.to.name.substr(0, 3));
         EXPECT_HAS(info.why, "self: the peer does not offer it");
     }
-    Node b({});
+    Node a({}), b({});
+    EXPECT_STREQ(query(a.connect(a)).transport, "self");
     weft_ep_t *ep = a.connect(b);
     weft_set_error("an earlier failure");
     weft_ep_info_t info = query(ep);
