@@ -157,15 +157,6 @@ static int prefetch_pieces(const weft_mlx5_calls_t *calls, const weft_reg_t *reg
     return status;
 }
 
-/* Each piece is pinned if the limit allows, so a short last one may be when the others are not. */
-static bool is_paged(const weft_reg_t *reg)
-{
-    for (size_t i = 0; i < reg->count; i++)
-        if (reg->pieces[i].on_demand)
-            return true;
-    return false;
-}
-
 int weft_mlx5_prefetch(weft_mem_t *mem, const void *address, size_t length, uint32_t flags)
 {
     int cards = 0;
@@ -183,7 +174,7 @@ int weft_mlx5_prefetch(weft_mem_t *mem, const void *address, size_t length, uint
         for (size_t i = 0; i < mem->context->devices.count && !calls; i++)
             if (mem->context->devices.all[i]->memory == reg->memory)
                 calls = calls_of(mem->context->devices.all[i]);
-        if (!calls || !is_paged(reg))
+        if (!calls || !weft_reg_is_paged(reg))
             continue;
         status = prefetch_pieces(calls, reg, address, length, flags);
         if (status)

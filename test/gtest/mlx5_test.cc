@@ -352,6 +352,12 @@ TEST_P(Mlx5, PagedMemoryFollowsTheProcesssMappings)
 
     ASSERT_EQ(mprotect(target.data, 4096, PROT_READ), 0);
     EXPECT_EQ(put(ep, pattern(8, 1), target.at(0), target.rkey), -ENOKEY);
+    ASSERT_EQ(mprotect(target.data, 4096, PROT_NONE), 0);
+    Bytes got(8);
+    uint64_t old;
+    EXPECT_EQ(get(ep, got, target.at(0), target.rkey), -ENOKEY);
+    EXPECT_EQ(fetch(ep, {WEFT_ATOMIC_ADD, 8, 1, 0}, &old, target.at(0), target.rkey), -ENOKEY);
+    EXPECT_OK(get(ep, got, target.at(4096), target.rkey));
 }
 
 TEST_P(Mlx5, PrefetchSparesTheCardItsPageFaults)

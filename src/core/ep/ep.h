@@ -133,6 +133,12 @@ static inline bool weft_ep_is_closed(const weft_ep_t *ep)
     return ep->closing || ep->closer.local;
 }
 
+/* Says whether its messages may stand for what a card would have done, or has refused. */
+static inline bool weft_ep_stands_in(const weft_ep_t *ep)
+{
+    return ep->parent || ep->lane.moves;
+}
+
 static inline void *weft_ep_state(weft_ep_t *ep, const weft_protocol_t *protocol)
 {
     return (char *)ep + protocol->ep_offset;

@@ -18,6 +18,7 @@ static void recycle(weft_flight_t *flight)
 {
     if (flight->owns)
         free(flight->local);
+    flight->owns = false;
     weft_list_append(flight->bond->ep->worker->spare_flights.next, &flight->node);
 }
 

@@ -56,7 +56,7 @@ static void set_limit(weft_journal_t *journal)
 /* Makes room for the entry after `end`. */
 static bool extend(weft_journal_t *journal, uint64_t end)
 {
-    uint64_t count = journal->entries ? 2 * capacity(journal) : FIRST_ENTRIES;
+    uint64_t count = capacity(journal) < FIRST_ENTRIES ? FIRST_ENTRIES : 2 * capacity(journal);
     entry_t *entries;
 
     if (end - journal->first < capacity(journal))

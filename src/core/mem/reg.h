@@ -44,6 +44,15 @@ static inline uint32_t weft_reg_lkey(const weft_reg_t *reg, const void *address,
     return reg->pieces[offset / most].lkey;
 }
 
+/* Each piece is pinned if the limit allows, so a short last one may be when the others are not. */
+static inline bool weft_reg_is_paged(const weft_reg_t *reg)
+{
+    for (size_t i = 0; i < reg->count; i++)
+        if (reg->pieces[i].on_demand)
+            return true;
+    return false;
+}
+
 /* Registers a range outside the cache. */
 int weft_reg_make(weft_context_t *context, weft_tl_memory_t *memory, const weft_tl_range_t *range,
                   weft_reg_t **reg);

@@ -59,6 +59,14 @@ void weft_region_leave(weft_context_t *context)
     pthread_rwlock_unlock(&context->regions.lock);
 }
 
+bool weft_region_would_fault(const weft_mem_t *mem, uint64_t address, uint64_t length, bool writing)
+{
+    for (size_t i = 0; length && i < mem->reg_count; i++)
+        if (weft_reg_is_paged(mem->regs[i]))
+            return !weft_maps_allow((weft_span_t){address, address + length}, writing);
+    return false;
+}
+
 weft_reg_t *weft_region_reg_on(const weft_mem_t *mem, const weft_tl_memory_t *memory)
 {
     for (size_t i = 0; i < mem->reg_count; i++)

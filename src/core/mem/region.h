@@ -38,6 +38,13 @@ int weft_region_enter(weft_context_t *context, uint64_t id, uint64_t address, ui
                       uint32_t right, weft_mem_t **mem);
 void weft_region_leave(weft_context_t *context);
 
+/*
+ * Says whether a processor would fault on a range that a card pages on demand. A card refuses such
+ * a request, which then comes again as a message. It is slow, so other messages are not checked.
+ */
+bool weft_region_would_fault(const weft_mem_t *mem, uint64_t address, uint64_t length,
+                             bool writing);
+
 /* A region's registration with a memory, or NULL. */
 weft_reg_t *weft_region_reg_on(const weft_mem_t *mem, const weft_tl_memory_t *memory);
 

@@ -80,7 +80,7 @@ typedef struct head {
 static struct iovec pack_head(head_t *head, const envelope_t *envelope, const size_t *length)
 {
     uint64_t *at = head->words;
-    size_t padded = weft_am_padded(envelope->header_length);
+    size_t padded = envelope->header ? weft_am_padded(envelope->header_length) : 0;
 
     *at++ = htole64(envelope->id | (envelope->header ? envelope->header_length + 1 : 0) << 8);
     if (length)

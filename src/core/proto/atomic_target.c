@@ -226,6 +226,11 @@ static void on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)
     if (weft_atomic_valid(&atomic) && address % atomic.width == 0)
         status =
             weft_region_enter(context, region, address, atomic.width, WEFT_ACCESS_ATOMIC, &mem);
+    if (!status && weft_ep_stands_in(ep) &&
+        weft_region_would_fault(mem, address, atomic.width, true)) {
+        weft_region_leave(context);
+        status = -ENOKEY;
+    }
     if (status) {
         uint8_t refusal = weft_refusal_for(status);
 

@@ -32,7 +32,10 @@ static void on_put(void *arg, weft_ep_t *ep, const void *data, size_t length)
         weft_refusal_keep(&ep->ledger.refusing, weft_refusal_for(status));
         return;
     }
-    weft_copy((uint8_t *)(uintptr_t)address, (const uint8_t *)data + WEFT_PUT_HEAD, length);
+    if (weft_ep_stands_in(ep) && weft_region_would_fault(mem, address, length, true))
+        weft_refusal_keep(&ep->ledger.refusing, weft_refusal_for(-ENOKEY));
+    else
+        weft_copy((uint8_t *)(uintptr_t)address, (const uint8_t *)data + WEFT_PUT_HEAD, length);
     weft_region_leave(context);
 }
 
@@ -51,6 +54,9 @@ static int send_segment(weft_ep_t *ep, get_t *get, const weft_mem_t *mem)
             return -ERANGE;
         iov[count] = (struct iovec){(void *)(uintptr_t)range->address,
                                     range->length < room - length ? range->length : room - length};
+        if (weft_ep_stands_in(ep) &&
+            weft_region_would_fault(mem, range->address, iov[count].iov_len, false))
+            return -ENOKEY;
         length += iov[count].iov_len;
     }
     if (weft_ep_sendv_control(ep, WEFT_ID_REPLY, iov, count, length))
