@@ -38,7 +38,7 @@ void send_note(const LinkPtr &link, AmId id, const void *data, size_t length)
     send.started(weft_am_send(link->ep, id, send.buffer.data(), length, 0, send.op));
 }
 
-static weft_ep_info_t query(weft_ep_t *ep)
+weft_ep_info_t query(weft_ep_t *ep)
 {
     auto info = sized<weft_ep_info_t>();
     must(weft_ep_query(ep, &info), "weft_ep_query");

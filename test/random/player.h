@@ -41,6 +41,7 @@ uint32_t some_flags();
 
 // links.cc
 extern std::map<weft_ep_t *, LinkPtr> links;
+weft_ep_info_t query(weft_ep_t *ep);
 LinkPtr link_of(weft_ep_t *ep);
 LinkPtr some_link(); // or null
 void connect_to_someone();
@@ -72,7 +73,10 @@ void on_data(void *, weft_ep_t *from, const void *data, size_t length);
 constexpr size_t ticket_bytes = 8; // a region starts with a counter that all its users add to
 struct Audit {
     uint64_t region, offset, length, hash;
+    uint64_t sure_until; // after more failovers than this, one of its atomics may have failed alone
 };
+// Of an endpoint that may be null by now.
+bool is_in_doubt(weft_ep_t *ep, uint64_t sure_until);
 const uint8_t *first_contents(uint32_t region);
 uint64_t hash_of(const uint8_t *bytes, size_t length);
 void replace_region(int slot);

@@ -66,6 +66,11 @@ void replace_region(int slot)
     board->lives[me].regions[slot] = own.id;
 }
 
+bool is_in_doubt(weft_ep_t *ep, uint64_t sure_until)
+{
+    return sure_until != UINT64_MAX && (!ep || query(ep).failovers > sure_until);
+}
+
 void on_audit(void *, weft_ep_t *from, const void *data, size_t length)
 {
     Audit audit;
@@ -73,7 +78,7 @@ void on_audit(void *, weft_ep_t *from, const void *data, size_t length)
         fail("an audit of %zu bytes", length);
     memcpy(&audit, data, length);
     for (const Own &own : owned) {
-        if (own.id != audit.region)
+        if (own.id != audit.region || is_in_doubt(from, audit.sure_until))
             continue;
         const auto *memory = static_cast<const uint8_t *>(weft_mem_address(own.mem));
         if (hash_of(memory + audit.offset, audit.length) != audit.hash)

@@ -15,6 +15,7 @@ struct Window {
 
     uint32_t region, user;
     size_t offset;
+    uint64_t sure_until = UINT64_MAX; // as in Audit
     weft_rkey_t *rkey = nullptr;
     std::vector<uint8_t> shadow;
     std::vector<Access> accesses;
@@ -99,6 +100,8 @@ static Operation &reading(const LinkPtr &link, const char *what, size_t at, size
             return;
         if (gone && length)
             fail("%s succeeded after region %u was released", read.what.c_str(), window->region);
+        if (is_in_doubt(link->ep, window->sure_until))
+            return;
         read.buffer.expect(wanted.data(), length,
                            read.what + " of region " + std::to_string(window->region));
         board->count[count]++;
@@ -166,6 +169,8 @@ void update_word(const LinkPtr &link)
     weft_atomic_t atomic = {static_cast<weft_atomic_op_t>(chance.below(WEFT_ATOMIC_CAS + 1)), width,
                             chance.next() >> (64 - 8 * width), word ^ chance.below(2)};
     bool fetches = chance.one_in(2);
+    if (link->end().on_card && window->sure_until == UINT64_MAX)
+        window->sure_until = query(link->ep).failovers;
     order(link, at, width, true);
     Operation &update = fetches ? reading(link, "a fetching atomic", at, width, atomics_checked)
                                 : operation_on(link, "an atomic", 0, 1, [window](auto &, int) {});
@@ -212,7 +217,7 @@ void give_up_window(const LinkPtr &link)
         return;
     const auto &shadow = window->shadow;
     Audit audit = {window->region, window->offset, shadow.size(),
-                   hash_of(shadow.data(), shadow.size())};
+                   hash_of(shadow.data(), shadow.size()), window->sure_until};
     fence(link);
     send_note(link, am_audit, &audit, sizeof(audit));
     Operation &flush = operation_on(link, "a window's flush", 0, 1, [window](auto &, int status) {
