@@ -16,8 +16,11 @@ kilobytes() {
     awk '/^RssAnon/ { print $2 }' "/proc/$server/status"
 }
 
+# ThreadSanitizer has a thread that wakes by itself, so under it only the first one counts.
 wakeups() {
-    awk '/^voluntary_ctxt/ { sum += $2 } END { print sum }' "/proc/$server/task/"*/status
+    local threads=("/proc/$server/task/"*/status)
+    ! grep -qa __tsan_init "/proc/$server/exe" || threads=("/proc/$server/status")
+    awk '/^voluntary_ctxt/ { sum += $2 } END { print sum }' "${threads[@]}"
 }
 
 is_asleep() {

@@ -169,7 +169,7 @@ static void answer_over_shm(pair_t *pair, unsigned kinds, const uint8_t *data, s
     weft_ep_t *ep;
     int fd;
 
-    address.bytes[address.length - 8] ^= 1;
+    address.bytes[address.length - 9] ^= 1; /* in its name, which its rail follows */
     if (!listener) {
         uint64_t name = weft_shm_iface(pair->far->ifaces[0].tl)->name ^ 1;
 

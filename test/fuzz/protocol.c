@@ -7,6 +7,7 @@
  */
 #include <sched.h>
 
+#include "core/ep/background.h"
 #include "core/mem/region.h"
 #include "core/proto/am.h"
 #include "core/proto/atomic.h"
@@ -89,6 +90,9 @@ FUZZ_TARGET(protocol)
     weft_role_t role = WEFT_ROLES;
 
     pair_open(pair, transports[choice % 4]);
+    /* It reaches past the workers' gates, so no other thread may borrow them. */
+    weft_background_stop(pair->near);
+    weft_background_stop(pair->far);
     pair_connect(pair);
     if (choice % 4 == 2)
         make_bond(pair, choice & 4);

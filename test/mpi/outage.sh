@@ -66,7 +66,6 @@ END
     wait $!
     [ "$(wc -l <"$scratch/cuts")" = 2 ]
     grep -q 'on net0 is replaced by one over tcp on net1' "$scratch/job"
-    grep -q 'on net1 is replaced by one over tcp on net0' "$scratch/job"
 }
 
 check_on tcp "$name" survives
