@@ -31,11 +31,12 @@ static bool is_empty(weft_worker_t *worker, const weft_list_t *list)
     return empty;
 }
 
-/* Every link and endpoint that the input has made must go once its socket has closed. */
-static void await_end(weft_worker_t *worker, const weft_list_t *links)
+/* Every link and endpoint that the input has made must go once its socket has closed. A failover
+ * may first have to hear from the other worker that it has no such endpoint. */
+static void await_end(pair_t *pair, weft_worker_t *worker, const weft_list_t *links)
 {
     while (!is_empty(worker, links) || !weft_list_empty(&worker->eps))
-        if (!weft_progress(worker))
+        if (!(weft_progress(pair->near) + weft_progress(pair->far)))
             sched_yield();
 }
 
@@ -92,7 +93,7 @@ static void call_over_tcp(const uint8_t *data, size_t size)
     is_empty(pair.far, &iface->links); /* the event thread holds the lock until the link is made */
     pair_settle(&pair);
     close(fd);
-    await_end(pair.far, &iface->links);
+    await_end(&pair, pair.far, &iface->links);
     free(call);
 }
 
@@ -156,7 +157,7 @@ static void call_over_shm(pair_t *pair, unsigned kinds, const uint8_t *data, siz
     is_empty(pair->far, &iface->links);
     pair_settle(pair);
     close(fd);
-    await_end(pair->far, &iface->links);
+    await_end(pair, pair->far, &iface->links);
 }
 
 /* The near worker calls a socket whose name differs from the far one's in a bit. */
@@ -186,7 +187,7 @@ static void answer_over_shm(pair_t *pair, unsigned kinds, const uint8_t *data, s
         if (!weft_progress(pair->near))
             sched_yield();
     weft_ep_close(ep, WEFT_CLOSE_FORCE, NULL);
-    await_end(pair->near, &weft_shm_iface(pair->near->ifaces[0].tl)->links);
+    await_end(pair, pair->near, &weft_shm_iface(pair->near->ifaces[0].tl)->links);
 }
 
 FUZZ_TARGET(handshake)

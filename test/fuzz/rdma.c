@@ -149,7 +149,8 @@ static void call(pair_t *pair, const uint8_t *part)
     weft_ep_params_t params = {
         .size = sizeof(params), .address = address.bytes, .address_length = address.length};
 
-    memcpy(address.bytes + address.length - WEFT_RC_ADDRESS_LENGTH, part, WEFT_RC_ADDRESS_LENGTH);
+    memcpy(address.bytes + address.length - 1 - WEFT_RC_ADDRESS_LENGTH, part,
+           WEFT_RC_ADDRESS_LENGTH); /* its rail follows */
     FUZZ_CHECK(!weft_ep_create(pair->near, &params, &pair->ep));
     send_message(pair, 8);
 }

@@ -74,13 +74,16 @@ static size_t rank_of(const weft_lanes_t *lanes, const weft_path_t *path)
 static weft_side_t *best_probe(const weft_lanes_t *lanes, bool open)
 {
     weft_side_t *best = NULL;
+    size_t least = SIZE_MAX;
 
     for (size_t i = 0; i < lanes->count; i++) {
         weft_side_t *probe = lanes->paths[i].sides[WEFT_PROBE];
+        size_t rank = rank_of(lanes, &lanes->paths[i]);
 
-        if (probe && (probe->opened || !open) &&
-            (!best || rank_of(lanes, probe->path) < rank_of(lanes, best->path)))
+        if (probe && (probe->opened || !open) && rank < least) {
             best = probe;
+            least = rank;
+        }
     }
     return best;
 }
