@@ -46,6 +46,8 @@ enum {
      * raises link->handed_over past it, and calls `writable`. The application's send is open until
      * then. */
     WEFT_TL_MAY_BATCH = 1 << 9,
+    WEFT_TL_AS_SEGMENT = 64,                        /* a result of `put` */
+    WEFT_TL_FOLLOWED = WEFT_TL_MAY_BATCH | 1 << 11, /* and another is expected at once */
 };
 
 typedef struct weft_tl_iface weft_tl_iface_t;
@@ -204,7 +206,8 @@ typedef struct weft_tl_ops {
     /* Undoes it, perhaps after the link has gone. May be NULL. */
     void (*detach)(weft_tl_remote_t *remote);
     /* Up to link->max_copy bytes; with WEFT_TL_KEYED, up to WEFT_TL_MAX_KEYED and the device's
-     * max_keyed. A put that is not keyed never pends, and may have no completion. */
+     * max_keyed. A put that is not keyed never pends, and may have no completion. It may return
+     * WEFT_TL_AS_SEGMENT: it then takes effect before the peer delivers the next segment. */
     int (*put)(weft_tl_link_t *link, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
     int (*get)(weft_tl_link_t *link, const weft_tl_rma_t *rma, weft_tl_completion_t *completion);
     /* The old value goes to rma->local, unless that is NULL; it then never pends. */

@@ -23,7 +23,8 @@ enum {
 
 /* A header has the length in bits 0 to 31, the id in 32 to 39, the gap in 40 to 45, and 63 set. */
 #define WEFT_RING_RECORD (UINT64_C(1) << 63)
-#define WEFT_RING_WRAP UINT64_MAX /* the next record is at the start */
+#define WEFT_RING_OWN (UINT32_C(1) << 31) /* in the length: a record for the transport itself */
+#define WEFT_RING_WRAP UINT64_MAX         /* the next record is at the start */
 
 typedef struct weft_ring_writer {
     uint8_t *at;
@@ -77,8 +78,8 @@ static inline bool weft_ring_fits(const weft_ring_writer_t *writer, size_t lengt
 bool weft_ring_make_room(weft_ring_writer_t *writer, size_t length);
 
 /* Publishes the record whose data the caller has put after the header at writer->at, and a gap. */
-static inline void weft_ring_commit(weft_ring_writer_t *writer, uint32_t id, size_t gap,
-                                    size_t length)
+static inline void weft_ring_commit_as(weft_ring_writer_t *writer, uint64_t kind, size_t gap,
+                                       size_t length)
 {
     uint8_t *at = writer->at;
     size_t span = gap + weft_ring_span(length);
@@ -87,9 +88,14 @@ static inline void weft_ring_commit(weft_ring_writer_t *writer, uint32_t id, siz
     writer->room -= span;
     __atomic_store_n((uint64_t *)(void *)(at + span), 0, __ATOMIC_RELAXED);
     /* Pairs with the acquire in weft_ring_peek(): the data and the zero come first. */
-    __atomic_store_n((uint64_t *)(void *)at,
-                     WEFT_RING_RECORD | (uint64_t)gap << 40 | (uint64_t)id << 32 | length,
+    __atomic_store_n((uint64_t *)(void *)at, WEFT_RING_RECORD | (uint64_t)gap << 40 | kind | length,
                      __ATOMIC_RELEASE);
+}
+
+static inline void weft_ring_commit(weft_ring_writer_t *writer, uint32_t id, size_t gap,
+                                    size_t length)
+{
+    weft_ring_commit_as(writer, (uint64_t)id << 32, gap, length);
 }
 
 /* For data that the caller packs in place. It then starts a line, as it has no source to match. */
@@ -144,6 +150,21 @@ static inline bool weft_ring_deliver(weft_ring_reader_t *reader, uint64_t header
     reader->at = at + span;
     weft_tl_deliver(link, (uint8_t)(header >> 32), at + WEFT_RING_HEADER + gap, length);
     return true;
+}
+
+/* For a header that weft_ring_deliver() has refused: passes a record of the transport's own, and
+ * returns its data. NULL if it is not one. */
+static inline void *weft_ring_take_own(weft_ring_reader_t *reader, uint64_t header, size_t *length)
+{
+    const uint8_t *at = reader->at;
+    size_t gap = header >> 40 & WEFT_RING_MAX_GAP, span;
+
+    *length = (uint32_t)header ^ WEFT_RING_OWN;
+    span = gap + weft_ring_span(*length);
+    if (span >= (size_t)(reader->start + reader->size - at))
+        return NULL;
+    reader->at = at + span;
+    return (void *)(at + WEFT_RING_HEADER + gap);
 }
 
 /* Frees what was delivered, if that is due. Says whether it was. */

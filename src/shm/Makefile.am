@@ -4,6 +4,7 @@ libweft_la_SOURCES += \
     src/shm/copy.c \
     src/shm/direct.c \
     src/shm/failure.c \
+    src/shm/favour.c \
     src/shm/handshake.c \
     src/shm/iface.c \
     src/shm/keys.c \

@@ -92,9 +92,10 @@ static weft_shm_piece_t piece_of(const weft_tl_rma_t *rma)
 int weft_shm_put(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion)
 {
     weft_shm_piece_t piece = piece_of(rma);
+    int status = weft_shm_ask_favour(weft_shm_link(tl), &piece, true);
 
     (void)completion;
-    return weft_shm_copy(weft_shm_link(tl), &piece, true);
+    return status == -EAGAIN ? weft_shm_copy(weft_shm_link(tl), &piece, true) : status;
 }
 
 int weft_shm_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completion_t *completion)
@@ -104,6 +105,8 @@ int weft_shm_get(weft_tl_link_t *tl, const weft_tl_rma_t *rma, weft_tl_completio
 
     if (link->sharing)
         return -EAGAIN;
+    if (weft_shm_ask_favour(link, &piece, false) == 0)
+        return 0;
     if (link->unshared_gets) {
         link->unshared_gets--;
         return weft_shm_copy(link, &piece, false);

@@ -14,6 +14,7 @@ enum {
     WEFT_SHM_KEY_ENTRIES = 8192,    /* regions past this number are reached by messages */
     WEFT_SHM_PERMITS = 8,           /* so many threads may copy to or from one region at once */
     WEFT_SHM_MAX_COPY = 4 << 20,    /* in one system call, which a release may have to wait for */
+    WEFT_SHM_MAX_FAVOUR = 2048,     /* a longer one is worth a system call */
     WEFT_SHM_MIN_SHARED = 32 << 10, /* a shorter get is over before its owner could help */
 };
 

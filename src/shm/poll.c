@@ -43,6 +43,20 @@ static void consider_unfencing(weft_shm_link_t *link)
         set_mode(link, WEFT_SHM_UNFENCED);
 }
 
+static __attribute__((noinline)) void take_other(weft_shm_link_t *link, uint64_t header)
+{
+    size_t length;
+    void *record = weft_ring_take_own(&link->reader, header, &length);
+
+    if (record) {
+        link->swept_at = UINT64_MAX; /* it is not idle */
+        weft_shm_grant_favour(link, record, length);
+        return;
+    }
+    weft_shm_stop_reading(link);
+    weft_shm_break(link, -EPROTO, "the shared ring is damaged: look for a stray write");
+}
+
 static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t header)
 {
     /* After a wait the record is likely alone, and a look past it would delay its answer. */
@@ -50,10 +64,8 @@ static __attribute__((noinline)) int receive(weft_shm_link_t *link, uint64_t hea
 
     link->waited = link->tl.out_of_receives = false;
     do {
-        if (__builtin_expect(!weft_ring_deliver(&link->reader, header, &link->tl), 0)) {
-            weft_shm_stop_reading(link);
-            weft_shm_break(link, -EPROTO, "the shared ring is damaged: look for a stray write");
-        }
+        if (__builtin_expect(!weft_ring_deliver(&link->reader, header, &link->tl), 0))
+            take_other(link, header);
         if (__builtin_expect(!link->reading, 0))
             return count + 1;
         if (weft_ring_publish(&link->reader))

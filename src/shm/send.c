@@ -35,6 +35,12 @@ static inline int sent(weft_shm_link_t *link)
     return __builtin_expect(mode == WEFT_SHM_UNFENCED, 1) ? 0 : notify(link, mode);
 }
 
+void weft_shm_notify(weft_shm_link_t *link)
+{
+    sent(link);
+    link->tl.sent--;
+}
+
 static int reserve(weft_shm_link_t *link, size_t length)
 {
     if (weft_ring_fits(&link->writer, length))

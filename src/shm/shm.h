@@ -17,7 +17,7 @@
 #include "shm/permit.h"
 
 enum {
-    WEFT_SHM_VERSION = 2,
+    WEFT_SHM_VERSION = 3,
     WEFT_SHM_HOT = 8,
     /* A link sets one of these bits of the wake-up word. Past WEFT_SHM_FEW_LINKS it has a bit in a
      * group instead, and sets the group's, so that few links ever share one. */
@@ -139,6 +139,7 @@ typedef struct weft_shm_link {
     bool copies_denied;
     bool unhelped;                 /* the peer cannot copy its half of a get */
     uint32_t unshared_gets;        /* are to come before it is asked again */
+    uint32_t solos, last_solos;    /* the same for favours, and how many followed the last miss */
     weft_tl_completion_t *sharing; /* of a get that waits for that half; all else waits for it */
     weft_shm_piece_t shared;
 
@@ -232,6 +233,9 @@ void weft_shm_commit(weft_tl_link_t *tl, uint32_t id, size_t length, uint32_t fl
 int weft_shm_room(weft_tl_link_t *tl);
 void weft_shm_signal_peer(weft_shm_link_t *link);
 
+/* Follows a record that is not a segment. */
+void weft_shm_notify(weft_shm_link_t *link);
+
 /* ---- poll.c ---- */
 
 int weft_shm_progress(weft_tl_iface_t *tl);
@@ -243,6 +247,12 @@ void weft_shm_stop_reading(weft_shm_link_t *link);
 
 /* Delivers all that is in the ring of a link whose writer is gone. */
 void weft_shm_drain(weft_shm_link_t *link);
+
+/* ---- favour.c ---- */
+
+/* 0 if the owner has done it; -EAGAIN if nothing has happened; or WEFT_TL_AS_SEGMENT. */
+int weft_shm_ask_favour(weft_shm_link_t *link, const weft_shm_piece_t *piece, bool put);
+void weft_shm_grant_favour(weft_shm_link_t *link, void *record, size_t length);
 
 /* ---- share.c ---- */
 

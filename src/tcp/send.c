@@ -17,6 +17,7 @@
 
 enum {
     SHORT_FRAME = 16 * 1024 + 128, /* copying this much costs far less than a system call */
+    LONG_COPY = 2048,
     BATCH = 64 * 1024 + 512,
     BURST_WRITES = 2,          /* these go at once, so that a header and its body never wait */
     SECOND_SOCKET_WRITES = 16, /* a burst of so many is worth a socket on which it may wait */
@@ -24,7 +25,14 @@ enum {
     BURST_GAP = 20000, /* nanoseconds: a sender that pauses longer may be off computing */
 };
 
-static const uint8_t zeros[2 * WEFT_TCP_HEADER];
+/*
+ * An idle socket starts its buffer at a page, and long buffers of programs start near one too. Some
+ * processors copy fifteen times slower when two such places are a few bytes apart. So heartbeats of
+ * this length go ahead of the first long frame.
+ */
+enum { LEAD_IN = 384 };
+
+static const uint8_t zeros[LEAD_IN];
 static const uint8_t padding[8] = {[7] = WEFT_TCP_WHOLE};
 
 /* ---- With `tx.lock` held ---- */
@@ -199,7 +207,11 @@ static bool write_now(weft_tcp_link_t *link, uint64_t header, const struct iovec
     cork = tx->streak >= BURST_WRITES && size <= SHORT_FRAME && tx->second == WEFT_TCP_SECOND_USED;
     if (tx->streak == SECOND_SOCKET_WRITES)
         weft_tcp_second_want(link);
-    if (!admits(link, size) || !write_frame(link, header, iov, count, length, cork))
+    if (!admits(link, size))
+        return false;
+    if (length >= LONG_COPY && !tx->streak && !backlog(tx) && tx->room.bytes >= LEAD_IN + size)
+        tx->beat_owed = LEAD_IN;
+    if (!write_frame(link, header, iov, count, length, cork))
         return false;
     tx->epoch = link->iface->epoch;
     tx->written_at = weft_now();
@@ -214,8 +226,9 @@ static inline int take(weft_tcp_link_t *link, uint32_t id, const struct iovec *i
 {
     weft_tcp_tx_t *tx = &link->tx;
     size_t size = weft_tcp_frame_size(length);
-    bool batched = flags == WEFT_TL_MAY_BATCH && tx->streak + 1 >= BURST_WRITES &&
-                   (tx->tail || is_in_burst(link));
+    bool batched = flags == WEFT_TL_FOLLOWED ||
+                   (flags == WEFT_TL_MAY_BATCH && tx->streak + 1 >= BURST_WRITES &&
+                    (tx->tail || is_in_burst(link)));
 
     if (!(flags & WEFT_MORE || batched) || size > SHORT_FRAME || tx->tail + size > BATCH)
         return write_now(link, header_of(id, length), iov, count, length) ? 0 : -EAGAIN;

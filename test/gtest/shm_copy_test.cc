@@ -214,3 +214,37 @@ TEST_F(ShmCopy, AReleaseDoesNotWaitForAStoppedPeerWhichThenWritesNothing)
         EXPECT_TRUE(target.bytes() == Bytes(target.length, 0xb7));
     }
 }
+
+// The owner polls in fits and starts, so that requests are taken, taken back and never made.
+TEST_F(ShmCopy, ShortPutsAndGetsAreRightWhicheverSideCopies)
+{
+    std::atomic<bool> done = false;
+    std::thread polling([&] {
+        for (unsigned polls = 1; !done; polls++) {
+            weft_progress(owner.worker);
+            if (polls % 2000 == 0)
+                usleep(50);
+        }
+    });
+    size_t wrong = 0;
+    for (size_t i = 0; i < 3000 && !wrong; i++) {
+        const Bytes sent = pattern(1 + i * 7 % 2100, i);
+        Bytes back(sent.size());
+        EXPECT_OK(put(ep, sent, region.address + i % 13, region.rkey));
+        EXPECT_OK(flush(ep));
+        EXPECT_OK(get(ep, back, region.address + i % 13, region.rkey));
+        wrong += back != sent;
+    }
+    done = true;
+    polling.join();
+    EXPECT_EQ(wrong, 0U);
+}
+
+TEST_F(ShmCopy, AShortPutThatWasTakenBackIsNotDoneAgainByTheOwner)
+{
+    ASSERT_OK(put(ep, pattern(64, 1), region.address, region.rkey));
+    std::fill_n(region.data, 64, 0x5a);
+    for (int i = 0; i < 100; i++)
+        weft_progress(owner.worker);
+    EXPECT_TRUE(region.bytes(0, 64) == Bytes(64, 0x5a));
+}

@@ -73,10 +73,12 @@ typedef struct weft_ledger {
     uint64_t confirmed;
     uint64_t rma_posted, rma_flushed; /* operations that the transport does in its own time */
     uint64_t rma_end;                 /* the segments before the last of those */
-    bool unapplied;   /* a request that awaits no reply has gone since the last SYNC */
-    bool lost;        /* an operation had not left when the endpoint ended */
-    uint8_t refused;  /* such a request, until a flush or the close reports it */
-    uint8_t refusing; /* one of the peer's, until a REPLY or the BYE has told it */
+    uint64_t put_at;   /* the time of the first put since the last SYNC, on a lane that batches */
+    bool unapplied;    /* a request that awaits no reply has gone since the last SYNC */
+    bool flushes_puts; /* the last SYNC came soon after the first such put */
+    bool lost;         /* an operation had not left when the endpoint ended */
+    uint8_t refused;   /* such a request, until a flush or the close reports it */
+    uint8_t refusing;  /* one of the peer's, until a REPLY or the BYE has told it */
 } weft_ledger_t;
 
 typedef struct weft_closer {

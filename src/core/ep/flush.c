@@ -13,12 +13,15 @@ typedef struct __attribute__((may_alias)) flush {
     uint64_t rma_posted; /* before it */
 } flush_t;
 
+enum { PROMPT = 50000 }; /* nanoseconds, which include the sending of that put */
+
 int weft_ep_sync(weft_ep_t *ep)
 {
     if (ep->queues.waiting_count == WEFT_MAX_WAITING ||
         weft_ep_send_control(ep, WEFT_ID_SYNC, NULL, 0))
         return -EAGAIN;
     ep->ledger.asked = ep->ledger.data_end;
+    ep->ledger.flushes_puts = ep->ledger.unapplied && weft_now() - ep->ledger.put_at < PROMPT;
     ep->ledger.unapplied = false;
     return 0;
 }

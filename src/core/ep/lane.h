@@ -96,8 +96,13 @@ int weft_lane_attach(weft_lane_t *lane, weft_tl_remote_t *remote, weft_detach_t 
 static inline int weft_lane_move(weft_lane_t *lane, bool put, const weft_tl_rma_t *rma,
                                  weft_tl_completion_t *completion)
 {
-    return weft_lane_count(lane, rma->length,
-                           (put ? lane->ops->put : lane->ops->get)(lane->link, rma, completion));
+    int status = (put ? lane->ops->put : lane->ops->get)(lane->link, rma, completion);
+
+    if (status == WEFT_TL_AS_SEGMENT) {
+        weft_container_of(lane, weft_ep_t, lane)->ledger.unapplied = true;
+        status = 0;
+    }
+    return weft_lane_count(lane, rma->length, status);
 }
 
 static inline int weft_lane_atomic(weft_lane_t *lane, const weft_tl_rma_t *rma,

@@ -16,8 +16,9 @@ static uint32_t copy_flags_for(const weft_request_t *request, const weft_lane_t 
 {
     uint32_t flags = flags_for(request, length);
 
-    return !flags && length == request->cursor.left && lane->device->batches ? WEFT_TL_MAY_BATCH
-                                                                             : flags;
+    if (flags || length != request->cursor.left || !lane->device->batches)
+        return flags;
+    return request->flags & WEFT_FOLLOWED ? WEFT_TL_FOLLOWED : WEFT_TL_MAY_BATCH;
 }
 
 /* The result of a step, given that of such a send. */

@@ -4,6 +4,8 @@
 
 #include "core/ep/request.h"
 
+enum { WEFT_FOLLOWED = 1 << 15 }; /* another flag of a request: see WEFT_TL_FOLLOWED */
+
 /* Copies the next bytes into one segment, after a header, which may be empty. It has the results of
  * a step, and sends nothing if packing fails. */
 int weft_send_fragment(weft_request_t *request, weft_lane_t *lane, uint32_t id,

@@ -65,6 +65,11 @@ static int send_data(rma_t *rma)
     weft_request_t *request = &rma->request;
     weft_ep_t *ep = request->ep;
 
+    /* If its last put was flushed, this one will be too, and the two can share a packet. */
+    if (!ep->ledger.unapplied && ep->lane.device->batches) {
+        ep->ledger.put_at = weft_now();
+        request->flags |= ep->ledger.flushes_puts ? WEFT_FOLLOWED : 0;
+    }
     while (request->cursor.left) {
         uint64_t head[] = {htole64(rma->rkey->id), htole64(next_address(rma))};
         int status = weft_send_fragment(request, &ep->lane, WEFT_ID_PUT,
