@@ -204,7 +204,7 @@ static void sweep(void)
 
 static void crowd(void)
 {
-    static const int sizes[] = {8, KIB, 64 * KIB};
+    static const int sizes[] = {8, KIB, 20 * KIB, 64 * KIB};
 
     for (size_t i = 0; i < sizeof(sizes) / sizeof(sizes[0]); i++) {
         report("all-to-all", all_to_all, sizes[i], 1);

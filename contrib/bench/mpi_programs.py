@@ -34,12 +34,13 @@ SLAB = """
 
 
 def run_all(mpi: Mpi, path: str, settings: dict[str, str]) -> Figures:
-    if mpi.name != "openmpi" or not shutil.which("lmp") or not shutil.which("meep-openmpi"):
+    if mpi.name != "openmpi" or not shutil.which("lmp") or not shutil.which("meep"):
         raise Failure("the programs are for Open MPI: install Debian's lammps and meep-openmpi")
-    timer = ["env", "LD_PRELOAD=" + mpi.compile("mpi-time.so", "-shared", "-fPIC", "mpi_time.c")]
+    library = mpi.compile("mpi-time.so", "-shared", "-fPIC", "mpi_time.c")
+    timer = ["sh", "-c", 'LD_PRELOAD="$LD_PRELOAD $0" exec "$@"', library]
     programs = {
         "LAMMPS": (MELT, ["lmp", "-log", "none", "-screen", "none", "-in", "input"]),
-        "Meep": (SLAB, ["meep-openmpi", "input"]),
+        "Meep": (SLAB, ["meep", "input"]),
     }
     figures = {}
     for name, (text, command) in programs.items():
