@@ -11,6 +11,7 @@ from programs import Machine
 
 SIZES = (8, 1 << 10, 64 << 10, 1 << 20)
 FEW, MANY = 64, 192  # round trips; their difference leaves out the start
+COUNTED = 1 << 10  # longer messages use a registration cache, which neither has under callgrind
 COLUMNS = {
     "doorbells": ("doorbells", "blueflame_writes"),
     "entries fetched": ("entries_fetched", "receives_fetched"),
@@ -37,6 +38,8 @@ def measure(mpi: Mpi, path: str, program: str, size: int) -> Figures:
         column: sum(many[key] - few[key] for key in keys) / (2 * (MANY - FEW))
         for column, keys in COLUMNS.items()
     }
+    if size > COUNTED:
+        return figures
     settings = {"UCX_TLS": "rc_x"}
     if path == "Weft":
         settings = {"WEFT_TLS": "rc_mlx5", "LD_LIBRARY_PATH": str(mpi.build / "src/ucp/.libs")}
@@ -52,5 +55,6 @@ def print_table(mpi: Mpi, program: str) -> None:
     for size in SIZES:
         for path in mpi.paths("rc_mlx5"):
             figures = measure(mpi, path, program, size)
-            cells = (f"{figures[c]:,.2f}" if figures[c] < 50 else f"{figures[c]:,.0f}" for c in columns)
+            cells = [f"{figure:,.{2 if figure < 50 else 0}f}" for figure in figures.values()]
+            cells += [""] * (len(columns) - len(cells))
             print(f"| {size_name(size)} | {path} | {' | '.join(cells)} |", flush=True)

@@ -8,6 +8,8 @@
 enum {
     READ_AHEAD = 64 * 1024 + 512,
     LONG_FRAME = 16 * 1024, /* moving part of such a frame costs more than another read saves */
+    GLANCE = 2048,          /* the read-ahead while a frame is likely to have a place of its own */
+    GLANCES = 6,            /* reads after such a frame; a rendezvous puts three between two */
 };
 
 /* The length is in bytes 0 to 3 of a header, the id in byte 4; byte 5 is 1 and the rest 0. */
@@ -55,6 +57,7 @@ static bool start_direct_receive(weft_tcp_link_t *link, const uint8_t *at)
         link->iface->tl.worker->up->direct_receive(&link->tl, (uint8_t)(header >> 32), length);
     if (!link->direct)
         return false;
+    link->glances = GLANCES;
     link->direct_length = link->rx_length - WEFT_TCP_HEADER;
     link->rx_length = WEFT_TCP_HEADER + length % 8; /* so that the next frame is aligned */
     memcpy(link->direct, at + WEFT_TCP_HEADER, link->direct_length);
@@ -109,7 +112,9 @@ static size_t read_limit(const weft_tcp_link_t *link)
 
     if (link->rx_length >= WEFT_TCP_HEADER)
         frame = weft_tcp_frame_size((uint32_t)header_at(link->rx)); /* deliver() checked it */
-    return frame >= LONG_FRAME ? frame + WEFT_TCP_HEADER : READ_AHEAD;
+    if (frame >= LONG_FRAME)
+        return frame + WEFT_TCP_HEADER;
+    return link->glances && !link->rx_length ? GLANCE : READ_AHEAD;
 }
 
 /* In a direct receive, the padding and the next header follow the frame's own header in `rx`. */
@@ -162,6 +167,7 @@ int weft_tcp_receive(weft_tcp_link_t *link)
         atomic_store_explicit(&link->heard, true, memory_order_relaxed);
         if (link->direct)
             return continue_direct_receive(link, got);
+        link->glances -= link->glances != 0;
         link->rx_length += got;
         return deliver(link, 0);
     }

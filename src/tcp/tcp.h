@@ -152,6 +152,7 @@ typedef struct weft_tcp_link {
     uint8_t *rx;     /* holds the start of a frame, or is NULL */
     uint8_t *direct; /* takes that frame's payload in place of `rx`, or is NULL */
     uint32_t rx_length, direct_length;
+    uint8_t glances; /* reads that are yet to be short */
     weft_tcp_state_t state;
     weft_list_t open_node, dirty_node;
 
