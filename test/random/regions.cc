@@ -38,6 +38,20 @@ void release_region(int slot)
     own = {};
 }
 
+// A key reaches this process's background thread by way of a peer, where ThreadSanitizer cannot
+// follow. The lock of the regions shows it that what was written before comes first.
+static void take_regions_lock()
+{
+    static uint64_t word;
+    auto params = sized<weft_mem_params_t>();
+    weft_mem_t *mem;
+    params.address = &word;
+    params.length = sizeof(word);
+    params.access = WEFT_ACCESS_READ;
+    must(weft_mem_register(context, &params, &mem), "weft_mem_register");
+    weft_mem_release(mem);
+}
+
 void replace_region(int slot)
 {
     Own &own = owned[slot];
@@ -59,6 +73,7 @@ void replace_region(int slot)
     void *memory = weft_mem_address(own.mem);
     memcpy(memory, first_contents(own.id), params.length);
     memset(memory, 0, ticket_bytes);
+    take_regions_lock();
     must(weft_rkey_pack(own.mem, &key, &region.key_length), "weft_rkey_pack");
     memcpy(region.key, key, region.key_length);
     region.address = reinterpret_cast<uintptr_t>(memory);
