@@ -62,7 +62,8 @@ TEST_P(Background, AFirstMessageIsDoneWhileItsReceiverComputes)
 
     b->paused = false;
     Recv recv(b, {nullptr, 5, exact}, 8);
-    ASSERT_OK(wait(recv));
+    ASSERT_OK(wait(recv)); // perhaps with no progress, if its message had arrived
+    ASSERT_TRUE(run_until([&] { return !b->inbox.empty(); }));
     ASSERT_EQ(b->inbox.size(), 1U);
     EXPECT_EQ(b->inbox[0].data, pattern(8, 1));
     EXPECT_EQ(recv.data, pattern(8, 2));

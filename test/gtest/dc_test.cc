@@ -214,12 +214,12 @@ TEST_P(DcChoice, ACardWithoutDcSaysHowManyPeersItAllows)
     EXPECT_EQ(why_not_dc(Node(on(no_dc_paging, "all", {"WEFT_MLX5_ODP=off"}))), "it is usable");
 }
 
-// The test runs the rounds itself, and no timer does.
+// The test runs the rounds itself. Failover is off, as its timer would add traffic between them.
 TEST_P(DcCrowd, IdlePeersArePingedInTurnAndAwaitedOnesInEachRound)
 {
     const size_t count = 300, quota = 128;
-    const Settings settings =
-        dc({"WEFT_RC_RX_BUFFERS=16", "WEFT_PEER_TIMEOUT=24h", "WEFT_CLOSE_TIMEOUT=1ms"});
+    const Settings settings = dc({"WEFT_RC_RX_BUFFERS=16", "WEFT_PEER_TIMEOUT=24h",
+                                  "WEFT_CLOSE_TIMEOUT=1ms", "WEFT_MAX_LANES=1"});
     Node hub(settings);
     std::list<Node> leaves;
     std::vector<weft_ep_t *> eps;
