@@ -48,10 +48,9 @@ void weft_shm_grant_favour(weft_shm_link_t *link, void *record, size_t length)
     length -= sizeof(*favour);
     pthread_mutex_lock(&keys->lock); /* which a release takes too */
     entry = asked.entry < keys->used ? &keys->table->entries[asked.entry] : NULL;
-    allowed = entry && asked.life &&
-              __atomic_load_n(&entry->life, __ATOMIC_ACQUIRE) == asked.life &&
-              entry->access & (asked.put ? WEFT_ACCESS_WRITE : WEFT_ACCESS_READ) &&
-              length <= entry->length && asked.address - entry->address <= entry->length - length;
+    allowed = entry && weft_shm_entry_allows(entry, asked.life,
+                                             asked.put ? WEFT_ACCESS_WRITE : WEFT_ACCESS_READ,
+                                             asked.address, length);
     if (allowed && asked.put)
         weft_copy((uint8_t *)(uintptr_t)asked.address, favour->data, length);
     else if (allowed)

@@ -25,6 +25,15 @@ typedef struct weft_shm_key_entry {
     weft_shm_permit_t permits[WEFT_SHM_PERMITS];
 } weft_shm_key_entry_t;
 
+/* An owner's check of what a peer has asked it to copy. */
+static inline bool weft_shm_entry_allows(const weft_shm_key_entry_t *entry, uint64_t life,
+                                         uint32_t right, uint64_t address, uint64_t length)
+{
+    return life && __atomic_load_n(&entry->life, __ATOMIC_SEQ_CST) == life &&
+           entry->access & right && length <= entry->length &&
+           address - entry->address <= entry->length - length;
+}
+
 struct weft_shm_table {
     uint64_t memory;
     weft_shm_key_entry_t entries[WEFT_SHM_KEY_ENTRIES];

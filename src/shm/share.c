@@ -54,9 +54,8 @@ static bool copy_for_peer(const weft_shm_link_t *link, weft_shm_share_t *share)
 
     if (!own)
         return false;
-    copied = life && __atomic_load_n(&entry->life, __ATOMIC_SEQ_CST) == life &&
-             entry->access & WEFT_ACCESS_READ && length <= WEFT_SHM_MAX_COPY &&
-             length <= entry->length && from - entry->address <= entry->length - length &&
+    copied = length <= WEFT_SHM_MAX_COPY &&
+             weft_shm_entry_allows(entry, life, WEFT_ACCESS_READ, from, length) &&
              process_vm_writev((pid_t)link->peer_pid, &own->range, 1, &share->permit.range, 1, 0) ==
                  (ssize_t)length;
     weft_shm_permit_return(own);
