@@ -84,6 +84,26 @@ int weft_tag_inject(weft_ep_t *ep, uint64_t tag, uint64_t user, const void *data
 
 /* ---- Sends that are queued, packed, long or synchronous ---- */
 
+/* A short message that has waited in line goes as it would have gone at once. */
+static bool is_plain(const weft_request_t *request)
+{
+    return request->cursor.kind == WEFT_BUFFER_BYTES && request->cursor.left <= WEFT_SHORT_COPY &&
+           !(request->flags & WEFT_SYNC) && !request->ep->lane.device->batches;
+}
+
+static int start_whole(send_t *send)
+{
+    weft_request_t *request = &send->rndv.request;
+    int status = send_whole(request->ep, send->tag, send->user, request->cursor.bytes,
+                            request->cursor.left, request->flags & WEFT_MORE);
+
+    if (status)
+        return status;
+    request->cursor.left = 0;
+    request->started = true;
+    return 0;
+}
+
 static int start_eagerly(send_t *send)
 {
     weft_request_t *request = &send->rndv.request;
@@ -133,7 +153,7 @@ static int start(send_t *send)
     if (weft_request_is_behind_held(request) || (!eager && !tags->rts_credit))
         return WEFT_HELD;
     if (eager)
-        return start_eagerly(send);
+        return is_plain(request) ? start_whole(send) : start_eagerly(send);
     /* A sender that has not polled for a while probably has credit waiting. */
     if (is_short && !tags->polled_for_credit) {
         tags->polled_for_credit = true;
