@@ -7,6 +7,7 @@
 
 enum {
     SIGNAL_UNITS = 64,
+    SMALL_WINDOW = 128, /* half of a smaller one does not cover a burst and a grant's way back */
     /* A poll frees room before it gives back the slots of its completions. */
     CQ_MARGIN = 2 * WEFT_RC_POLL_BATCH,
 };
@@ -89,23 +90,32 @@ int weft_rc_reserve(weft_rc_link_t *link, uint32_t needs)
     return -EAGAIN;
 }
 
-/* Sends a grant by itself if half the window is owed. */
+/* A grant waits for a send to ride on, unless half the window is owed or no such send is likely. */
+static bool is_grant_due(const weft_rc_link_t *link)
+{
+    return link->owed > !link->one_way;
+}
+
 static void pay_grants(weft_rc_link_t *link)
 {
     weft_rc_work_t work = {.opcode = WEFT_RC_SEND, .imm = WEFT_RC_ID_GRANT};
 
-    if (link->owed > 1 && link->usable && weft_rc_has_room(link))
+    if (is_grant_due(link) && link->usable && weft_rc_has_room(link))
         weft_rc_post(link, &work, NULL);
 }
 
 void weft_rc_owe_grant(weft_rc_link_t *link)
 {
+    uint32_t window = iface_of(link)->address.window;
+
     if (link->tl.dozing)
         weft_rc_rouse(&link->tl);
     if (link->tl.received != link->grant_at)
         return;
-    link->grant_at += weft_rc_iface(link->tl.iface)->address.window / 4;
+    link->grant_at += window / 4;
     link->owed++;
+    link->one_way = window < SMALL_WINDOW && (uint8_t)(link->tl.sent - link->sent_at_quarter) <= 1;
+    link->sent_at_quarter = (uint8_t)link->tl.sent;
     link->limit = link->head; /* so that the next send carries it */
     pay_grants(link);
 }
@@ -288,7 +298,7 @@ void weft_rc_completed(weft_rc_link_t *link, uint32_t end)
         finish(link, 0);
     if (link->state == WEFT_RC_LINGERING)
         weft_task_post(&link->task);
-    else if (link->blocked || link->owed > 1)
+    else if (link->blocked || is_grant_due(link))
         weft_rc_wake_later(link);
 }
 

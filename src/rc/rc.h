@@ -179,6 +179,8 @@ struct weft_rc_link {
     bool fence;     /* rides on the next entry */
     bool hurried;   /* each entry off the fast path asks for a completion */
     bool unflushed; /* a write may not have reached the peer's memory */
+    bool one_way;   /* its window is small, and it sent next to nothing in the last quarter */
+    uint8_t sent_at_quarter; /* the low bits of tl.sent, at the end of that */
     weft_list_t wake_node;
     weft_hash_node_t by_qp;
 

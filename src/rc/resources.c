@@ -13,7 +13,8 @@ enum {
     SPARE_BUFFERS =
         128, /* a spare card has these two instead; it mostly reads and writes in place */
     SPARE_SHARE = 32,
-    TAIL = 4096, /* after the buffers: the scratch word, and the word that peers may read */
+    BURST_WINDOW = 96, /* a burst of 64 segments, besides those that have yet to be granted again */
+    TAIL = 4096,       /* after the buffers: the scratch word, and the word that peers may read */
 };
 
 static uint32_t setting_or(const weft_rc_iface_t *iface, const char *name, uint32_t automatic)
@@ -61,6 +62,12 @@ static int try_buffers(weft_rc_iface_t *iface, uint32_t automatic)
     return status;
 }
 
+/* Half the buffers, or three quarters where so few would keep a burst waiting for its grant. */
+static uint32_t automatic_window(uint32_t buffers)
+{
+    return buffers / 2 < BURST_WINDOW && BURST_WINDOW < buffers ? BURST_WINDOW : buffers / 2;
+}
+
 static int make_buffers(weft_rc_iface_t *iface)
 {
     weft_ib_card_t *card = iface->port.card;
@@ -79,7 +86,7 @@ static int make_buffers(weft_rc_iface_t *iface)
         return weft_ib_fail(card, "register a word");
     iface->address.flush_address = (uintptr_t)(iface->scratch + 16);
     iface->address.flush_rkey = iface->flush_mr->rkey;
-    iface->address.window = setting_or(iface, "WEFT_RC_WINDOW", iface->rx_count / 2);
+    iface->address.window = setting_or(iface, "WEFT_RC_WINDOW", automatic_window(iface->rx_count));
     return 0;
 }
 

@@ -107,6 +107,23 @@ TEST_P(Dc, EndpointsThatTakeTurnsKeepTheirOrderAndNeedNoQueuesOfTheirOwn)
     EXPECT_EQ(qps(), 3);
 }
 
+// Those are the buffers that a locked-memory limit of 8 MiB leaves.
+TEST_P(DcChoice, BurstsOf64ThatAreEachAnsweredNeverWaitForCreditAmong128Buffers)
+{
+    for (const char *budget : {"WEFT_RC_BUDGET=0", "WEFT_RC_BUDGET=1"}) {
+        const Settings settings = both({"WEFT_RC_RX_BUFFERS=128", budget});
+        Node a(settings), b(settings);
+        weft_ep_t *ep = open_ep(a, b);
+        for (size_t burst = 1; burst <= 6; burst++) {
+            for (int i = 0; i < 64; i++)
+                ASSERT_OK(weft_am_inject(ep, 0, &burst, sizeof(burst), 0));
+            ASSERT_TRUE(run_until([&] { return b.inbox.size() == 64 * burst; }));
+            ASSERT_OK(send_and_wait(b.inbox[0].from, 0, {}));
+            ASSERT_TRUE(run_until([&] { return a.inbox.size() == burst; }));
+        }
+    }
+}
+
 TEST_P(Dc, AnEndpointThatNeverPausesLetsAnotherHaveItsTurn)
 {
     Node a(dc({"WEFT_DC_INITIATORS=1"})), b(dc());
