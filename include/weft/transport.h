@@ -274,6 +274,8 @@ struct weft_tl_link {
     /* A transport with many peers may set it once `awaits` has said no, and then look for the
      * peer's death only rarely. It clears it at the link's next operation or segment. */
     bool dozing;
+    /* Of a link that has failed: the peer has refused an operation, and done none from that on. */
+    bool refused;
     /* Any operation may change it. A segment that has become too long is refused with -EAGAIN. */
     uint32_t max_segment;
     uint32_t qp_num;
@@ -281,10 +283,7 @@ struct weft_tl_link {
     uint64_t peer_memory; /* the id of the peer's weft_tl_memory_t; final after the first segment */
     size_t max_copy;
     const char *way; /* which of the interface's `ways` it takes, once it is connected; or NULL */
-    /* What is known of a link that has failed: how many of its atomics were done, and whether the
-     * peer has refused an operation, and so has done none from that one on. */
-    uint64_t atomics_done;
-    bool refused;
+    uint64_t atomics_done; /* those of its atomics that are known to have been done */
 };
 
 /* Hands a segment to the core. `data` is aligned to 8 bytes. */

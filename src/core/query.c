@@ -52,7 +52,7 @@ static const char *state_of(const weft_path_t *path)
 /* The ordered lane comes first. */
 static size_t list_lanes(weft_ep_t *ep, weft_lane_info_t *infos)
 {
-    weft_lanes_t *lanes = ep->bond ? weft_lanes(ep) : NULL;
+    weft_lanes_t *lanes = weft_bond_need(ep) ? weft_lanes(ep) : NULL;
     size_t count = 1;
 
     infos[0] = (weft_lane_info_t){ep->lane.device->component->name, ep->lane.device->name,

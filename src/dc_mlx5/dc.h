@@ -31,14 +31,15 @@ typedef struct weft_dc_initiator {
     uint32_t turn_start; /* the holder's `head` when its turn began */
     bool stopped;        /* it serves nobody before it has been reset and started */
     weft_mlx5_sq_t sq;
+    struct mlx5_wqe_av path; /* to its holder's peer */
     struct ibv_qp *qp;
     weft_dc_iface_t *iface;
     weft_waiter_t on_error;
 } weft_dc_initiator_t;
 
 struct weft_dc_link {
-    weft_mlx5_link_t mlx5; /* its `sq` and its positions are those of its initiator */
-    struct mlx5_wqe_av path;
+    weft_mlx5_link_t mlx5;          /* its `sq` and its positions are those of its initiator */
+    const struct mlx5_wqe_av *way;  /* that of the peer's address handle, once it is connected */
     weft_dc_initiator_t *initiator; /* or NULL */
     weft_list_t turn_node;
 };
@@ -97,6 +98,9 @@ void weft_dc_initiator_reset(weft_dc_initiator_t *initiator);
 void weft_dc_initiators_restart(weft_task_t *task);
 
 /* ---- turns.c ---- */
+
+/* Leads the initiator of a link that is connected to its peer. */
+void weft_dc_aim(weft_dc_link_t *link);
 
 void weft_dc_lend(weft_dc_initiator_t *initiator, weft_dc_link_t *link);
 void weft_dc_take_back(weft_dc_initiator_t *initiator);

@@ -1,5 +1,4 @@
 /* Links come and go, and the interface keeps an initiator for each, up to its limit. */
-#include <endian.h>
 #include <errno.h>
 
 #include "dc_mlx5/dc.h"
@@ -31,17 +30,16 @@ int weft_dc_create(weft_rc_link_t *rc)
 /* The path is that of the peer's datagrams, for which the kernel has found any MAC address. */
 int weft_dc_connect(weft_rc_link_t *rc)
 {
-    bool whole = weft_dc_iface(rc->tl.iface)->path_size != WEFT_DC_SHORT_PATH;
-    struct mlx5_wqe_av *path = &weft_dc_link(rc)->path;
+    weft_dc_link_t *link = weft_dc_link(rc);
     struct mlx5dv_ah handle = {0};
     struct mlx5dv_obj object = {.ah = {rc->peer->ah, &handle}};
 
     errno = mlx5dv_init_obj(&object, MLX5DV_OBJ_AH);
     if (errno)
         return weft_ib_fail(rc->peer->iface->port.card, "read an address handle");
-    *path = *handle.av;
-    path->key.dc_key = htobe64(rc->peer->address.name);
-    path->dqp_dct = htobe32(rc->remote.qp_num | (whole ? MLX5_EXTENDED_UD_AV : 0));
+    link->way = handle.av;
+    if (link->initiator)
+        weft_dc_aim(link);
     return 0;
 }
 

@@ -20,7 +20,7 @@ static inline __attribute__((always_inline)) int send_short(weft_tl_link_t *tl, 
     ((__be32 *)(void *)entry)[0] = first_word(link, MLX5_OPCODE_SEND_IMM);
     ((__be32 *)(void *)entry)[1] = second_word(link, short_segments(path_size + length));
     write_flags(entry, 0, link->rc.imm | id);
-    memcpy(entry + SEGMENT, &weft_dc_link(&link->rc)->path, path_size);
+    memcpy(entry + SEGMENT, &weft_dc_link(&link->rc)->initiator->path, path_size);
     write_inline(last + data_at % WEFT_MLX5_BLOCK, data, length);
     weft_rc_count_plain(&link->rc, blocks);
     if (__builtin_expect(flags || iface->unrung || !link->sq.blueflame, 0)) {
@@ -60,6 +60,6 @@ uint32_t weft_dc_post(weft_rc_link_t *rc, const weft_rc_work_t *work)
                                    .address = rc->peer->address.flush_address};
         work = &nothing;
     }
-    return weft_mlx5_post_to(rc, work, &weft_dc_link(rc)->path,
+    return weft_mlx5_post_to(rc, work, &weft_dc_link(rc)->initiator->path,
                              weft_dc_iface(rc->tl.iface)->path_size);
 }

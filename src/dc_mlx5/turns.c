@@ -5,9 +5,22 @@
  * would on RC. When there is none to take, links wait in line, and holders go to the back of that
  * line after a turn.
  */
+#include <endian.h>
+
 #include "dc_mlx5/dc.h"
 
 enum { TURN = 64 }; /* blocks, over which the card's cost of turning to another target is spread */
+
+void weft_dc_aim(weft_dc_link_t *link)
+{
+    const weft_rc_link_t *rc = &link->mlx5.rc;
+    bool whole = link->initiator->iface->path_size != WEFT_DC_SHORT_PATH;
+    struct mlx5_wqe_av *path = &link->initiator->path;
+
+    *path = *link->way;
+    path->key.dc_key = htobe64(rc->peer->address.name);
+    path->dqp_dct = htobe32(rc->remote.qp_num | (whole ? MLX5_EXTENDED_UD_AV : 0));
+}
 
 void weft_dc_lend(weft_dc_initiator_t *initiator, weft_dc_link_t *link)
 {
@@ -19,6 +32,8 @@ void weft_dc_lend(weft_dc_initiator_t *initiator, weft_dc_link_t *link)
     weft_list_append(&initiator->iface->initiators, &initiator->node);
     link->initiator = initiator;
     link->mlx5.sq = initiator->sq;
+    if (link->way)
+        weft_dc_aim(link);
     rc->head = rc->limit = rc->tail = rc->signalled = initiator->head;
     rc->tl.qp_num = initiator->qp->qp_num;
     rc->tl.verbs_qp = initiator->qp;

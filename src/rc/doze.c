@@ -29,7 +29,7 @@ void weft_rc_peer_watch(weft_rc_peer_t *peer)
 static void note_traffic(weft_rc_link_t *link)
 {
     weft_rc_peer_t *peer = link->peer;
-    uint64_t traffic = link->tl.received + link->credit_end;
+    uint32_t traffic = (uint32_t)(link->tl.received + link->credit_end);
 
     /* The first look of a silence finds segments of any age. */
     if (peer->silent_ticks > WEFT_RC_SUSPECT_TICKS && traffic != link->traffic)
@@ -53,7 +53,7 @@ void weft_rc_review(weft_rc_link_t *link)
         link->tl.dozing = true;
         link->peer->wakeful_links--;
         link->limit = link->head;
-        link->until_grant = (uint32_t)(link->grant_at - link->tl.received);
+        link->until_grant = (uint16_t)(link->grant_at - link->tl.received);
         link->grant_at = link->tl.received + 1;
     }
     weft_async_unlock(env);

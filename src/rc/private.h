@@ -270,7 +270,7 @@ enum { WEFT_RC_FROM_ACTIVE = 1 << 0, WEFT_RC_MAY_DECLINE = 1 << 1, WEFT_RC_CROWD
 /* In nanoseconds, between the repeats of a notice that has had no answer. */
 enum { WEFT_RC_FIRST_RETRY = 20 * 1000 * 1000, WEFT_RC_LAST_RETRY = 1000 * 1000 * 1000 };
 
-static inline uint64_t weft_rc_next_retry(uint64_t interval)
+static inline uint32_t weft_rc_next_retry(uint32_t interval)
 {
     return interval < WEFT_RC_LAST_RETRY / 2 ? interval * 2 : WEFT_RC_LAST_RETRY;
 }

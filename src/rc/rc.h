@@ -170,9 +170,9 @@ struct weft_rc_link {
     uint32_t signalled; /* the `head` after the last entry that asked for a completion */
     uint32_t depth;
     uint64_t credit_end;  /* tl.sent may rise to this */
-    uint32_t owed;        /* quarters */
-    uint32_t until_grant; /* while it dozes: the segments before the next is owed */
-    uint32_t bounces, unsignalled_bounces;
+    uint16_t owed;        /* quarters */
+    uint16_t until_grant; /* while it dozes: the segments before the next is owed */
+    uint16_t bounces, unsignalled_bounces;
     weft_list_t records;
     bool usable;    /* it is ready, and neither broken nor closed */
     bool blocked;   /* the core awaits `writable` */
@@ -203,8 +203,8 @@ struct weft_rc_link {
     int status;        /* why it broke, or 0 */
     char *why;
     weft_timer_t timer;
-    uint64_t retry_time;
-    uint64_t traffic; /* the segments and grants that had arrived when the worker last looked */
+    uint32_t retry_time;
+    uint32_t traffic; /* the segments and grants that had arrived when the worker last looked */
     weft_list_t peer_node, call_node;
     weft_hash_node_t by_request;
 };
@@ -359,7 +359,7 @@ static inline uint8_t *weft_rc_plain_bounce(weft_rc_link_t *link)
 
     if (iface->free_bounce_count <= iface->tx_count / 2 ||
         link->bounces == weft_rc_bounce_share(iface) ||
-        link->unsignalled_bounces + 1 >= weft_rc_bounce_share(iface) / 2)
+        link->unsignalled_bounces + 1U >= weft_rc_bounce_share(iface) / 2)
         return NULL;
     record = weft_container_of(weft_list_pop(&iface->free_bounces), weft_rc_record_t, node);
     *record = (weft_rc_record_t){.end = link->head + 1, .bounce = record->bounce};

@@ -50,11 +50,12 @@ typedef struct weft_xrc_send_qp {
     weft_list_t posted; /* the entries that the card has, oldest first */
     uint32_t room;      /* for more */
     uint64_t packets;   /* of all entries that this queue pair was given */
-    bool aborting; /* it was stopped on purpose, and its completions will tell how far it came */
-    uint64_t ask_at, ask_interval; /* the next repeat of JOIN, or 0 */
-    uint64_t watch_at;             /* the next look at whether it moves, or 0 */
-    uint64_t watched;              /* the id of its oldest entry at the last look */
-    uint64_t pinged_at;            /* when that entry's peer was asked for a sign of life, or 0 */
+    bool aborting;   /* it was stopped on purpose, and its completions will tell how far it came */
+    uint64_t ask_at; /* the next repeat of JOIN, or 0 */
+    uint32_t ask_interval;
+    uint64_t watch_at;  /* the next look at whether it moves, or 0 */
+    uint64_t watched;   /* the id of its oldest entry at the last look */
+    uint64_t pinged_at; /* when that entry's peer was asked for a sign of life, or 0 */
     weft_waiter_t on_error;
 
     /* Guarded by the dispatcher's lock. */

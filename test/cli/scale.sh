@@ -37,9 +37,9 @@ hub() {
         ulimit -l 8192
     fi
     "${card[@]}" "$BUILDDIR/contrib/bench/scale" hub 10000 -k |
-        holds '.[0] | .failed == 1094 and .resident_kib < 3'
+        holds '.[0] | .failed == 1094 and .resident_kib <= 2'
 }
-check_on dc_mlx5 "a worker reaches 10,000 endpoints, and loses only those of killed peers" hub
+check_on dc_mlx5 "a worker has 10,000 endpoints in 2 KiB each, and loses only killed peers" hub
 for tl in shm tcp; do
     if [ "$(ulimit -Hn)" = unlimited ] || [ "$(ulimit -Hn)" -gt 10100 ]; then
         check_on $tl "a worker holds 10,000 endpoints" flat endpoints 10000

@@ -43,8 +43,10 @@ static void aim(const pair_t *pair, uint8_t id, uint64_t *words)
 static void make_bond(pair_t *pair, bool near_leads)
 {
     weft_wireup(pair->ep)->lanes = weft_wireup(pair->back)->lanes = WEFT_SEPARATE_TICKET + 1;
-    FUZZ_CHECK(!weft_failover_start(pair->ep, near_leads));
-    FUZZ_CHECK(!weft_failover_start(pair->back, !near_leads));
+    weft_failover_start(pair->ep, near_leads);
+    weft_failover_start(pair->back, !near_leads);
+    FUZZ_CHECK(weft_bond_need(pair->ep));
+    weft_lanes(pair->ep)->used = true; /* the other side's may be folded, and this one's not */
     weft_paths_need(weft_lanes(pair->ep));
     FUZZ_CHECK(weft_lanes(pair->ep)->count == 1);
 }

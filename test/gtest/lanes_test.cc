@@ -1,5 +1,6 @@
 // Striping and failover, on the two cards of lanes.sh. test/outage has the random cases, and tcp.
 #include "card.h"
+#include "core/ep/ep.h"
 #include "tags.h"
 
 namespace
@@ -180,6 +181,20 @@ TEST_P(Lanes, MessagesMoveToTheOtherCardAndBackAgain)
     ASSERT_TRUE(moves_to("mlx5_0"));
     expect_all();
     EXPECT_EQ(query(ep).failovers, 1U);
+}
+
+TEST_P(Lanes, AnIdleEndpointFreesItsBondAndStillFailsOver)
+{
+    start("mlx5_0,mlx5_1");
+    // A machine that stalls a peer for long makes it probe, and such a bond stays.
+    auto idle = [&] { return (!ep->bond && !back->bond) || a->worker->ep_count > 1; };
+    send_some(9);
+    expect_all();
+    ASSERT_TRUE(run_until(idle));
+    model::inject("mlx5_0", "port-down");
+    send_some(40);
+    expect_all();
+    EXPECT_STREQ(lane("mlx5_1").state, "ordered");
 }
 
 TEST_P(Lanes, TheSideThatAcceptedMovesToTcpWithItsUnfinishedPutsAndGets)

@@ -3,13 +3,13 @@
 
 #include <errno.h>
 
-void weft_bond_wake(weft_bond_t *bond)
+void weft_bond_wake(weft_ep_t *ep)
 {
-    weft_worker_t *worker = bond->ep->worker;
+    weft_worker_t *worker = ep->worker;
 
-    if (bond->ep->state != WEFT_EP_OPEN)
+    if (ep->state != WEFT_EP_OPEN || (!ep->bond && !worker->table->connector->unfold(ep)))
         return;
-    weft_list_append(&worker->watched, &bond->watch_node);
+    weft_list_append(&worker->watched, &ep->bond->watch_node);
     if (!worker->ticking)
         weft_timer_start(worker->tl.env, &worker->ticker, WEFT_TICK);
     worker->ticking = true;
@@ -21,9 +21,9 @@ void weft_bond_rest(weft_bond_t *bond)
     bond->ep->inject_limit = bond->ep->send_limit = 0;
 }
 
-int weft_bond_send_aside(weft_bond_t *bond, uint32_t id, const struct iovec *iov, size_t count)
+int weft_bond_send_aside(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t count)
 {
-    weft_lane_t *lane = &bond->ep->lane;
+    weft_lane_t *lane = &ep->lane;
     size_t length = 0;
 
     for (size_t i = 0; i < count; i++)
@@ -34,20 +34,22 @@ int weft_bond_send_aside(weft_bond_t *bond, uint32_t id, const struct iovec *iov
     return 0;
 }
 
-static bool tell(weft_bond_t *bond, uint32_t id)
+static bool tell(weft_ep_t *ep, uint32_t id)
 {
-    uint64_t received = htole64(weft_bond_received(bond));
+    uint64_t received = htole64(weft_bond_received(ep));
 
-    return weft_bond_send_aside(bond, id, &(struct iovec){&received, sizeof(received)}, 1) == 0;
+    return weft_bond_send_aside(ep, id, &(struct iovec){&received, sizeof(received)}, 1) == 0;
 }
 
-void weft_bond_pay(weft_bond_t *bond)
+void weft_bond_pay(weft_ep_t *ep)
 {
-    if (!weft_lane_lend(&bond->ep->lane))
+    weft_bond_t *bond = ep->bond;
+
+    if (!weft_lane_lend(&ep->lane))
         return;
-    if (bond->owes_ack && tell(bond, WEFT_ID_ACK))
-        bond->owes_ack = false;
-    if (bond->owes_ask && tell(bond, WEFT_ID_ASK)) {
+    if (ep->owes_ack && tell(ep, WEFT_ID_ACK))
+        ep->owes_ack = false;
+    if (bond && bond->owes_ask && tell(ep, WEFT_ID_ASK)) {
         bond->owes_ask = false;
         bond->asks++;
     }

@@ -4,6 +4,9 @@
  * The lane's segments are numbered across its links. The journal keeps those that the peer is not
  * known to have, and a flight stands for each operation that a card has yet to finish. move.h gives
  * the lane another link, and wireup/failover.c decides when and which.
+ *
+ * A bond that has nothing to keep is *folded*: it is freed, and made again when it wakes. If there
+ * is no memory for that, segments go without their copies, which matters only if the link fails.
  */
 #ifndef WEFT_CORE_BOND_H
 #define WEFT_CORE_BOND_H
@@ -41,10 +44,9 @@ typedef struct weft_bond {
     weft_list_t watch_node;
     weft_task_t task; /* it has news for whoever decides on moves */
 
-    uint64_t acked;
     uint64_t signs; /* with the segments received, it rises as long as the link works */
     uint32_t asks;  /* that await their ACKs */
-    bool owes_ask, owes_ack;
+    bool owes_ask;
 
     weft_list_t flights;
     weft_list_t flushes; /* flights of an old link, which wait for an ACK instead */
@@ -65,37 +67,45 @@ typedef struct weft_bond {
 /* Such an endpoint's next operation takes the slow path, which has the bond watched again. */
 static inline bool weft_bond_is_asleep(const weft_ep_t *ep)
 {
-    return ep->bond && weft_list_empty(&ep->bond->watch_node);
+    return ep->bond ? weft_list_empty(&ep->bond->watch_node) : ep->bonded;
 }
 
-void weft_bond_wake(weft_bond_t *bond);
+void weft_bond_wake(weft_ep_t *ep);
 
 /* For whatever the peer will have to confirm. */
 static inline void weft_bond_watch(weft_ep_t *ep)
 {
     if (weft_bond_is_asleep(ep))
-        weft_bond_wake(ep->bond);
+        weft_bond_wake(ep);
+}
+
+/* NULL if the endpoint has none; or if that is folded, and it has ended or there is no memory. */
+static inline weft_bond_t *weft_bond_need(weft_ep_t *ep)
+{
+    if (!ep->bond)
+        weft_bond_watch(ep);
+    return ep->bond;
 }
 
 /* Nothing waits for the peer any more. */
 void weft_bond_rest(weft_bond_t *bond);
 
 /* Sends a segment that is not numbered, or not anew: 0 or -EAGAIN. The lane has a link. */
-int weft_bond_send_aside(weft_bond_t *bond, uint32_t id, const struct iovec *iov, size_t count);
+int weft_bond_send_aside(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t count);
 
 /* The numbered segments that have arrived, whether or not they have been handled. */
-static inline uint64_t weft_bond_received(const weft_bond_t *bond)
+static inline uint64_t weft_bond_received(const weft_ep_t *ep)
 {
-    return weft_lane_received(&bond->ep->lane) + bond->ep->lane.kept;
+    return weft_lane_received(&ep->lane) + ep->lane.kept;
 }
 
 /* Sends the ASK and the ACK that are owed, as far as there is a link with room. */
-void weft_bond_pay(weft_bond_t *bond);
+void weft_bond_pay(weft_ep_t *ep);
 
 static inline void weft_bond_ask(weft_bond_t *bond)
 {
     bond->owes_ask = true;
-    weft_bond_pay(bond);
+    weft_bond_pay(bond->ep);
 }
 
 #endif

@@ -60,8 +60,8 @@ typedef struct weft_queues {
     bool paused;       /* nothing leaves `held` or `sends` */
     bool moving;       /* nothing leaves at all, as the lane is changing its link */
     bool refusing;     /* a protocol has refused an inject, and will have the endpoint pumped */
-    size_t open;       /* all that have not completed */
-    size_t unsent;     /* those whose data would be lost if the endpoint ended now */
+    uint32_t open;     /* all that have not completed */
+    uint32_t unsent;   /* those whose data would be lost if the endpoint ended now */
     weft_chore_t pump; /* for those that the background thread has had to leave */
 } weft_queues_t;
 
@@ -112,11 +112,14 @@ struct weft_ep {
     bool closing;   /* the application has let go of it */
     bool silent;    /* the protocols have heard WEFT_EP_SILENT */
     bool reported;  /* its failure has been */
+    bool bonded;    /* it can outlive its link: see bond.h */
+    bool owes_ack;  /* the peer's bond has asked what has arrived */
     uint32_t links; /* those that have not yet reported `closed` */
     int status;     /* what ended it */
     char *why;
     weft_task_t task;
-    struct weft_bond *bond; /* if it can outlive its link: see bond.h */
+    struct weft_bond *bond; /* of one that is `bonded`, unless that is folded */
+    uint64_t acked;         /* the segments that the peer of such an endpoint is known to have */
     /* If this is a side endpoint, the one that it serves, among whose `links` it counts. */
     weft_ep_t *parent;
 

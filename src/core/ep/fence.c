@@ -12,7 +12,7 @@
 static bool needs_round_trip(const weft_ep_t *ep)
 {
     return ep->queues.waiting_count ||
-           (ep->ledger.unapplied && (ep->bond || ep->lane.device->caps & WEFT_CAP_RMA));
+           (ep->ledger.unapplied && (ep->bonded || ep->lane.device->caps & WEFT_CAP_RMA));
 }
 
 static int fence_transport(weft_ep_t *ep)

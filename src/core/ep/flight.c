@@ -6,6 +6,7 @@
 
 #include "core/ep/journal.h"
 #include "core/ep/refusal.h"
+#include "core/ep/request.h"
 
 enum { MAX_UNANSWERED = 64 }; /* then a flush of the bond's own lets them land */
 
@@ -64,9 +65,13 @@ static weft_flight_t *prepare(weft_tl_link_t *link, weft_flight_kind_t kind,
                               weft_tl_completion_t *completion)
 {
     weft_ep_t *ep = link->owner;
-    weft_list_t *spare = weft_list_pop(&ep->worker->spare_flights);
-    weft_flight_t *flight = spare ? flight_of(spare) : malloc(sizeof(*flight));
+    weft_list_t *spare;
+    weft_flight_t *flight;
 
+    if (!weft_bond_need(ep))
+        return NULL;
+    spare = weft_list_pop(&ep->worker->spare_flights);
+    flight = spare ? flight_of(spare) : malloc(sizeof(*flight));
     if (!flight)
         return NULL;
     flight->bond = ep->bond;
@@ -122,11 +127,16 @@ static int take_off(weft_flight_t *flight, int status)
 
 static int flush_as(weft_tl_link_t *link, weft_flight_kind_t kind, weft_tl_completion_t *completion)
 {
-    weft_flight_t *flight = prepare(link, kind, completion);
-    weft_bond_t *bond = link->owner->bond;
-    int status =
-        flight ? take_off(flight, link->iface->ops->flush(link, &flight->landing)) : -EAGAIN;
+    weft_bond_t *bond = weft_bond_need(link->owner);
+    weft_flight_t *flight;
+    int status;
 
+    if (!bond) {
+        weft_ep_pump_later(link->owner);
+        return -EAGAIN;
+    }
+    flight = prepare(link, kind, completion);
+    status = flight ? take_off(flight, link->iface->ops->flush(link, &flight->landing)) : -EAGAIN;
     if (!flight)
         weft_task_post(&bond->task); /* which tries again */
     if (!status) {
@@ -260,7 +270,7 @@ void weft_flights_strand(weft_bond_t *bond, uint64_t atomics_done, bool rest_und
 /* A later segment has arrived only if this has been done, though its result may be lost. */
 static bool is_done(const weft_flight_t *flight)
 {
-    return flight->number < flight->bond->acked &&
+    return flight->number < flight->bond->ep->acked &&
            (flight->kind == WEFT_FLIGHT_PUT ||
             (flight->kind == WEFT_FLIGHT_ATOMIC && !flight->completion));
 }
@@ -285,7 +295,8 @@ weft_flight_t *weft_flights_next(weft_bond_t *bond)
 
 void weft_flights_confirm(weft_bond_t *bond)
 {
-    while (!weft_list_empty(&bond->flushes) && flight_of(bond->flushes.next)->number <= bond->acked)
+    while (!weft_list_empty(&bond->flushes) &&
+           flight_of(bond->flushes.next)->number <= bond->ep->acked)
         weft_flight_end(flight_of(bond->flushes.next), 0);
 }
 

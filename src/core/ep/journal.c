@@ -14,7 +14,7 @@
 
 enum {
     SHORT = 56,
-    FIRST_ENTRIES = 4,
+    FIRST_ENTRIES = 1,
     ASK_ENTRIES = 256, /* so many segments, or so many bytes, are followed by an ASK */
     ASK_BYTES = 256 << 10,
     MAX_ENTRIES = 1 << 16, /* past these, a peer that does not answer gets no more */
@@ -105,7 +105,7 @@ static void write_entry(weft_journal_t *journal, uint64_t number, uint32_t id,
 
 /* ---- Keeping ---- */
 
-static bool has_room(weft_bond_t *bond)
+static bool make_room(weft_bond_t *bond)
 {
     weft_journal_t *journal = &bond->journal;
     uint64_t end = end_of(bond);
@@ -122,12 +122,19 @@ static bool has_room(weft_bond_t *bond)
     return room;
 }
 
+static bool has_room(weft_tl_link_t *link)
+{
+    weft_bond_t *bond = weft_bond_need(link->owner);
+
+    return !bond || make_room(bond);
+}
+
 static int keep(weft_tl_link_t *link, int status, uint32_t id, const struct iovec *iov,
                 size_t count, size_t length)
 {
     weft_bond_t *bond = link->owner->bond;
 
-    if (status >= 0)
+    if (status >= 0 && bond)
         write_entry(&bond->journal, end_of(bond) - 1, id, iov, count, length);
     return status;
 }
@@ -135,14 +142,14 @@ static int keep(weft_tl_link_t *link, int status, uint32_t id, const struct iove
 static int sendv(weft_tl_link_t *link, uint32_t id, const struct iovec *iov, size_t count,
                  size_t length, uint32_t flags)
 {
-    if (!has_room(link->owner->bond))
+    if (!has_room(link))
         return -EAGAIN;
     return keep(link, link->iface->ops->sendv(link, id, iov, count, length, flags), id, iov, count,
                 length);
 }
 
-static __attribute__((noinline)) int send_slowly(weft_tl_link_t *link, uint32_t id,
-                                                 const void *data, size_t length, uint32_t flags)
+__attribute__((noinline)) int weft_journal_send(weft_tl_link_t *link, uint32_t id, const void *data,
+                                                size_t length, uint32_t flags)
 {
     return sendv(link, id, &(struct iovec){(void *)data, length}, 1, length, flags);
 }
@@ -156,7 +163,7 @@ static int send_one(weft_tl_link_t *link, uint32_t id, const void *data, size_t 
     entry_t *entry;
 
     if (__builtin_expect(number >= journal->limit || length > SHORT, 0))
-        return send_slowly(link, id, data, length, flags);
+        return weft_journal_send(link, id, data, length, flags);
     entry = entry_of(journal, number);
     entry->id = id;
     entry->length = (uint32_t)length;
@@ -166,15 +173,15 @@ static int send_one(weft_tl_link_t *link, uint32_t id, const void *data, size_t 
 
 static int room(weft_tl_link_t *link)
 {
-    return has_room(link->owner->bond) ? link->iface->ops->room(link) : -EAGAIN;
+    return has_room(link) ? link->iface->ops->room(link) : -EAGAIN;
 }
 
 static void *reserve(weft_tl_link_t *link, size_t length)
 {
-    weft_bond_t *bond = link->owner->bond;
-    void *place = has_room(bond) ? link->iface->ops->reserve(link, length) : NULL;
+    void *place = has_room(link) ? link->iface->ops->reserve(link, length) : NULL;
 
-    bond->journal.reserved = place;
+    if (link->owner->bond)
+        link->owner->bond->journal.reserved = place;
     return place;
 }
 
@@ -182,8 +189,9 @@ static void commit(weft_tl_link_t *link, uint32_t id, size_t length, uint32_t fl
 {
     weft_bond_t *bond = link->owner->bond;
 
-    write_entry(&bond->journal, end_of(bond), id,
-                &(struct iovec){(void *)bond->journal.reserved, length}, 1, length);
+    if (bond)
+        write_entry(&bond->journal, end_of(bond), id,
+                    &(struct iovec){(void *)bond->journal.reserved, length}, 1, length);
     link->iface->ops->commit(link, id, length, flags);
 }
 
@@ -195,7 +203,7 @@ int weft_journal_send_zcopy(weft_tl_link_t *link, uint32_t id, const void *data,
 
     if (ops->recall)
         return ops->send_zcopy(link, id, data, length, lkey, flags, completion);
-    if (!has_room(link->owner->bond))
+    if (!has_room(link))
         return -EAGAIN;
     return keep(link, ops->send_zcopy(link, id, data, length, lkey, flags, completion), id,
                 flags & WEFT_TL_FOREIGN ? NULL : &bytes, 1, length);
@@ -344,7 +352,7 @@ static int resend_part(weft_bond_t *bond, const entry_t *entry)
 
     if (!whole && left > most - PART_HEAD)
         iov[1].iov_len = most - PART_HEAD;
-    if (weft_bond_send_aside(bond, whole ? entry->id : WEFT_ID_PART, iov + whole, 2 - whole))
+    if (weft_bond_send_aside(bond->ep, whole ? entry->id : WEFT_ID_PART, iov + whole, 2 - whole))
         return -EAGAIN;
     bond->resent_bytes = iov[1].iov_len == left ? 0 : bond->resent_bytes + (uint32_t)iov[1].iov_len;
     bond->resent += !bond->resent_bytes;
@@ -388,7 +396,7 @@ void weft_on_part(void *arg, weft_ep_t *ep, const void *data, size_t length)
 
     (void)arg;
     if (!bond) {
-        weft_ep_violation(ep, "a PART on an endpoint that has one lane");
+        weft_ep_violation(ep, "a PART on an endpoint that has never moved");
         return;
     }
     bond->signs++;

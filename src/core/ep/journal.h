@@ -7,6 +7,10 @@
 /* Puts the journal in front of a transport's sends, unless that can `recall` them itself. */
 void weft_journal_wrap(weft_tl_ops_t *ops);
 
+/* The `send` of such a lane whose bond may be folded. */
+int weft_journal_send(weft_tl_link_t *link, uint32_t id, const void *data, size_t length,
+                      uint32_t flags);
+
 /* The `send_zcopy` to go with those. */
 int weft_journal_send_zcopy(weft_tl_link_t *link, uint32_t id, const void *data, size_t length,
                             uint32_t lkey, uint32_t flags, weft_tl_completion_t *completion);

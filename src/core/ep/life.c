@@ -176,7 +176,7 @@ static void failed(weft_tl_link_t *link, int status, const char *why)
 
     if (ep->state == WEFT_EP_CONNECTING)
         ep->worker->table->connector->failed(ep, status, why);
-    else if (ep->state == WEFT_EP_OPEN && ep->bond && status != -EPROTO)
+    else if (ep->state == WEFT_EP_OPEN && status != -EPROTO && weft_bond_need(ep))
         weft_move_lose(ep, status, why);
     else if (ep->state == WEFT_EP_OPEN)
         weft_chore_keep_failure(ep, status, why);

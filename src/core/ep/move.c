@@ -40,15 +40,36 @@ static void wrap(weft_ep_t *ep)
     ep->lane.ops = &iface->bonded;
 }
 
-void weft_move_init(weft_ep_t *ep, weft_bond_t *bond)
+/* The journal's quick send needs a bond. */
+static void go_without_bond(weft_ep_t *ep)
 {
+    const weft_tl_ops_t *ops = ep->lane.link->iface->ops;
+
+    ep->bond = NULL;
+    ep->lane.send = ops->recall ? ops->send : weft_journal_send;
+}
+
+void weft_move_start(weft_ep_t *ep)
+{
+    ep->bonded = true;
+    ep->acked = weft_lane_sent(&ep->lane);
+    wrap(ep);
+    go_without_bond(ep);
+}
+
+void weft_move_unfold(weft_ep_t *ep, weft_bond_t *bond)
+{
+    const weft_tl_link_t *link = ep->lane.link;
+
     ep->bond = bond;
     bond->ep = ep;
-    bond->acked = bond->journal.first = bond->journal.end = weft_lane_sent(&ep->lane);
+    /* What was sent while it was folded is kept only by a transport that can recall it. */
+    bond->journal.first = bond->journal.end =
+        link->iface->ops->recall ? ep->acked : weft_lane_sent(&ep->lane);
+    bond->atomics = link->atomics_done;
     weft_list_init(&bond->watch_node);
     weft_list_init(&bond->flights);
     weft_list_init(&bond->flushes);
-    wrap(ep);
     weft_journal_start(bond);
     ep->lane.send = ep->lane.ops->send;
 }
@@ -68,6 +89,12 @@ void weft_move_free(weft_bond_t *bond)
     free(bond->why);
     weft_list_remove(&bond->watch_node);
     weft_task_cancel(&bond->task);
+}
+
+void weft_move_fold(weft_bond_t *bond)
+{
+    weft_move_free(bond);
+    go_without_bond(bond->ep);
 }
 
 /* ---- Leaving a link ---- */
@@ -129,7 +156,7 @@ bool weft_move_onto(weft_bond_t *bond, weft_ep_t *side, uint64_t peer_received)
     weft_ep_t *ep = bond->ep;
     weft_lane_t *lane = &ep->lane;
 
-    if (peer_received < bond->acked || !weft_journal_reaches(bond, peer_received))
+    if (peer_received < ep->acked || !weft_journal_reaches(bond, peer_received))
         return false;
     side->lane.link = NULL;
     side->links--;
@@ -143,9 +170,9 @@ bool weft_move_onto(weft_bond_t *bond, weft_ep_t *side, uint64_t peer_received)
     wrap(ep);
     weft_lane_listen(ep);
 
-    bond->acked = bond->resent = peer_received;
+    ep->acked = bond->resent = peer_received;
     bond->resent_bytes = bond->asks = 0;
-    bond->owes_ack = bond->owes_ask = false;
+    ep->owes_ack = bond->owes_ask = false;
     bond->lost = 0;
     weft_journal_trim(bond, peer_received);
     enter(bond, WEFT_BOND_REPAIRING);
@@ -159,17 +186,19 @@ void weft_move_repaired(weft_bond_t *bond)
     weft_ep_pump(bond->ep);
 }
 
-int weft_move_pump(weft_bond_t *bond)
+int weft_move_pump(weft_ep_t *ep)
 {
-    if (bond->ep->state != WEFT_EP_OPEN)
+    weft_bond_t *bond = ep->bond;
+
+    if (ep->state != WEFT_EP_OPEN)
         return 0;
-    if (bond->state == WEFT_BOND_RESENDING && weft_journal_resend(bond) == 0) {
+    if (bond && bond->state == WEFT_BOND_RESENDING && weft_journal_resend(bond) == 0) {
         weft_journal_start(bond);
         enter(bond, WEFT_BOND_STEADY);
         bond->owes_ask = true;
     }
-    weft_bond_pay(bond);
-    return bond->state == WEFT_BOND_STEADY ? 0 : -EAGAIN;
+    weft_bond_pay(ep);
+    return !bond || bond->state == WEFT_BOND_STEADY ? 0 : -EAGAIN;
 }
 
 /* ---- The peer's count ---- */
@@ -178,24 +207,27 @@ static bool take_count(weft_ep_t *ep, const void *data, size_t length)
 {
     weft_bond_t *bond = ep->bond;
     uint64_t count = length < 8 ? UINT64_MAX : weft_load64(data, 0);
+    bool resending = bond && bond->state >= WEFT_BOND_REPAIRING;
 
     ep->lane.received--;
-    if (!bond ||
-        count > (bond->state >= WEFT_BOND_REPAIRING ? bond->resent : weft_lane_sent(&ep->lane))) {
+    if (!ep->bonded || count > (resending ? bond->resent : weft_lane_sent(&ep->lane))) {
         weft_ep_violation(ep, "a count of segments that were never sent");
         return false;
     }
-    bond->signs++;
-    if (count > bond->acked)
-        bond->acked = count;
-    weft_journal_trim(bond, count);
+    if (count > ep->acked)
+        ep->acked = count;
+    if (bond) {
+        bond->signs++;
+        weft_journal_trim(bond, count);
+    }
     return true;
 }
 
 /* The journal may have been full. */
 static void go_on(weft_ep_t *ep)
 {
-    weft_flights_confirm(ep->bond);
+    if (ep->bond)
+        weft_flights_confirm(ep->bond);
     weft_ep_pump(ep);
 }
 
@@ -204,7 +236,7 @@ void weft_on_ask(void *arg, weft_ep_t *ep, const void *data, size_t length)
     (void)arg;
     if (!take_count(ep, data, length))
         return;
-    ep->bond->owes_ack = true;
+    ep->owes_ack = true;
     if (ep->lane.moves) /* there may be a better path to go back to */
         weft_bond_watch(ep);
     go_on(ep);
@@ -215,6 +247,7 @@ void weft_on_ack(void *arg, weft_ep_t *ep, const void *data, size_t length)
     (void)arg;
     if (!take_count(ep, data, length))
         return;
-    ep->bond->asks = 0;
+    if (ep->bond)
+        ep->bond->asks = 0;
     go_on(ep);
 }

@@ -4,8 +4,14 @@
 
 #include "core/ep/bond.h"
 
-/* Gives an endpoint that has just opened its bond. The caller sets up its task. */
-void weft_move_init(weft_ep_t *ep, weft_bond_t *bond);
+/* Gives an endpoint that has just opened a bond, which is folded. */
+void weft_move_start(weft_ep_t *ep);
+
+/* `bond` is all zeros, but for its task. */
+void weft_move_unfold(weft_ep_t *ep, weft_bond_t *bond);
+
+/* After either, the caller frees the bond. The first is for one that rests, and has never moved. */
+void weft_move_fold(weft_bond_t *bond);
 void weft_move_free(weft_bond_t *bond);
 
 /* Keeps a steady lane's new segments back, or lets a paused one go on. */
@@ -28,7 +34,7 @@ bool weft_move_onto(weft_bond_t *bond, weft_ep_t *side, uint64_t peer_received);
 void weft_move_repaired(weft_bond_t *bond);
 
 /* Sends what the bond owes: 0 if the endpoint's queues may go on, else -EAGAIN. */
-int weft_move_pump(weft_bond_t *bond);
+int weft_move_pump(weft_ep_t *ep);
 
 void weft_on_ask(void *arg, weft_ep_t *ep, const void *data, size_t length);
 void weft_on_ack(void *arg, weft_ep_t *ep, const void *data, size_t length);

@@ -78,7 +78,8 @@ typedef struct weft_protocol {
 typedef struct weft_connector {
     void (*connect)(weft_ep_t *ep);
     void (*failed)(weft_ep_t *ep, int status, const char *why); /* the attempt that is under way */
-    int (*pump)(weft_ep_t *ep); /* sends what the handshake owes: 0 or -EAGAIN */
+    int (*pump)(weft_ep_t *ep);    /* sends what the handshake owes: 0 or -EAGAIN */
+    bool (*unfold)(weft_ep_t *ep); /* makes its bond again, if there is memory */
 } weft_connector_t;
 
 typedef struct weft_protocol_table {

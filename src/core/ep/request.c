@@ -202,7 +202,7 @@ static void pump_chore(weft_chore_t *chore)
     weft_ep_pump(weft_container_of(chore, weft_ep_t, queues.pump));
 }
 
-static void pump_later(weft_ep_t *ep)
+void weft_ep_pump_later(weft_ep_t *ep)
 {
     if (weft_list_empty(&ep->queues.pump.node))
         weft_chore_add(ep->worker, &ep->queues.pump, pump_chore);
@@ -263,7 +263,7 @@ static int cancel(weft_op_t *op, weft_cancel_t how)
     } else if (request->completion.parts == 1 &&
                (!request->started || (midway && request->kind->may_stop))) {
         report_cancelled(dequeue(request->node.prev));
-        pump_later(request->ep);
+        weft_ep_pump_later(request->ep);
         status = 0;
     }
     return status && how == WEFT_CANCEL_BY_FORCE ? weft_ep_end_for_deadline(request->ep, how)
@@ -361,7 +361,7 @@ static int step(weft_request_t *request)
     if (request->ep->queues.moving)
         return -EAGAIN;
     if (worker->borrowed && weft_cursor_is_bound(&request->cursor)) {
-        pump_later(request->ep);
+        weft_ep_pump_later(request->ep);
         return -EAGAIN;
     }
     weft_worker_note_help(worker);

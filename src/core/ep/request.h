@@ -135,6 +135,9 @@ int weft_request_submit_ended(weft_request_t *request);
 /* Sends what the endpoint owes and has queued. It may run callbacks, so it is for progress only. */
 void weft_ep_pump(weft_ep_t *ep);
 
+/* The same, in the application's next progress. */
+void weft_ep_pump_later(weft_ep_t *ep);
+
 /* Completes the queued and waiting requests of an endpoint that has ended. */
 void weft_requests_fail(weft_ep_t *ep);
 

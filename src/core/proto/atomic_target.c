@@ -160,7 +160,7 @@ static void tried(weft_op_t *op, int status)
     status = go_on(relay, status);
     if (status == WEFT_PENDING)
         return;
-    if (ep->bond)
+    if (ep->bond && ep->bond->relays)
         ep->bond->relays--;
     conclude(relay, status);
     weft_tl_complete(&relay->reply->completion, 0);
@@ -198,9 +198,9 @@ static void relay_to_card(weft_ep_t *ep, uint64_t region, uint64_t address, weft
     if (status != WEFT_PENDING)
         return;
     reply->completion.parts++;
+    weft_bond_watch(ep);
     if (ep->bond)
         ep->bond->relays++;
-    weft_bond_watch(ep);
 }
 
 static void on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)

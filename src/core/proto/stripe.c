@@ -392,6 +392,7 @@ int weft_stripe_start(weft_request_t *request, bool put, const weft_key_t *key, 
     if (!striper &&
         (striper = calloc(1, sizeof(*striper) + (weft_lanes(ep)->count + 1) * sizeof(bulk_t)))) {
         *striper_of(ep) = striper;
+        weft_lanes(ep)->used = true;
         striper->ep = ep;
         weft_list_init(&striper->stripes);
         weft_list_init(&striper->lost);

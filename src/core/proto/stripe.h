@@ -2,6 +2,7 @@
 #ifndef WEFT_CORE_STRIPE_H
 #define WEFT_CORE_STRIPE_H
 
+#include "core/ep/bond.h"
 #include "core/ep/request.h"
 #include "core/mem/key.h"
 #include "core/mem/region.h"
@@ -15,8 +16,8 @@ bool weft_stripe_has_paths(weft_ep_t *ep);
 /* Says whether this buffer's transfer should be striped. */
 static inline bool weft_stripe_suits(weft_ep_t *ep, const weft_cursor_t *cursor)
 {
-    return ep->bond && cursor->left >= WEFT_STRIPE_MIN && cursor->kind <= WEFT_BUFFER_IOV &&
-           weft_stripe_has_paths(ep);
+    return cursor->left >= WEFT_STRIPE_MIN && cursor->kind <= WEFT_BUFFER_IOV &&
+           weft_bond_need(ep) && weft_stripe_has_paths(ep);
 }
 
 /* Lends bytes for the peer to get in stripes, or returns NULL. */

@@ -57,9 +57,9 @@ typedef struct weft_tag_ep {
     bool polled_for_credit; /* since it last got some */
 
     /* As a receiver. */
+    uint32_t rts_left;
     int64_t left; /* what the peer may send, less half of `window`: below 0 it is due for more */
     int64_t window;
-    uint32_t rts_left;
     size_t rts_waiting;
     weft_list_t starved_node, held_back_node;
     weft_list_t messages; /* those of the worker that name it as their source */

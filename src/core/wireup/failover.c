@@ -218,7 +218,7 @@ static void decide(weft_task_t *task)
 
 static bool waits_for_peer(const weft_bond_t *bond)
 {
-    return bond->state != WEFT_BOND_STEADY || bond->acked < weft_lane_sent(&bond->ep->lane) ||
+    return bond->state != WEFT_BOND_STEADY || bond->ep->acked < weft_lane_sent(&bond->ep->lane) ||
            !weft_list_empty(&bond->flights) || bond->stripes || bond->relays;
 }
 
@@ -226,7 +226,7 @@ static void listen_to_link(weft_lanes_t *lanes)
 {
     weft_bond_t *bond = &lanes->bond;
     weft_vigil_t *vigil = &lanes->vigil;
-    uint64_t signs = bond->signs + weft_bond_received(bond);
+    uint64_t signs = bond->signs + weft_bond_received(bond->ep);
     bool asked = bond->asks || bond->owes_ask;
 
     if (signs == vigil->signs && asked) {
@@ -263,6 +263,25 @@ static bool age_probes(weft_lanes_t *lanes)
     return left;
 }
 
+static void free_lanes(weft_lanes_t *lanes)
+{
+    free(lanes->paths);
+    free(lanes);
+}
+
+/* An open request may be waiting for the bond's task. */
+static void rest(weft_lanes_t *lanes)
+{
+    weft_bond_t *bond = &lanes->bond;
+
+    weft_journal_shrink(bond);
+    weft_bond_rest(bond);
+    if (lanes->used || bond->ep->queues.open)
+        return;
+    weft_move_fold(bond);
+    free_lanes(lanes);
+}
+
 static void tick_one(weft_lanes_t *lanes)
 {
     weft_bond_t *bond = &lanes->bond;
@@ -282,12 +301,10 @@ static void tick_one(weft_lanes_t *lanes)
         probe_better_paths(lanes);
     probing = age_probes(lanes);
     weft_ep_announce(bond->ep, WEFT_EP_TICK);
-    if (probing || is_in_doubt(lanes) || lanes->change.target) {
+    if (probing || is_in_doubt(lanes) || lanes->change.target)
         weft_task_post(&bond->task);
-    } else if (!waits_for_peer(bond) && !bond->asks && !bond->owes_ask) {
-        weft_journal_shrink(bond);
-        weft_bond_rest(bond);
-    }
+    else if (!waits_for_peer(bond) && !bond->asks && !bond->owes_ask)
+        rest(lanes);
 }
 
 /* Only an endpoint's own task frees it, so each is still there when its turn comes. */
@@ -339,21 +356,30 @@ uint64_t weft_failover_offer(weft_ep_t *ep)
     return ticket | (WEFT_SEPARATE_TICKET + 1);
 }
 
-int weft_failover_start(weft_ep_t *ep, bool leader)
+void weft_failover_start(weft_ep_t *ep, bool leader)
 {
-    weft_lanes_t *lanes = ep->worker->max_lanes > 1 ? calloc(1, sizeof(*lanes)) : NULL;
+    if (ep->worker->max_lanes == 1)
+        return;
+    weft_wireup(ep)->leader = leader;
+    weft_move_start(ep);
+    weft_sides_start(ep);
+}
+
+bool weft_failover_unfold(weft_ep_t *ep)
+{
+    weft_lanes_t *lanes = calloc(1, sizeof(*lanes));
 
     if (!lanes)
-        return -ENOMEM;
-    lanes->leader = leader;
+        return false;
+    lanes->leader = weft_wireup(ep)->leader;
     lanes->course = weft_lane_course(&ep->lane);
     lanes->vigil.patience = FIRST_PATIENCE;
+    weft_list_init(&lanes->sides);
     weft_task_init(&lanes->bond.task, &ep->worker->queue, decide);
-    weft_move_init(ep, &lanes->bond);
-    weft_sides_start(lanes, weft_wireup(ep)->lanes);
+    weft_move_unfold(ep, &lanes->bond);
     if (weft_wireup(ep)->route.detours) /* a better path may yet come up */
         weft_paths_need(lanes);
-    return 0;
+    return true;
 }
 
 /* ---- The row ---- */
@@ -378,8 +404,7 @@ static void free_ep(weft_ep_t *ep)
     if (!ep->bond)
         return;
     weft_move_free(ep->bond);
-    free(weft_lanes(ep)->paths);
-    free(weft_lanes(ep));
+    free_lanes(weft_lanes(ep));
     ep->bond = NULL;
 }
 

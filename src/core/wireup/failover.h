@@ -8,7 +8,10 @@
  * needs. */
 uint64_t weft_failover_offer(weft_ep_t *ep);
 
-/* Gives one that is opening its bond, by the ticket in its wireup; or fails. */
-int weft_failover_start(weft_ep_t *ep, bool leader);
+/* Gives one that is opening its bond, by the ticket in its wireup, if this worker allows lanes. */
+void weft_failover_start(weft_ep_t *ep, bool leader);
+
+/* The connector's `unfold`. */
+bool weft_failover_unfold(weft_ep_t *ep);
 
 #endif

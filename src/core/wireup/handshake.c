@@ -59,7 +59,7 @@ static int pump(weft_ep_t *ep)
 
     while (own->owes) {
         uint32_t id = WEFT_ID_HELLO + (uint32_t)__builtin_ctz(own->owes);
-        bool bonded = id == WEFT_ID_ACCEPT && ep->bond;
+        bool bonded = id == WEFT_ID_ACCEPT && ep->bonded;
 
         if (id == WEFT_ID_HELLO ? send_hello(own) : weft_ep_send_control(ep, id, &bonded, bonded))
             return -EAGAIN;
@@ -69,7 +69,7 @@ static int pump(weft_ep_t *ep)
         if (id == WEFT_ID_CROSSED)
             weft_ep_end(ep, -ECANCELED, "both sides connected at once", true);
     }
-    return ep->bond ? weft_move_pump(ep->bond) : 0;
+    return ep->bonded ? weft_move_pump(ep) : 0;
 }
 
 static void owe(weft_wireup_t *own, uint32_t id)
@@ -99,10 +99,8 @@ static void open_ep(weft_wireup_t *own, bool accepting)
     own->owes = accepting ? bit_of(WEFT_ID_ACCEPT) : 0;
     weft_ep_pause(ep, accepting);
     weft_lane_listen(ep);
-    if (own->lanes && !ep->parent && weft_failover_start(ep, !accepting) && !accepting) {
-        weft_ep_end(ep, -ENOMEM, "out of memory for its lanes", false);
-        return;
-    }
+    if (own->lanes && !ep->parent)
+        weft_failover_start(ep, !accepting);
     if (ep->implicit)
         weft_peer_enlist(own);
     else
@@ -371,4 +369,4 @@ weft_protocol_t weft_handshake_protocol = {
     .on_ep = {[WEFT_EP_ENDING] = withdraw},
 };
 
-const weft_connector_t weft_connector = {connect_ep, connect_failed, pump};
+const weft_connector_t weft_connector = {connect_ep, connect_failed, pump, weft_failover_unfold};

@@ -44,9 +44,9 @@ typedef struct weft_vigil {
 
 typedef struct weft_lanes {
     weft_bond_t bond;
-    weft_hash_node_t by_ticket; /* both sides know the ticket, and their side endpoints show it */
-    bool leader;                /* it made the first connection, and decides on each switch */
-    uint32_t serial;            /* of its last side endpoint */
+    bool leader;     /* it made the first connection, and decides on each switch */
+    bool used;       /* it has had a side or a striped transfer, and so is never folded */
+    uint32_t serial; /* of its last side endpoint */
     weft_list_t sides;
     weft_switch_t change;
     weft_vigil_t vigil;

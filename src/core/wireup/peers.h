@@ -16,11 +16,13 @@ typedef struct weft_wireup {
     weft_route_t route;
     char *first_label; /* its `peer` before the address was known, which a caller may still hold */
     uint32_t attempt;  /* numbers the connection; 0 once it is one that the peer made */
-    uint32_t owes;     /* a bit for each segment of the handshake that has yet to go */
+    uint8_t owes;      /* a bit for each segment of the handshake that has yet to go */
     bool yielded;      /* an incoming link that has had YIELD */
+    bool leader;       /* of its bond */
     /* It pairs a connecting endpoint with the incoming one that it holds. */
     struct weft_wireup *crossing;
     weft_hash_node_t by_peer;
+    weft_hash_node_t by_lanes; /* both sides know that ticket, and their side endpoints show it */
 } weft_wireup_t;
 
 extern weft_protocol_t weft_peers_protocol;

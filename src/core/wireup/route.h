@@ -9,7 +9,7 @@
 /* A peer's address, and how far the search through it has come. */
 typedef struct weft_route {
     uint8_t *address;
-    size_t address_length;
+    uint16_t address_length;
     uint8_t iface, entry; /* one of the worker's interfaces, and one of that address's entries */
     bool two_ended;       /* it needs a link whose other end is apart from it */
     bool declined;        /* a better way has, for its budget */

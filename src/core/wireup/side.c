@@ -22,10 +22,11 @@ static weft_side_t *side_of(weft_list_t *node)
     return weft_container_of(node, weft_side_t, node);
 }
 
-void weft_sides_start(weft_lanes_t *lanes, uint64_t ticket)
+void weft_sides_start(weft_ep_t *ep)
 {
-    weft_list_init(&lanes->sides);
-    weft_hash_add(table_of(lanes->bond.ep->worker), &lanes->by_ticket, ticket);
+    weft_wireup_t *own = weft_wireup(ep);
+
+    weft_hash_add(table_of(ep->worker), &own->by_lanes, own->lanes);
 }
 
 static weft_side_t *make(weft_lanes_t *lanes, weft_ep_t *ep, uint32_t serial, uint8_t slot)
@@ -36,6 +37,7 @@ static weft_side_t *make(weft_lanes_t *lanes, weft_ep_t *ep, uint32_t serial, ui
         return NULL;
     *side = (weft_side_t){.ep = ep, .serial = serial, .slot = slot};
     weft_list_append(&lanes->sides, &side->node);
+    lanes->used = true;
     ep->user_data = side;
     weft_ep_make_side(ep, lanes->bond.ep);
     return side;
@@ -59,7 +61,7 @@ void weft_side_open(weft_lanes_t *lanes, weft_path_t *path, weft_role_t role)
     }
     path->sides[role]->path = path;
     own = weft_wireup(ep);
-    own->ticket = lanes->by_ticket.key;
+    own->ticket = weft_wireup(parent)->lanes;
     own->lanes = (uint64_t)lanes->serial << 8 | slot;
     own->route.iface = (uint8_t)(path->iface - parent->worker->ifaces);
     own->route.entry = path->entry;
@@ -74,11 +76,13 @@ bool weft_side_admit(weft_ep_t *incoming)
 {
     const weft_wireup_t *own = weft_wireup(incoming);
     weft_hash_node_t *found = weft_hash_find(table_of(incoming->worker), own->ticket, NULL);
-    weft_lanes_t *lanes = found ? weft_container_of(found, weft_lanes_t, by_ticket) : NULL;
+    const weft_wireup_t *parent = found ? weft_container_of(found, weft_wireup_t, by_lanes) : NULL;
     uint8_t slot = (uint8_t)own->lanes;
+    weft_lanes_t *lanes;
 
-    if (!lanes || weft_wireup(lanes->bond.ep)->peer_id != own->peer_id || slot >= SLOTS)
+    if (!parent || parent->peer_id != own->peer_id || slot >= SLOTS || !weft_bond_need(parent->ep))
         return false;
+    lanes = weft_lanes(parent->ep);
     weft_list_each (node, &lanes->sides)
         if (!side_of(node)->path && side_of(node)->slot == slot)
             weft_side_drop(side_of(node));
@@ -126,10 +130,12 @@ static void on_roll(void *arg, weft_ep_t *ep, const void *data, size_t length)
     weft_ep_t *parent = ep->parent ? ep->parent : ep;
 
     (void)arg;
-    if (!parent->bond || length < 4) {
+    if (!parent->bonded || length < 4) {
         weft_ep_violation(ep, "a ROLL that is short or out of turn");
         return;
     }
+    if (!parent->bond)
+        return;
     weft_list_each (node, &weft_lanes(parent)->sides) {
         weft_side_t *side = side_of(node);
 
@@ -218,10 +224,8 @@ static void ending(weft_ep_t *ep)
 
     if (ep->parent)
         leave(weft_side(ep));
-    if (!lanes)
-        return;
-    weft_hash_remove(table_of(ep->worker), &lanes->by_ticket);
-    while (!weft_list_empty(&lanes->sides))
+    weft_hash_remove(table_of(ep->worker), &weft_wireup(ep)->by_lanes);
+    while (lanes && !weft_list_empty(&lanes->sides))
         weft_side_drop(side_of(lanes->sides.next));
 }
 

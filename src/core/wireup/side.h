@@ -43,8 +43,8 @@ static inline bool weft_side_is_open(const weft_side_t *side)
     return side && side->ep->state == WEFT_EP_OPEN;
 }
 
-/* Lets the peer's sides find the lanes by their ticket. */
-void weft_sides_start(weft_lanes_t *lanes, uint64_t ticket);
+/* Lets the peer's sides find the endpoint by the ticket of its lanes. */
+void weft_sides_start(weft_ep_t *ep);
 
 /* Starts to connect path->sides[role], unless there is one. The bond's task tells how that ends. */
 void weft_side_open(weft_lanes_t *lanes, weft_path_t *path, weft_role_t role);

@@ -140,7 +140,7 @@ void weft_switch_advance(weft_lanes_t *lanes)
     weft_move_halt(bond);
     if (bond->state != WEFT_BOND_DARK)
         return;
-    received = htole64(weft_bond_received(bond));
+    received = htole64(weft_bond_received(bond->ep));
     if (!change->told)
         change->told =
             weft_ep_send_control(probe->ep, WEFT_ID_HALTED, &received, sizeof(received)) == 0;
