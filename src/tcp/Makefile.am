@@ -3,6 +3,7 @@ libweft_la_SOURCES += \
     src/tcp/address.c \
     src/tcp/buffers.c \
     src/tcp/connect.c \
+    src/tcp/crowd.c \
     src/tcp/device.c \
     src/tcp/due.c \
     src/tcp/flusher.c \

@@ -69,14 +69,18 @@ void weft_tcp_flusher_expired(weft_watch_t *watch, uint32_t events)
 }
 
 /* A worker that is writing, or a buffer that is waiting, gives the peer other bytes to hear. */
-void weft_tcp_heartbeat(weft_tcp_link_t *link)
+void weft_tcp_heartbeat(weft_tcp_link_t *link, bool asks)
 {
     weft_tcp_tx_t *tx = &link->tx;
 
     if (pthread_mutex_trylock(&tx->lock) != 0)
         return;
-    if (!tx->tail && !tx->beat_owed && !tx->error)
-        tx->beat_owed = (uint32_t)weft_tcp_frame_size(0);
+    if (!tx->tail && !tx->beat_owed && !tx->error) {
+        tx->beat[WEFT_TCP_BEAT_ASKS] = asks;
+        tx->beat[WEFT_TCP_BEAT_CROWD] = weft_tcp_own_crowd(link->iface);
+        tx->beat_marked = true;
+        tx->beat_owed = WEFT_TCP_BEAT;
+    }
     write_for_worker(link);
     pthread_mutex_unlock(&tx->lock);
 }

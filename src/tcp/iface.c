@@ -113,6 +113,7 @@ static const weft_tl_ops_t tcp_ops = {
     .connect = tcp_connect,
     .close = weft_tcp_close,
     .destroy = tcp_destroy,
+    .rouse = weft_tcp_rouse,
     .ways = weft_tcp_ways,
     .connect_by = weft_tcp_connect_by,
 };
@@ -163,6 +164,7 @@ static int tcp_open(weft_tl_worker_t *worker, const weft_tl_device_t *device,
     weft_list_init(&iface->links);
     weft_list_init(&iface->due);
     weft_hash_init(&iface->by_number);
+    weft_timer_init(&iface->sweep, weft_tcp_sweep);
     pthread_mutex_init(&iface->due_lock, NULL);
     status = start(iface);
     if (status < 0) {

@@ -21,8 +21,7 @@ static void drop_socket(weft_tcp_link_t *link)
 {
     weft_env_t *env = link->iface->env;
 
-    weft_timer_stop(env, &link->timer);
-    weft_timer_stop(env, &link->beat);
+    weft_tcp_heartbeats_stop(link);
     weft_timer_stop(env, &link->recheck);
     weft_tcp_flusher_remove(link);
     weft_dial_stop(&link->dial);
@@ -89,6 +88,7 @@ void weft_tcp_link_free(weft_tcp_link_t *link)
     weft_async_lock(iface->env);
     drop_socket(link);
     weft_list_remove(&link->node);
+    iface->link_count--;
     weft_async_unlock(iface->env);
     weft_task_cancel(&link->task);
     weft_tcp_buffer_put(iface, &link->rx);
@@ -123,8 +123,7 @@ void weft_tcp_close(weft_tl_link_t *tl, bool linger)
         uint64_t now = weft_now(), patience = linger ? iface->close_timeout : 0;
 
         weft_dial_stop(&link->dial);
-        weft_timer_stop(iface->env, &link->beat);
-        weft_timer_stop(iface->env, &link->timer);
+        weft_tcp_heartbeats_stop(link);
         weft_timer_init(&link->timer, linger_step);
         link->linger_until = patience < UINT64_MAX - now ? now + patience : UINT64_MAX;
         link->linger_step = FIRST_LINGER_STEP;
@@ -154,6 +153,9 @@ static void open_link(weft_tcp_link_t *link)
         return;
     }
     link->state = WEFT_TCP_OPEN;
+    weft_async_lock(iface->env);
+    link->polled = true;
+    weft_async_unlock(iface->env);
     weft_list_append(&iface->open, &link->open_node);
     if (!incoming)
         weft_tcp_push(link);
@@ -189,6 +191,7 @@ static void run_task(weft_task_t *task)
         if (has_socket)
             open_link(link);
     } else {
+        weft_tcp_review(link);
         weft_tcp_second_advance(link);
         weft_tcp_push(link);
     }
@@ -214,6 +217,7 @@ weft_tcp_link_t *weft_tcp_link_new(weft_tcp_iface_t *iface)
     weft_list_init(&link->open_node);
     weft_list_init(&link->dirty_node);
     weft_list_append(&iface->links, &link->node);
+    iface->link_count++;
     return link;
 }
 

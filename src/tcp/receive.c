@@ -91,7 +91,9 @@ static int deliver(weft_tcp_link_t *link, size_t start)
         }
         if ((size_t)(end - at) < weft_tcp_frame_size(length))
             break;
-        if (at[weft_tcp_frame_size(length) - 1] == WEFT_TCP_WHOLE && header != 0) {
+        if (header == 0) {
+            weft_tcp_take_heartbeat(link, at);
+        } else if (at[weft_tcp_frame_size(length) - 1] == WEFT_TCP_WHOLE) {
             hand_over(link, (uint8_t)(header >> 32), at + WEFT_TCP_HEADER, length);
             count++;
         }
@@ -151,6 +153,23 @@ static int continue_direct_receive(weft_tcp_link_t *link, size_t got)
     return 1 + deliver(link, end);
 }
 
+static int take_bytes(weft_tcp_link_t *link, size_t got)
+{
+    int count;
+
+    atomic_store_explicit(&link->heard, true, memory_order_relaxed);
+    if (link->direct) {
+        count = continue_direct_receive(link, got);
+    } else {
+        link->glances -= link->glances != 0;
+        link->rx_length += got;
+        count = deliver(link, 0);
+    }
+    if (count && link->state == WEFT_TCP_OPEN)
+        weft_tcp_note_frames(link);
+    return count;
+}
+
 /* One read. A link holds a buffer only while it has part of a frame. */
 int weft_tcp_receive(weft_tcp_link_t *link)
 {
@@ -163,14 +182,8 @@ int weft_tcp_receive(weft_tcp_link_t *link)
         return 1;
     }
     got = read_some(link);
-    if (got > 0) {
-        atomic_store_explicit(&link->heard, true, memory_order_relaxed);
-        if (link->direct)
-            return continue_direct_receive(link, got);
-        link->glances -= link->glances != 0;
-        link->rx_length += got;
-        return deliver(link, 0);
-    }
+    if (got > 0)
+        return take_bytes(link, got);
     if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
         stream_ended(link, got ? errno : 0);
         return 1;

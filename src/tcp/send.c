@@ -79,9 +79,10 @@ static size_t write_behind_backlog(weft_tcp_link_t *link, struct iovec *iov, siz
 {
     weft_tcp_tx_t *tx = &link->tx;
     struct msghdr message = {.msg_iov = iov, .msg_iovlen = count};
+    const uint8_t *beat = tx->beat_marked ? tx->beat + WEFT_TCP_BEAT - tx->beat_owed : zeros;
     size_t left, part;
 
-    iov[0] = (struct iovec){(void *)zeros, tx->beat_owed};
+    iov[0] = (struct iovec){(void *)beat, tx->beat_owed};
     iov[1] = (struct iovec){tx->tail ? tx->buffer + tx->head : NULL, tx->tail - tx->head};
     left = taken(link, sendmsg(tx->fd, &message, MSG_NOSIGNAL | (cork ? MSG_MORE : 0)), cork);
     part = left < tx->beat_owed ? left : tx->beat_owed;
@@ -209,8 +210,10 @@ static bool write_now(weft_tcp_link_t *link, uint64_t header, const struct iovec
         weft_tcp_second_want(link);
     if (!admits(link, size))
         return false;
-    if (length >= LONG_COPY && !tx->streak && !backlog(tx) && tx->room.bytes >= LEAD_IN + size)
+    if (length >= LONG_COPY && !tx->streak && !backlog(tx) && tx->room.bytes >= LEAD_IN + size) {
+        tx->beat_marked = false;
         tx->beat_owed = LEAD_IN;
+    }
     if (!write_frame(link, header, iov, count, length, cork))
         return false;
     tx->epoch = link->iface->epoch;
@@ -282,6 +285,8 @@ int weft_tcp_sendv(weft_tl_link_t *tl, uint32_t id, const struct iovec *iov, siz
     weft_tcp_link_t *link = weft_tcp_link(tl);
     int status = -EAGAIN;
 
+    if (__builtin_expect(tl->dozing, 0))
+        weft_tcp_rouse(tl);
     pthread_mutex_lock(&link->tx.lock);
     if (link->state == WEFT_TCP_OPEN && !link->tx.error && length <= tl->max_segment)
         status = take(link, id, iov, count, length, flags);
@@ -303,6 +308,8 @@ int weft_tcp_room(weft_tl_link_t *tl)
     weft_tcp_link_t *link = weft_tcp_link(tl);
     bool room;
 
+    if (__builtin_expect(tl->dozing, 0))
+        weft_tcp_rouse(tl);
     pthread_mutex_lock(&link->tx.lock);
     room = link->state == WEFT_TCP_OPEN && !link->tx.error &&
            admits(link, weft_tcp_frame_size(WEFT_TL_MIN_SEGMENT));

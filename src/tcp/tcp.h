@@ -19,7 +19,10 @@
 enum {
     WEFT_TCP_VERSION = 2,
     WEFT_TCP_HEADER = 8, /* of a frame */
-    WEFT_TCP_WHOLE = 1,  /* the last byte of a frame that counts; a heartbeat is all zeros */
+    WEFT_TCP_WHOLE = 1,  /* the last byte of a frame that counts */
+    WEFT_TCP_BEAT = 16,  /* a heartbeat, which is zeros but for the bytes at these two places */
+    WEFT_TCP_BEAT_ASKS = 8,
+    WEFT_TCP_BEAT_CROWD = 9,
     WEFT_TCP_OWN_ID = WEFT_TL_IDS - 1,
     WEFT_TCP_INLINE = 248, /* up to here, a copy beside the header costs less than a gather */
     WEFT_TCP_SEGMENT = 256 * 1024 + 64,
@@ -85,6 +88,9 @@ typedef struct weft_tcp_iface {
     weft_list_t links;     /* all of them, by `node` */
     weft_hash_t by_number; /* those that were accepted */
     weft_door_t door;
+    size_t link_count, quiet_count;
+    weft_timer_t sweep;    /* it runs while any link is quiet */
+    uint64_t sweep_period; /* the shortest `beat_period` of those */
 } weft_tcp_iface_t;
 
 /* What a socket was last known to have room for, less what has been written since. */
@@ -121,13 +127,15 @@ typedef struct weft_tcp_tx {
     uint8_t *buffer;     /* or NULL; only the worker changes it */
     uint32_t head, tail; /* both 0 if it is empty; `tail` is the end of a frame */
     uint32_t beat_owed;  /* the bytes of a heartbeat that go before the buffer's */
-    int error;           /* the errno that ended writing */
-    uint32_t wanted;     /* if not 0, the core is owed a `writable` for a segment so long */
-    bool corked;         /* the kernel holds back the last write */
-    bool due;            /* the flusher will look at the link */
-    uint32_t polls;      /* of a blocked link, since it last wrote */
-    uint32_t streak;     /* writes in quick succession */
-    uint64_t epoch;      /* the interface's, at the last of them */
+    bool beat_marked;    /* those are the end of `beat`, and else zeros */
+    uint8_t beat[WEFT_TCP_BEAT];
+    int error;       /* the errno that ended writing */
+    uint32_t wanted; /* if not 0, the core is owed a `writable` for a segment so long */
+    bool corked;     /* the kernel holds back the last write */
+    bool due;        /* the flusher will look at the link */
+    uint32_t polls;  /* of a blocked link, since it last wrote */
+    uint32_t streak; /* writes in quick succession */
+    uint64_t epoch;  /* the interface's, at the last of them */
     uint64_t written_at;
 } weft_tcp_tx_t;
 
@@ -145,7 +153,11 @@ typedef struct weft_tcp_link {
     int rx_fd;   /* the worker changes it, under the dispatcher's lock and `tx.lock` */
     weft_list_t due_node;
     weft_tcp_tx_t tx;
-    atomic_bool heard; /* set by each read, cleared by each tick; it orders nothing */
+    /* These order nothing. */
+    atomic_bool heard;     /* set by each read, cleared by each tick */
+    atomic_bool addressed; /* set by a read of more than heartbeats, cleared by each beat */
+    atomic_bool quiet;     /* `beat` is stopped; it changes under the dispatcher's lock */
+    atomic_uchar peer_crowd;
     weft_task_t task;
 
     /* The worker's own. */
@@ -165,6 +177,8 @@ typedef struct weft_tcp_link {
     weft_timer_t beat, recheck;
     uint64_t beat_period;
     uint32_t silent_ticks;
+    bool polled;     /* it is in the interface's epoll set */
+    bool review_due; /* the worker is to see whether it may doze */
     uint64_t linger_until, linger_step;
     weft_dial_t *dial;   /* while a socket is being connected */
     weft_ip_path_t path; /* these three are the active side's, to connect again */
@@ -222,6 +236,12 @@ void weft_tcp_buffer_put(weft_tcp_iface_t *iface, uint8_t **buffer);
 void weft_tcp_flusher_add(weft_tcp_link_t *link);
 void weft_tcp_flusher_remove(weft_tcp_link_t *link);
 
+/* crowd.c. The first two are under the dispatcher's lock, and the others on the worker's thread. */
+uint8_t weft_tcp_own_crowd(const weft_tcp_iface_t *iface);
+uint8_t weft_tcp_crowd(const weft_tcp_link_t *link);
+void weft_tcp_review(weft_tcp_link_t *link);
+void weft_tcp_rouse(weft_tl_link_t *tl);
+
 /* room.c; all but the first under `tx.lock`. */
 void weft_tcp_socket_prepare(int fd);
 bool weft_tcp_fits(weft_tcp_link_t *link, size_t size);
@@ -244,13 +264,19 @@ bool weft_tcp_unblocked(weft_tcp_link_t *link);
 void weft_tcp_recheck(weft_timer_t *timer);
 void weft_tcp_flusher_expired(weft_watch_t *watch, uint32_t events);
 void weft_tcp_socket_has_room(weft_watch_t *watch, uint32_t events);
-void weft_tcp_heartbeat(weft_tcp_link_t *link);
+void weft_tcp_heartbeat(weft_tcp_link_t *link, bool asks);
 bool weft_tcp_drain(weft_tcp_link_t *link);
 
-/* heartbeat.c, under the dispatcher's lock. The last two are a link's `beat` and `timer`. */
+/* heartbeat.c, under the dispatcher's lock. The last three are timers. */
 int weft_tcp_link_connected(weft_tcp_link_t *link, int fd, uint64_t peer_tick);
+void weft_tcp_heartbeats_stop(weft_tcp_link_t *link);
+void weft_tcp_sweep(weft_timer_t *timer);
 void weft_tcp_beat(weft_timer_t *timer);
 void weft_tcp_tick(weft_timer_t *timer);
+
+/* heartbeat.c, on the worker's thread: it has read a heartbeat, or anything else. */
+void weft_tcp_take_heartbeat(weft_tcp_link_t *link, const uint8_t *beat);
+void weft_tcp_note_frames(weft_tcp_link_t *link);
 
 /* second_socket.c; the last two under the dispatcher's lock. */
 int weft_tcp_take_control_frame(weft_tcp_link_t *link, const uint8_t *data,

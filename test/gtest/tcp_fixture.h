@@ -116,11 +116,12 @@ public:
     int status = 0;
     std::string why;
 
-    explicit Node(const std::string &setting = "WEFT_PEER_TIMEOUT=60s")
+    explicit Node(const std::string &setting = "WEFT_PEER_TIMEOUT=60s", const char *more = nullptr)
     {
         bool names_device = setting.find("WEFT_NET_DEVICES") == 0;
         const char *settings[] = {"WEFT_TLS=tcp", setting.c_str(),
-                                  names_device ? nullptr : "WEFT_NET_DEVICES=127.0.0.1", nullptr};
+                                  names_device ? nullptr : "WEFT_NET_DEVICES=127.0.0.1", more,
+                                  nullptr};
         weft_params_t params = {sizeof(params), settings};
         weft_worker_params_t worker_params = {sizeof(worker_params), on_error, this};
 

@@ -1,6 +1,7 @@
 // A tcp connection under partial reads and writes, busy applications, silence and closing.
 #include <random>
 
+#include "core/ep/ep.h"
 #include "tcp_fixture.h"
 
 namespace tcp_test
@@ -297,6 +298,39 @@ TEST(TcpSilence, BothSidesTimeOutWhenNothingGetsThrough)
         EXPECT_EQ(node->status, -ETIMEDOUT);
         EXPECT_PRED_FORMAT2(IsSubstring, "silent for 0.5 s (WEFT_PEER_TIMEOUT)", node->why);
     }
+}
+
+// The crowd that makes the hub's job large has no timeout, and so asks nothing of it.
+TEST(TcpSilence, InALargeJobIdleConnectionsDozeAndABusyPeerIsStillToldFromASilentOne)
+{
+    Node hub("WEFT_PEER_TIMEOUT=1s", "WEFT_BACKGROUND=off"), crowd("WEFT_PEER_TIMEOUT=off");
+    Node leaf("WEFT_PEER_TIMEOUT=1s", "WEFT_BACKGROUND=off");
+    for (int i = 0; i < 130; i++)
+        connect(hub, crowd, crowd.address());
+    Relay relay(hub);
+    weft_ep_t *ep = connect_through(relay, leaf, hub), *back = hub.caller;
+    auto without_hub = [&] { relay.pass(4096), leaf.progress(); };
+    auto with_hub = [&] { without_hub(), hub.progress(); };
+    ASSERT_TRUE(eventually([&] {
+        return with_hub(),
+               hub.status || leaf.status || (ep->lane.link->dozing && back->lane.link->dozing);
+    }));
+    keep_doing(300, with_hub);
+    ASSERT_EQ(hub.status | leaf.status, 0) << hub.why << leaf.why;
+
+    static weft_op_t named;
+    named.done = [](weft_op_t *, int) {};
+    const weft_tag_filter_t filter = {ep, 0, 0};
+    ASSERT_EQ(weft_tag_recv(leaf.worker, &filter, nullptr, 0, nullptr, &named), WEFT_PENDING);
+    keep_doing(1400, without_hub);
+    ASSERT_EQ(leaf.status, 0) << leaf.why;
+    EXPECT_FALSE(ep->lane.link->dozing);
+
+    // Nothing waits at the hub, which finds the silence in its turn.
+    ASSERT_TRUE(
+        eventually([&] { return hub.progress(), leaf.progress(), hub.status && leaf.status; }));
+    EXPECT_EQ(hub.status, -ETIMEDOUT);
+    EXPECT_EQ(leaf.status, -ETIMEDOUT);
 }
 
 } // namespace
