@@ -158,34 +158,48 @@ static void accept_peer(weft_watch_t *watch, uint32_t events)
 
 /* ---- Heartbeats ---- */
 
+enum { LIVING_IN_A_TICK = 1024 }; /* more than a host has ranks, and a load each */
+
 /* A peer's heartbeat is read from its page. Only one that seems still is pinged: it may tick
- * slower. */
-static void check_heartbeat(weft_shm_link_t *link)
+ * slower. Returns false for such a link, which it may have freed. */
+static bool check_heartbeat(weft_shm_link_t *link)
 {
     uint64_t heartbeat = link->peer_heartbeat;
 
     if (link->state == WEFT_SHM_BROKEN || link->fd < 0)
-        return;
+        return true;
     if (link->state == WEFT_SHM_MAPPED)
         heartbeat = __atomic_load_n(&link->peer_wakeup->heartbeat, __ATOMIC_RELAXED);
     link->silent_ticks = heartbeat == link->peer_heartbeat ? link->silent_ticks + 1 : 0;
     link->peer_heartbeat = heartbeat;
+    if (!link->silent_ticks)
+        return true;
     if (link->silent_ticks > WEFT_TL_SILENT_TICKS) {
         weft_set_error("the peer has been silent for %s (WEFT_PEER_TIMEOUT)",
                        weft_setting_text(weft_shm_env(link), "WEFT_PEER_TIMEOUT"));
         weft_shm_refuse(link, -ETIMEDOUT);
-    } else if (link->silent_ticks && link->state == WEFT_SHM_MAPPED) {
+    } else if (link->state == WEFT_SHM_MAPPED) {
         weft_shm_send_byte(link, WEFT_SHM_PING);
     }
+    return false;
 }
 
+/* A link that shows life goes to the back of the line. Any other is checked at each tick. */
 static void tick(weft_timer_t *timer)
 {
     weft_shm_iface_t *iface = weft_container_of(timer, weft_shm_iface_t, tick);
+    uint32_t turns = iface->link_count, living = 0;
 
     __atomic_add_fetch(&iface->wakeup->heartbeat, 1, __ATOMIC_RELAXED);
-    weft_list_each (node, &iface->links)
-        check_heartbeat(weft_container_of(node, weft_shm_link_t, node));
+    weft_list_each (node, &iface->links) {
+        if (!turns-- || living == LIVING_IN_A_TICK)
+            break;
+        if (check_heartbeat(weft_container_of(node, weft_shm_link_t, node))) {
+            weft_list_remove(node);
+            weft_list_append(&iface->links, node);
+            living++;
+        }
+    }
     weft_timer_start(iface->tl.worker->env, timer, iface->tick_time);
 }
 
