@@ -2,7 +2,7 @@
 #include "connectx/entry.h"
 #include "dc_mlx5/dc.h"
 
-/* A link without an initiator has no plain sends left. */
+/* A link without an initiator has no plain sends left, and perhaps no ring. */
 static inline __attribute__((always_inline)) int send_short(weft_tl_link_t *tl, uint32_t id,
                                                             const void *data, size_t length,
                                                             uint32_t flags, uint32_t path_size)
@@ -11,12 +11,14 @@ static inline __attribute__((always_inline)) int send_short(weft_tl_link_t *tl, 
     weft_mlx5_link_t *link = weft_mlx5_link(weft_rc_link(tl));
     weft_mlx5_iface_t *iface = weft_mlx5_iface(tl->iface);
     uint32_t head = link->rc.head;
-    uint8_t *entry = weft_mlx5_block(link, head), *last = weft_mlx5_block(link, head + blocks - 1);
+    uint8_t *entry, *last;
 
     if (__builtin_expect(length - 1 >= blocks * WEFT_MLX5_BLOCK - data_at - INLINE_HEAD ||
                              !weft_rc_may_send_plain(&link->rc, blocks),
                          0))
         return weft_rc_send(tl, id, data, length, flags);
+    entry = weft_mlx5_block(link, head);
+    last = weft_mlx5_block(link, head + blocks - 1);
     ((__be32 *)(void *)entry)[0] = first_word(link, MLX5_OPCODE_SEND_IMM);
     ((__be32 *)(void *)entry)[1] = second_word(link, short_segments(path_size + length));
     write_flags(entry, 0, link->rc.imm | id);
