@@ -74,7 +74,8 @@ static void send_short(weft_ep_t *ep, uint32_t id, const void *data, size_t leng
         return;
     reply = weft_reply_space(request);
     *reply = (short_reply_t){id, (uint32_t)length};
-    memcpy(reply->data, data, length);
+    if (length)
+        memcpy(reply->data, data, length);
     weft_reply_submit(request);
 }
 
