@@ -46,6 +46,13 @@ static ucs_status_t set(ucp_config_t *config, size_t index, const char *value)
     return UCS_OK;
 }
 
+static void release(ucp_config_t *config)
+{
+    for (size_t i = 0; config && i < COUNT; i++)
+        free(config->values[i]);
+    free(config);
+}
+
 /* A library's own prefix wins, as in OMPI_UCX_TLS; older versions of UCX put it second. */
 static const char *look_up(const char *prefix, const char *name)
 {
@@ -73,7 +80,7 @@ ucs_status_t ucp_config_read(const char *prefix, const char *filename, ucp_confi
         const char *value = look_up(prefix, variables[i].name);
 
         if (value && *value && set(config, i, value)) {
-            ucp_config_release(config);
+            release(config);
             return UCS_ERR_NO_MEMORY;
         }
     }
@@ -83,9 +90,7 @@ ucs_status_t ucp_config_read(const char *prefix, const char *filename, ucp_confi
 
 void ucp_config_release(ucp_config_t *config)
 {
-    for (size_t i = 0; config && i < COUNT; i++)
-        free(config->values[i]);
-    free(config);
+    release(config);
 }
 
 ucs_status_t ucp_config_modify(ucp_config_t *config, const char *name, const char *value)

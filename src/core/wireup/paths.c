@@ -51,7 +51,7 @@ static size_t add_ways(weft_iface_t *iface, const weft_address_t *address, int e
 
     count += !count;
     for (size_t i = 0; i < count; i++)
-        paths[i] = (weft_path_t){iface, (uint8_t)entry, .way = names[i]};
+        paths[i] = (weft_path_t){.iface = iface, .way = names[i], .entry = (uint8_t)entry};
     return count;
 }
 

@@ -12,11 +12,11 @@ typedef enum weft_role { WEFT_BULK, WEFT_PROBE, WEFT_REPAIR, WEFT_ROLES } weft_r
 /* One of this worker's cards or network interfaces, paired with one of the peer's. */
 typedef struct weft_path {
     weft_iface_t *iface;
-    uint8_t entry;   /* of the peer's address */
     const char *way; /* of the interface, or NULL */
     struct weft_side *sides[WEFT_ROLES];
-    int verdict; /* why its last probe failed to open, or 0 */
-    bool proven; /* it has worked */
+    int verdict;   /* why its last probe failed to open, or 0 */
+    uint8_t entry; /* of the peer's address */
+    bool proven;   /* it has worked */
     uint8_t flaps, misses;
     uint64_t flapped_at, rests_until;
     uint64_t bytes;
