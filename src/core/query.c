@@ -60,7 +60,8 @@ static size_t list_lanes(weft_ep_t *ep, weft_lane_info_t *infos)
     if (!lanes)
         return infos[0].transport[0] != '\0';
     weft_paths_need(lanes);
-    for (const weft_path_t *path = lanes->paths; path < lanes->paths + lanes->count; path++) {
+    for (size_t i = 0; i < lanes->count; i++) {
+        const weft_path_t *path = &lanes->paths[i];
         weft_lane_info_t info = {path->iface->tl->device->component->name, weft_path_name(path),
                                  state_of(path), path->bytes};
 

@@ -49,8 +49,9 @@ static void open_probes(weft_lanes_t *lanes)
     weft_paths_need(lanes);
     lanes->vigil.probed = true;
     for (int resting = 0; resting < 2; resting++) {
-        for (weft_path_t *path = lanes->paths; path < lanes->paths + lanes->count; path++) {
-            bool always = path == lanes->current || path == lanes->paths + lanes->count - 1;
+        for (size_t i = 0; i < lanes->count; i++) {
+            weft_path_t *path = &lanes->paths[i];
+            bool always = path == lanes->current || i == lanes->count - 1;
 
             if (weft_path_is_resting(path) != resting || (!always && others >= MAX_PROBES))
                 continue;

@@ -105,10 +105,13 @@ void weft_paths_need(weft_lanes_t *lanes)
 
 weft_path_t *weft_path_of(weft_lanes_t *lanes, const weft_course_t *course)
 {
-    for (weft_path_t *path = lanes->paths; path < lanes->paths + lanes->count; path++)
+    for (size_t i = 0; i < lanes->count; i++) {
+        weft_path_t *path = &lanes->paths[i];
+
         if (path->iface->tl == course->iface &&
             (!path->way || (course->way && strcmp(path->way, course->way) == 0)))
             return path;
+    }
     return NULL;
 }
 
