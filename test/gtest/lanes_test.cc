@@ -249,6 +249,31 @@ TEST_P(Lanes, AFailedQueuePairIsReplacedOnItsOwnCard)
     }
 }
 
+TEST_P(Lanes, AMoveOutlivesASecondFaultThatLosesTheAnswerToItsProbe)
+{
+    start("mlx5_0");
+    auto run_only = [&](Node &node) {
+        a->paused = b->paused = true;
+        node.paused = false;
+        run_for(50ms);
+    };
+    b->paused = true;
+    model::inject("qp-fatal=" + std::to_string(query(ep).qp_num));
+    send_some(5);
+    ASSERT_TRUE(run_until([&] { return query(ep).qp_num == 0; }));
+    run_only(*a); // it asks for the probe's link,
+    run_only(*b); // gets it,
+    run_only(*a); // and sends its HELLO
+    model::inject("retry-exceeded");
+    run_only(*b);
+    run_for(150ms);
+    run_only(*a);
+    model::inject("clear");
+    b->paused = false;
+    ASSERT_TRUE(a->failures.empty()) << a->failures[0].why;
+    expect_all();
+}
+
 TEST_P(Lanes, ALongTransferOutlivesOneOfItsLanes)
 {
     start("mlx5_0,mlx5_1");

@@ -64,10 +64,14 @@ static int pump(weft_ep_t *ep)
         if (id == WEFT_ID_HELLO ? send_hello(own) : weft_ep_send_control(ep, id, &bonded, bonded))
             return -EAGAIN;
         own->owes &= ~bit_of(id);
+        if (id == WEFT_ID_HELLO && ep->parent)
+            weft_side(ep)->awaits_answer = true;
         if (id == WEFT_ID_ACCEPT)
             weft_ep_pause(ep, false);
         if (id == WEFT_ID_CROSSED)
             weft_ep_end(ep, -ECANCELED, "both sides connected at once", true);
+        if (id == WEFT_ID_GONE)
+            weft_ep_end(ep, -ECANCELED, "its endpoint is gone", true);
     }
     return ep->bonded ? weft_move_pump(ep) : 0;
 }
@@ -197,6 +201,18 @@ static void on_crossed(void *arg, weft_ep_t *ep, const void *data, size_t length
         connect_ep(ep); /* the link that it held has gone meanwhile */
 }
 
+/* Any other endpoint fails when the link is dropped, whatever the reason. */
+static void on_gone(void *arg, weft_ep_t *ep, const void *data, size_t length)
+{
+    (void)arg, (void)data, (void)length;
+    if (ep->state != WEFT_EP_CONNECTING) {
+        weft_ep_violation(ep, "GONE out of turn");
+    } else if (ep->parent) {
+        weft_side(ep)->awaits_answer = false;
+        weft_ep_end(ep, -ECONNRESET, "the peer's endpoint is gone", false);
+    }
+}
+
 /* ---- Accepting ---- */
 
 static void hand_over(weft_wireup_t *incoming, weft_wireup_t *to, bool accepting)
@@ -294,7 +310,7 @@ static void pair_by_ticket(weft_wireup_t *incoming)
     else if (weft_side_admit(incoming->ep))
         open_ep(incoming, true);
     else
-        turn_down(incoming);
+        owe(incoming, WEFT_ID_GONE);
 }
 
 static void on_hello(void *arg, weft_ep_t *ep, const void *data, size_t length)
@@ -360,6 +376,7 @@ static const weft_message_t messages[] = {
     {WEFT_ID_YIELD, WEFT_IN_HANDSHAKE | WEFT_ALWAYS, on_yield, NULL},
     {WEFT_ID_CROSSED, WEFT_IN_HANDSHAKE, on_crossed, NULL},
     {WEFT_ID_ACCEPT, WEFT_IN_HANDSHAKE, on_accept, NULL},
+    {WEFT_ID_GONE, WEFT_IN_HANDSHAKE, on_gone, NULL},
     {0},
 };
 

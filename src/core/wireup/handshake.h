@@ -14,6 +14,7 @@ enum {
     WEFT_ID_YIELD,   /* this side holds a link from the other, and would use that */
     WEFT_ID_CROSSED, /* so it shall: this link is closed */
     WEFT_ID_ACCEPT,  /* the link is open; any byte says that it has the bond */
+    WEFT_ID_GONE,    /* no endpoint has that ticket: this link is closed */
 };
 
 extern const weft_connector_t weft_connector;

@@ -177,12 +177,23 @@ static void opened(weft_ep_t *ep)
     if (!side)
         return;
     side->opened = true;
+    side->awaits_answer = false;
     side->ticks = 0;
     if (side->path) {
         side->path->proven = true;
         side->path->misses = 0;
     }
     weft_task_post(&ep->parent->bond->task);
+}
+
+/* A peer that cannot get its answer through drops the link too, and that is no refusal. */
+static int verdict_of(const weft_side_t *probe)
+{
+    int status = probe->ep->status;
+
+    if (probe->opened || status == -ECANCELED)
+        return 0;
+    return status == -ECONNRESET && probe->awaits_answer ? -ECONNABORTED : status;
 }
 
 /* The peer drops sides, and a card ends one whose key is refused, on a path that is sound. */
@@ -192,7 +203,7 @@ static void judge_path(const weft_side_t *side)
     int status = ep->status;
 
     if (weft_side_role(side) == WEFT_PROBE)
-        side->path->verdict = side->opened || status == -ECANCELED ? 0 : status;
+        side->path->verdict = verdict_of(side);
     if (status == -ECANCELED || (side->opened && (status == -ECONNRESET || status == -ESHUTDOWN ||
                                                   status == -ENOKEY || status == -EACCES)))
         return;

@@ -24,7 +24,8 @@ typedef struct weft_side {
     uint32_t serial;
     uint8_t slot; /* its opener's path and role; a new side replaces the one in its slot */
     bool opened;
-    bool pleaded; /* a probe that has carried a PLEA */
+    bool awaits_answer; /* to its HELLO */
+    bool pleaded;       /* a probe that has carried a PLEA */
     uint32_t ticks;
 } weft_side_t;
 
