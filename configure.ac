@@ -7,6 +7,8 @@ AM_INIT_AUTOMAKE([foreign subdir-objects -Wall tar-ustar])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+dnl Only tests are C++, and optimizing them costs far more time than it saves.
+: "${CXXFLAGS=-g1 -O0}"
 AC_PROG_CXX
 AC_PROG_AWK
 AM_PROG_AR

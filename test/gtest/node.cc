@@ -38,7 +38,8 @@ void rest()
         sleeps_left = 200;
 }
 
-void progress_all()
+// Says whether anything has happened.
+bool progress_all()
 {
     int count = 0;
     // A callback may make a node, so the vector can move.
@@ -46,6 +47,7 @@ void progress_all()
         count += nodes[i]->paused ? 0 : weft_progress(nodes[i]->worker);
     if (count == 0)
         rest();
+    return count != 0;
 }
 
 } // namespace
@@ -69,10 +71,14 @@ testing::AssertionResult has_text(const char *, const char *, const std::string 
 Bytes pattern(size_t length, uint64_t seed)
 {
     Bytes bytes(length);
+    uint8_t *data = bytes.data(); // the loop calls nothing, since tests are not optimized
     for (size_t at = 0; at < length; at += 8) {
         uint64_t word = (seed * 0x9e3779b97f4a7c15U + at + 1) * 0xbf58476d1ce4e5b9U;
         word ^= word >> 29;
-        memcpy(&bytes[at], &word, std::min<size_t>(8, length - at));
+        if (length - at >= 8)
+            memcpy(data + at, &word, 8);
+        else
+            memcpy(data + at, &word, length - at);
     }
     return bytes;
 }
@@ -193,9 +199,15 @@ weft_ep_info_t query(weft_ep_t *ep)
 
 bool run_until(const std::function<bool()> &done)
 {
-    for (auto deadline = Clock::now() + patience; !done(); progress_all())
-        if (Clock::now() > deadline)
+    for (auto start = Clock::now(), stirred = start; !done();) {
+        auto now = Clock::now();
+        if (now - start > patience)
             return false;
+        if (progress_all())
+            stirred = Clock::now();
+        else if (now - stirred > 5ms) // it waits for a timer, and others can use the core
+            std::this_thread::sleep_for(250us);
+    }
     return true;
 }
 
