@@ -6,6 +6,9 @@ SH_LOG_COMPILER = bash
 AM_TESTS_ENVIRONMENT = export PATH="$(abs_top_builddir):$$PATH" \
     SRCDIR='$(abs_top_srcdir)' BUILDDIR='$(abs_top_builddir)' SANITIZE='$(SANITIZE)' \
     COVERAGE='$(COVERAGE)';
+# Older sanitizers guess where a module's thread-local block lies, and crash on a wrong guess.
+AM_TESTS_ENVIRONMENT += export ASAN_OPTIONS="intercept_tls_get_addr=0:$$ASAN_OPTIONS" \
+    TSAN_OPTIONS="intercept_tls_get_addr=0:$$TSAN_OPTIONS";
 # Only `contrib/check --vm` runs those of test/vm.
 EXTRA_DIST += test/cli/tap.sh test/vm
 
