@@ -115,6 +115,43 @@ condense() {
     [ $count = 0 ] || echo "$program: $count ok"
 }
 
+# explain_failures LOG: for each program that has failed, the lines from its first complaint on, and
+# its last ones.
+explain_failures() {
+    awk '
+        function show(    i, from) {
+            if (began != "" && failing)
+                lines[++count] = began
+            from = first > 5 ? first - 5 : 1
+            for (i = 1; i <= count; i++)
+                if (i >= from && i < from + 60 || i > count - 30)
+                    print lines[i]
+                else if (i == count - 30)
+                    print "[...]"
+            count = first = 0
+            began = ""
+        }
+        /^(FAIL|ERROR|SKIP|XFAIL|XPASS): [^ ]+$/ {
+            show()
+            failing = !/^(SKIP|XFAIL)/
+            if (failing)
+                print "---- " $0
+            next
+        }
+        /^\[ +RUN +\]/ { began = $0; next }
+        /^\[ +(OK|SKIPPED) +\]/ { began = ""; next }
+        !failing || /^(ok |PASS: |SKIP: |\[-+\]|=*$)/ { next }
+        {
+            if (began != "")
+                lines[++count] = began
+            began = ""
+            lines[++count] = $0
+            if (!first && /Sanitizer|runtime error: |: Failure$|^not ok /)
+                first = count
+        }
+        END { show() }' "$1"
+}
+
 # test_in FOLDER [MAKE ARGUMENT...]: runs `make check`, and adds its results to the totals. The
 # programs take turns, since most are several processes that poll.
 test_in() {
@@ -127,8 +164,7 @@ test_in() {
     count_tests "$folder"
     [ "$status" = 0 ] || [ "$failed" != "$before" ] || failed=$((failed + 1))
     if [ "$failed" != "$before" ] && [ -f "$folder/test-suite.log" ]; then
-        grep -vE '^(ok |PASS: |SKIP: |\[ +(RUN|OK|SKIPPED) +\]|\[-+\]|$)' "$folder/test-suite.log" |
-            head -n 200
+        explain_failures "$folder/test-suite.log"
         echo "All the output is in $folder/test-suite.log"
     fi
 }
