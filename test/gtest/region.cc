@@ -14,14 +14,16 @@ Region::Region(Node &owner, weft_ep_t *ep, size_t size, Origin origin, uint32_t 
     params.access = access;
     params.flags = flags | (origin == Origin::allocated ? WEFT_MLX5_MEM_UNPROTECTED : 0);
     if (origin == Origin::registered) {
-        own_.resize(length);
+        // Registering takes a lock, which shows ThreadSanitizer that this precedes a peer's use.
+        own_ = pattern(length, 0);
         params.address = own_.data();
     }
     if ((params.address ? weft_mem_register : weft_mem_alloc)(owner.context, &params, &mem))
         throw std::runtime_error(weft_last_error());
     data = static_cast<uint8_t *>(weft_mem_address(mem));
     address = reinterpret_cast<uintptr_t>(data);
-    memcpy(data, pattern(length, 0).data(), length);
+    if (origin != Origin::registered)
+        memcpy(data, pattern(length, 0).data(), length);
     if (ep && weft_rkey_unpack(ep, key().data(), key().size(), &rkey))
         throw std::runtime_error(weft_last_error());
 }
