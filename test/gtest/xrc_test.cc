@@ -183,6 +183,7 @@ TEST_P(Xrc, TheReceiveQueuePairOutlivesItsMaker)
 
 TEST_P(Xrc, ABadKeyFailsOneEndpointAndWhatFollowedItArrivesOnceWithoutThePeersProgress)
 {
+    restart({"WEFT_MAX_LANES=1"}); // a failover would wait for the peer
     establish();
     weft_ep_t *guilty = a->connect(*b);
     Word good(*b, ep), bad(*b, guilty);
