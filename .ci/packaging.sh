@@ -38,8 +38,8 @@ use_installation() {
     local transport launcher
     export PATH=$prefix/bin:$PATH
     for transport in shm tcp rc_verbs rc_mlx5 dc_mlx5 xrc; do
-        launcher="env"
-        [[ $transport != *rc* ]] || launcher=softmlx5
+        launcher=softmlx5
+        [[ $transport != @(shm|tcp) ]] || launcher="env"
         WEFT_TLS=$transport timeout 60 $launcher weft-perf am_bw -s 64k -n 10 --verify --json |
             jq -es "length == 1 and .[0].verified and .[0].transport == \"$transport\"" >/dev/null
     done
