@@ -154,9 +154,11 @@ step_abi() {
 
 # The libraries' headers are the same on both processors, so the host's serve. Nothing is linked.
 compile_for_arm() {
+    local flags
+    flags=$(make_variable build STRICT_CFLAGS)
     # shellcheck disable=SC2016 # the inner shell expands them
-    sources 'src/*.c' | xargs -P "$cores" -n 8 sh -c 'for file; do
-        clang --target=aarch64-linux-gnu -c -o /dev/null -O1 -std=gnu11 -Wall -Wextra -Werror \
+    sources 'src/*.c' | flags=$flags xargs -P "$cores" -n 8 sh -c 'for file; do
+        clang --target=aarch64-linux-gnu -c -o /dev/null -O1 $flags -Werror \
             -D_GNU_SOURCE -Iinclude -Isrc -Ibuild -nostdlibinc -isystem /usr/aarch64-linux-gnu/include \
             -idirafter /usr/include -idirafter "/usr/include/$(cc -dumpmachine)" "$file" || exit
     done' sh
