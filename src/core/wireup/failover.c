@@ -270,14 +270,26 @@ static void free_lanes(weft_lanes_t *lanes)
     free(lanes);
 }
 
+/* Probes that found every path sound have left nothing to remember. */
+static bool has_history(const weft_lanes_t *lanes)
+{
+    for (size_t i = 0; i < lanes->count; i++)
+        if (lanes->paths[i].rests_until)
+            return true;
+    return lanes->used || lanes->bond.ep->lane.moves;
+}
+
 /* An open request may be waiting for the bond's task. */
 static void rest(weft_lanes_t *lanes)
 {
     weft_bond_t *bond = &lanes->bond;
+    bool folds = !has_history(lanes) && !bond->ep->queues.open && weft_list_empty(&lanes->sides);
 
+    if (folds && bond->ep->links > 1)
+        return; /* a probe that has ended is yet to be freed */
     weft_journal_shrink(bond);
     weft_bond_rest(bond);
-    if (lanes->used || bond->ep->queues.open)
+    if (!folds)
         return;
     weft_move_fold(bond);
     free_lanes(lanes);

@@ -45,7 +45,7 @@ typedef struct weft_vigil {
 typedef struct weft_lanes {
     weft_bond_t bond;
     bool leader;     /* it made the first connection, and decides on each switch */
-    bool used;       /* it has had a side or a striped transfer, and so is never folded */
+    bool used;       /* it has striped or had a side other than a probe, and so is never folded */
     uint32_t serial; /* of its last side endpoint */
     weft_list_t sides;
     weft_switch_t change;

@@ -37,7 +37,7 @@ static weft_side_t *make(weft_lanes_t *lanes, weft_ep_t *ep, uint32_t serial, ui
         return NULL;
     *side = (weft_side_t){.ep = ep, .serial = serial, .slot = slot};
     weft_list_append(&lanes->sides, &side->node);
-    lanes->used = true;
+    lanes->used |= weft_side_role(side) != WEFT_PROBE;
     ep->user_data = side;
     weft_ep_make_side(ep, lanes->bond.ep);
     return side;
