@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from programs import WINDOW, Job, Machine, Ucx
+from programs import TIGHT, WINDOW, Job, Machine, Ucx
 
 Field = dict[str, Callable[[], float]]  # by the contender's name
 
@@ -155,11 +155,15 @@ def instructions(machine: Machine, versions: list[Ucx]) -> list[Line]:
                 for ucx in versions
             }
             name = f"{transport} {side}, 8 B"
-            lines.append(Line(name, "instructions", ours[transport], peers, target, repeatable=True))
+            line = Line(name, "instructions", ours[transport], peers, target, repeatable=True)
+            lines.append(line)
+            if side == "send" and transport != "rc_verbs":
+                weft = partial(machine.instructions, "weft", side, {"WEFT_TLS": transport} | TIGHT)
+                lines.append(replace(line, name=f"{name}, in 8 MiB of locked memory", weft=weft))
             if side == "send" and transport == "rc_mlx5":
                 settings = {"WEFT_TLS": transport, "WEFT_MLX5_NO_DBR": "on"}
                 weft = partial(machine.instructions, "weft", side, settings)
-                lines.append(replace(lines[-1], name=f"{name}, without a doorbell record", weft=weft))
+                lines.append(replace(line, name=f"{name}, without a doorbell record", weft=weft))
         name = f"rc_mlx5 {side}, against rc_verbs"
         own: Field = {"Weft's rc_verbs": ours["rc_verbs"]}
         lines.append(Line(name, "instructions", ours["rc_mlx5"], own, 0.5, repeatable=True))

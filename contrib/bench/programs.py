@@ -15,6 +15,8 @@ WINDOW = 32  # of weft-perf's streams
 
 # The model ignores the locked-memory limit here. These are what Weft takes where there is none.
 ROOMY = {"WEFT_RC_RX_BUFFERS": "512", "WEFT_RC_TX_BUFFERS": "128"}
+# And these under the usual limit of 8 MiB.
+TIGHT = {"WEFT_RC_RX_BUFFERS": "128", "WEFT_RC_TX_BUFFERS": "32"}
 
 
 class Failure(Exception):
@@ -154,7 +156,7 @@ class Machine:
         """Those of the application's thread, for each message, less those of its empty polls."""
         # UCX 1.13's hook would overwrite the model's own mmap().
         settings = settings | {"UCX_MEM_MMAP_HOOK_MODE": "none", "UCX_NET_DEVICES": "mlx5_0:1"}
-        settings |= ROOMY
+        settings = ROOMY | settings
         with tempfile.TemporaryDirectory() as folder:
             command = [str(self.build / "softmlx5"), "--unlimited-memlock", "valgrind", "-q"]
             command += ["--tool=callgrind", "--collect-atstart=no", "--separate-threads=yes"]
