@@ -21,8 +21,11 @@ start() {
     record "$@" &
 }
 
+# These two change how queues are made and rung, and not how a long message is cut or registered.
+[ -n "${LONG_TESTS-}" ] || left_out='*4GiB*'
 start mlx5dv suite rc_mlx5 WEFT_MLX5_DEVX=off
 start "no doorbell records" suite rc_mlx5 WEFT_MLX5_NO_DBR=on
+left_out=
 start "on-demand paging" suite rc_mlx5 WEFT_MLX5_ODP=on
 if has_newer "confidential, and all on rdma-core 65" ibv_alloc_buf; then
     start confidential newer suite rc_mlx5 WEFT_MLX5_CONFIDENTIAL=on --confidential
