@@ -29,6 +29,7 @@ include src/self/Makefile.am
 include src/shm/Makefile.am
 include src/ip/Makefile.am
 include src/tcp/Makefile.am
+include src/cuda/Makefile.am
 include src/builtin/Makefile.am
 include src/package.am
 include src/tools/Makefile.am
@@ -48,6 +49,7 @@ endif
 include src/capture/Makefile.am
 include src/tools/dump/Makefile.am
 include contrib/softmlx5/Makefile.am
+include contrib/softcuda/Makefile.am
 include contrib/bench/Makefile.am
 include test/Makefile.am
 include test/cli/Makefile.am

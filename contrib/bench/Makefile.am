@@ -37,7 +37,7 @@ bench: all
 	$(MAKE) $(AM_MAKEFLAGS) $(bench_programs)
 .PHONY: bench
 
-EXTRA_DIST += contrib/bench/compare contrib/bench/lines.py contrib/bench/mpi \
+EXTRA_DIST += contrib/bench/compare contrib/bench/gpu contrib/bench/lines.py contrib/bench/mpi \
     contrib/bench/links contrib/bench/mpi_card.py contrib/bench/mpi_paths.py \
     contrib/bench/mpi_programs.py contrib/bench/plot.py contrib/bench/programs.py
 

@@ -8,6 +8,8 @@
  * which weft_last_error() has a sentence. Callbacks run inside weft_progress(), on the thread
  * that called it, and may send, cancel and close.
  *
+ * A buffer or a region may lie in a GPU's memory. Weft finds that out from the pointer.
+ *
  * A struct that starts with `size` may grow in later versions: zero one, then set `size` to its
  * sizeof. The others never change.
  */
@@ -235,6 +237,39 @@ typedef struct weft_setting_info {
 
 /* Describes setting `index`; -ENOENT past the last. */
 int weft_setting_query(weft_context_t *context, size_t index, weft_setting_info_t *info);
+
+/* ---- Memory types. These calls belong to any thread. ---- */
+
+typedef enum weft_memory_type {
+    WEFT_MEMORY_HOST,         /* the processor's, pinned or not */
+    WEFT_MEMORY_CUDA,         /* an NVIDIA GPU's */
+    WEFT_MEMORY_CUDA_MANAGED, /* moves between the two as it is used */
+} weft_memory_type_t;
+
+/*
+ * Has the bit `1 << type` for each type whose driver is there. It starts no driver. With no context
+ * it answers for the default settings.
+ */
+uint32_t weft_memory_types(weft_context_t *context);
+
+/* The type of the memory at an address. */
+weft_memory_type_t weft_memory_type(weft_context_t *context, const void *address);
+
+/* Copies between memory of any two types, and waits until that is done. */
+int weft_memory_copy(weft_context_t *context, void *to, const void *from, size_t length);
+
+/* A component for memory types. The strings last until the thread's next such query. */
+typedef struct weft_memory_info {
+    size_t size;
+    const char *name;
+    uint64_t usable;      /* 1 or 0 */
+    const char *detail;   /* its driver and its GPUs; or, if not usable, why not */
+    const char *features; /* a line "WAY: on|off: why" for each way in which data can move */
+} weft_memory_info_t;
+
+/* Describes component `index`; -ENOENT past the last. It starts the driver, but makes no context.
+ */
+int weft_memory_query(weft_context_t *context, size_t index, weft_memory_info_t *info);
 
 /* ---- Workers ---- */
 
@@ -661,6 +696,9 @@ typedef struct weft_mem_params {
     uint32_t flags;  /* WEFT_MEM_* */
     uint64_t dmabuf_offset;
     int64_t dmabuf_fd;
+    /* For weft_mem_alloc(): a weft_memory_type_t. It uses the thread's current GPU, or the first.
+     */
+    uint64_t memory_type;
 } weft_mem_params_t;
 
 /* Registers the caller's memory, which must stay mapped until it is released. */

@@ -17,6 +17,7 @@ libweft_la_SOURCES += \
     src/base/events.c \
     src/base/forks.c \
     src/base/forks.h \
+    src/base/gpu.h \
     src/base/hash.c \
     src/base/host.c \
     src/base/log.c \

@@ -58,8 +58,13 @@ int weft_components_find(weft_components_t *components, const weft_builtin_t *bu
                          const char *module_path)
 {
     for (; builtin->name; builtin++) {
-        weft_component_t *component = entry(components, builtin->name, builtin->rank);
+        weft_component_t *component;
 
+        if (builtin->gpu) {
+            components->gpus[components->gpu_count++] = builtin->gpu;
+            continue;
+        }
+        component = entry(components, builtin->name, builtin->rank);
         if (builtin->tl)
             component->tl = builtin->tl;
         component->on_request = builtin->on_request;

@@ -2,9 +2,9 @@
 #ifndef WEFT_BASE_COMPONENTS_H
 #define WEFT_BASE_COMPONENTS_H
 
-#include <weft/transport.h>
+#include "base/gpu.h"
 
-enum { WEFT_MAX_COMPONENTS = 24 };
+enum { WEFT_MAX_COMPONENTS = 24, WEFT_MAX_GPU_COMPONENTS = 4 };
 
 /* One of Weft's own components. A list of them ends with a row of zeros. */
 typedef struct weft_builtin {
@@ -13,6 +13,7 @@ typedef struct weft_builtin {
     int32_t rank;
     bool on_request;
     const char *prefixes[WEFT_TL_MAX_TABLES]; /* of its settings */
+    const weft_gpu_component_t *gpu;          /* if it is a memory type, and no transport */
 } weft_builtin_t;
 
 typedef struct weft_component {
@@ -30,6 +31,8 @@ typedef struct weft_component {
 typedef struct weft_components {
     weft_component_t all[WEFT_MAX_COMPONENTS];
     size_t count;
+    const weft_gpu_component_t *gpus[WEFT_MAX_GPU_COMPONENTS];
+    size_t gpu_count;
 } weft_components_t;
 
 /* Fills a zeroed table. It loads nothing, so an excluded module costs nothing. */

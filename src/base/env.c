@@ -110,6 +110,8 @@ static int read_settings(weft_env_t *env, const weft_builtin_t *builtin,
         weft_components_find(&env->components, builtin, weft_setting_text(env, "WEFT_MODULE_PATH"));
     for (size_t i = 0; i < env->components.count && !status; i++)
         status = add_tables(env, &env->components.all[i]);
+    for (size_t i = 0; i < env->components.gpu_count && !status; i++)
+        status = weft_settings_add(&env->settings, env->components.gpus[i]->settings);
     if (!status)
         status = weft_settings_add(&env->settings, more);
     return status ? status : check_given(env);

@@ -2,6 +2,7 @@
 #include "builtin/builtin.h"
 
 extern const weft_tl_component_t weft_self_component, weft_shm_component, weft_tcp_component;
+extern const weft_gpu_component_t weft_cuda_component;
 
 /* The modules are listed so that Weft can say when one is missing, and forgive its settings. */
 const weft_builtin_t weft_builtin[] = {
@@ -15,5 +16,6 @@ const weft_builtin_t weft_builtin[] = {
      .rank = 50,
      .on_request = true,
      .prefixes = {"WEFT_IB_", "WEFT_RC_", "WEFT_XRC_"}},
+    {.name = "cuda", .gpu = &weft_cuda_component},
     {0},
 };

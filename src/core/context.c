@@ -28,6 +28,8 @@ int weft_open(const weft_params_t *given, weft_context_t **result)
         free(context);
         return status;
     }
+    weft_gpus_init(context);
+    weft_gpu_cache_init(context);
     weft_domains_init(context);
     weft_regions_init(context);
     status = weft_devices_open(&context->devices, &context->env);
@@ -53,6 +55,8 @@ void weft_close(weft_context_t *context)
         return; /* it was called in a callback, which has been logged */
     weft_domains_destroy(context);
     weft_regions_destroy(context);
+    weft_gpu_cache_destroy(context);
+    weft_gpus_destroy(context);
     weft_cache_destroy(context);
     weft_devices_close(&context->devices, &context->env);
     weft_env_destroy(&context->env);
@@ -81,6 +85,16 @@ int weft_transport_query(weft_context_t *context, size_t index, weft_transport_i
         .features = device->features ? device->features : "",
     };
     return weft_info_write(given, &info, sizeof(info), "weft_transport_info_t");
+}
+
+uint32_t weft_memory_types(weft_context_t *context)
+{
+    uint32_t types = 1 << WEFT_MEMORY_HOST;
+
+    for (const weft_builtin_t *builtin = weft_builtin; builtin->name; builtin++)
+        if (builtin->gpu && builtin->gpu->load(context ? &context->env : NULL) == 0)
+            types |= builtin->gpu->types;
+    return types;
 }
 
 int weft_setting_query(weft_context_t *context, size_t index, weft_setting_info_t *given)

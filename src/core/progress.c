@@ -58,7 +58,7 @@ int weft_progress(weft_worker_t *worker)
         return progress_barred(worker);
     __atomic_store_n(&gate->polls, polls + 1, __ATOMIC_RELAXED);
     __atomic_signal_fence(__ATOMIC_SEQ_CST); /* weft_gate_borrow() makes it a full fence */
-    if (__builtin_expect(weft_gate_barred(gate), 0)) {
+    if (__builtin_expect(weft_gate_barred(gate) & ~WEFT_GATE_GPUS, 0)) {
         set_polls(gate, polls);
         return progress_barred(worker);
     }

@@ -12,7 +12,8 @@ extern weft_protocol_t weft_tag_protocol, weft_am_protocol, weft_eager_protocol,
     weft_rndv_send_protocol, weft_rndv_recv_protocol, weft_rma_protocol, weft_atomic_protocol,
     weft_stats_protocol, weft_offer_protocol, weft_am_message_protocol, weft_handshake_protocol,
     weft_meeting_protocol, weft_name_protocol, weft_listener_protocol, weft_side_protocol,
-    weft_switch_protocol, weft_failover_protocol, weft_stripe_protocol, weft_repair_protocol;
+    weft_switch_protocol, weft_failover_protocol, weft_stripe_protocol, weft_repair_protocol,
+    weft_rma_landing_protocol;
 
 /* clang-format off */
 static weft_protocol_t *const rows[] = {   /* its file, and its first id */
@@ -33,6 +34,7 @@ static weft_protocol_t *const rows[] = {   /* its file, and its first id */
     &weft_am_protocol,         /* proto/am_recv.c        160 */
     &weft_am_message_protocol, /* proto/am_message.c     none */
     &weft_rma_protocol,        /* proto/rma_target.c     176 */
+    &weft_rma_landing_protocol, /* proto/rma_landing.c   178 */
     &weft_atomic_protocol,     /* proto/atomic_target.c  184 */
     &weft_stripe_protocol,     /* proto/stripe.c         none */
     &weft_repair_protocol,     /* proto/repair.c         none */

@@ -20,6 +20,7 @@ static void free_worker(weft_worker_t *worker)
     if (worker->fd >= 0)
         close(worker->fd);
     weft_worker_announce(worker, WEFT_WORKER_FREED);
+    weft_copier_destroy(&worker->copier);
     weft_scratch_free(&worker->spare);
     free(worker->stage);
     weft_queue_destroy(&worker->queue);
@@ -60,6 +61,7 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
     worker->context = context;
     worker->table = table;
     worker->fd = -1;
+    worker->gpus = weft_has_gpus(context);
     worker->on_error = params.on_error;
     worker->error_arg = params.error_arg;
     worker->zcopy_min = threshold(&context->env, "WEFT_ZCOPY_MIN");
@@ -68,7 +70,8 @@ int weft_worker_create(weft_context_t *context, const weft_worker_params_t *give
         (weft_tl_worker_t){&context->env, &worker->queue, &weft_upcalls, 0, sched_getcpu()};
     worker->accept_limit = weft_setting_number(&context->env, "WEFT_ACCEPT_LIMIT");
     worker->max_lanes = (uint32_t)weft_setting_number(&context->env, "WEFT_MAX_LANES");
-    weft_gate_init(&worker->gate, params.flags & WEFT_WORKER_THREAD_SAFE);
+    weft_gate_init(&worker->gate, params.flags & WEFT_WORKER_THREAD_SAFE, worker->gpus);
+    weft_copier_init(&worker->copier, &worker->queue);
     weft_list_init(&worker->chores);
     weft_list_init(&worker->eps);
     weft_list_init(&worker->used);
@@ -110,7 +113,8 @@ void weft_worker_destroy(weft_worker_t *worker)
     weft_list_each (node, &worker->eps)
         weft_ep_abort(weft_container_of(node, weft_ep_t, node));
     weft_progress(worker); /* for the operations that belong to no endpoint */
-    for (unsigned idle = 0; !weft_list_empty(&worker->eps) || !weft_list_empty(&worker->chores);) {
+    for (unsigned idle = 0; !weft_list_empty(&worker->eps) || !weft_list_empty(&worker->chores) ||
+                            worker->copier.open;) {
         if (weft_progress(worker))
             continue;
         if (idle++ < 1000)

@@ -64,13 +64,15 @@ static bool is_one(const struct fi_ioc *iov, size_t count)
     return count == 1 && iov->count == 1;
 }
 
-static uint64_t load(const void *from, uint32_t width)
+static int load(const struct fid_ep *ep, const void *from, uint32_t width, uint64_t *value)
 {
-    uint32_t narrow;
-    uint64_t wide;
+    uint32_t narrow = 0;
+    int status = weft_memory_copy(((const ofi_ep_t *)ep)->domain->context,
+                                  width == 4 ? (void *)&narrow : value, from, width);
 
-    memcpy(width == 4 ? (void *)&narrow : (void *)&wide, from, width);
-    return width == 4 ? narrow : wide;
+    if (width == 4)
+        *value = narrow;
+    return status ? ofi_complain(status, weft_last_error()) : 0;
 }
 
 static ssize_t start(struct fid_ep *ep, const struct fi_msg_atomic *msg, const operands_t *more,
@@ -80,6 +82,7 @@ static ssize_t start(struct fid_ep *ep, const struct fi_msg_atomic *msg, const o
     struct fi_rma_iov remote;
     struct iovec result;
     weft_atomic_t atomic;
+    int status = 0;
 
     if (!translate(msg->datatype, msg->op, more->kind, &atomic))
         return -FI_EOPNOTSUPP;
@@ -88,9 +91,11 @@ static ssize_t start(struct fid_ep *ep, const struct fi_msg_atomic *msg, const o
         (more->kind == FI_COMPARE_ATOMIC && !is_one(more->compare, more->compare_count)))
         return -FI_EINVAL;
     if (!reads_only)
-        atomic.value = load(msg->msg_iov->addr, atomic.width);
-    if (more->kind == FI_COMPARE_ATOMIC)
-        atomic.compare = load(more->compare->addr, atomic.width);
+        status = load(ep, msg->msg_iov->addr, atomic.width, &atomic.value);
+    if (!status && more->kind == FI_COMPARE_ATOMIC)
+        status = load(ep, more->compare->addr, atomic.width, &atomic.compare);
+    if (status)
+        return status;
     remote = (struct fi_rma_iov){msg->rma_iov->addr, atomic.width, msg->rma_iov->key};
     result = (struct iovec){more->kind ? more->result->addr : NULL, atomic.width};
     return ofi_rma(ep,

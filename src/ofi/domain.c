@@ -85,6 +85,7 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
     domain->locked = !info->domain_attr || info->domain_attr->threading != FI_THREAD_DOMAIN;
     domain->automatic =
         !info->domain_attr || info->domain_attr->data_progress != FI_PROGRESS_MANUAL;
+    domain->takes_gpus = info->caps & FI_HMEM;
     domain->spins = WEFT_CROWD_SPINS;
     domain->fd = -1;
     domain->format = info->addr_format;

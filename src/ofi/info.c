@@ -8,8 +8,8 @@
 #define MEMORY_WAYS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define RECEIVING (FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
-#define CAPS (PRIMARY | MESSAGE_WAYS | MEMORY_WAYS | RECEIVING | REACH)
-#define TX_CAPS (PRIMARY | FI_SEND | FI_READ | FI_WRITE)
+#define CAPS (PRIMARY | MESSAGE_WAYS | MEMORY_WAYS | RECEIVING | REACH | FI_HMEM)
+#define TX_CAPS (PRIMARY | FI_HMEM | FI_SEND | FI_READ | FI_WRITE)
 #define RX_CAPS (CAPS & ~(FI_SEND | FI_READ | FI_WRITE | REACH))
 #define ORDER                                                                         \
     (FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
@@ -66,6 +66,8 @@ static bool domain_fits(const struct fi_domain_attr *domain)
 
 static bool fits(const struct fi_info *hints)
 {
+    if (hints->caps & FI_HMEM && weft_memory_types(NULL) == 1 << WEFT_MEMORY_HOST)
+        return false;
     return !(hints->caps & ~CAPS) && tx_fits(hints->tx_attr) && rx_fits(hints->rx_attr) &&
            ep_fits(hints->ep_attr) && domain_fits(hints->domain_attr) &&
            (!hints->fabric_attr || is_ours(hints->fabric_attr->name));

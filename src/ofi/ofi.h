@@ -63,6 +63,7 @@ typedef struct ofi_domain {
     struct fid_domain fid;
     ofi_fabric_t *fabric;
     weft_context_t *context;
+    bool takes_gpus; /* it has FI_HMEM */
     bool locked;
     bool automatic;            /* it has FI_PROGRESS_AUTO */
     bool polled;               /* by the application, since the deputy last looked; atomic */

@@ -126,6 +126,10 @@ static int regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t
 static int regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
                    struct fid_mr **result)
 {
+    /* The struct of a program that has not asked for FI_HMEM may end before `iface`. */
+    if (((ofi_domain_t *)fid)->takes_gpus && attr->iface != FI_HMEM_SYSTEM &&
+        attr->iface != FI_HMEM_CUDA)
+        return ofi_complain(-FI_ENOSYS, "the only GPU memory that Weft reaches is FI_HMEM_CUDA");
     return regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset, attr->requested_key,
                 flags, result, attr->context);
 }

@@ -18,9 +18,13 @@ static int copy_data(ofi_request_t *request, const struct iovec *iov, size_t cou
     request->copy = malloc(length + 1);
     if (!request->copy)
         return -FI_ENOMEM;
-    for (size_t i = 0, at = 0; i < count; at += iov[i++].iov_len)
-        if (iov[i].iov_len)
-            memcpy((char *)request->copy + at, iov[i].iov_base, iov[i].iov_len);
+    for (size_t i = 0, at = 0; i < count; at += iov[i++].iov_len) {
+        int status = weft_memory_copy(request->ep->domain->context, (char *)request->copy + at,
+                                      iov[i].iov_base, iov[i].iov_len);
+
+        if (status)
+            return ofi_complain(status, weft_last_error());
+    }
     request->iov[0] = (struct iovec){request->copy, length};
     request->count = 1;
     return 0;

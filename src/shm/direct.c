@@ -73,7 +73,7 @@ int weft_shm_attach(weft_tl_link_t *tl, weft_tl_remote_t *remote)
     memfd = (uint32_t)weft_unpack(&cursor, 4);
     remote->mapped = memfd == UINT32_MAX ? NULL : map_peers(link, memfd, &size);
     remote->data = (void *)size;
-    return remote->mapped || !link->copies_denied ? 0 : -EOPNOTSUPP;
+    return remote->mapped || !remote->access || !link->copies_denied ? 0 : -EOPNOTSUPP;
 }
 
 void weft_shm_detach(weft_tl_remote_t *remote)

@@ -48,8 +48,9 @@ static int add(weft_tl_memory_t *memory, const weft_tl_range_t *range, weft_tl_r
     uint32_t rights = range->access & (WEFT_ACCESS_READ | WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC);
     uint8_t *cursor = region->key;
     uint64_t life;
-    weft_shm_key_entry_t *entry =
-        rights && !(range->access & WEFT_TL_DMABUF) ? take_entry(keys, &life) : NULL;
+    bool wanted =
+        range->access & WEFT_TL_LIFE_ONLY || (rights && !(range->access & WEFT_TL_DMABUF));
+    weft_shm_key_entry_t *entry = wanted ? take_entry(keys, &life) : NULL;
 
     if (!entry)
         return -EOPNOTSUPP;

@@ -9,6 +9,7 @@ weft_perf_SOURCES = src/tools/json.c src/tools/json.h \
     src/tools/perf/control.c \
     src/tools/perf/layout.c \
     src/tools/perf/main.c \
+    src/tools/perf/memory.c \
     src/tools/perf/options.c \
     src/tools/perf/pattern.c \
     src/tools/perf/perf.h \

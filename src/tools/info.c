@@ -14,7 +14,8 @@ static const char usage[] =
     "Usage: weft-info [--why] [--config] [--json]\n"
     "Lists Weft's transports, best first, with their devices and limits.\n"
     "\n"
-    "  --why      say when each transport is chosen, or why it cannot be\n"
+    "  --why      say when each transport is chosen, or why it cannot be; and how\n"
+    "             GPU memory can move\n"
     "  --config   print the settings and their sources, as a file for WEFT_CONFIG_FILE\n"
     "  --json     print one object a line\n"
     "  --version  print the library's version\n"
@@ -59,6 +60,16 @@ static void print_transport_json(weft_context_t *context, const weft_transport_i
     puts("}");
 }
 
+static void print_features(const char *line)
+{
+    while (*line) {
+        int length = (int)strcspn(line, "\n");
+
+        printf("    %.*s\n", length, line);
+        line += length + (line[length] != '\0');
+    }
+}
+
 static void print_transport(weft_context_t *context, const weft_transport_info_t *info, bool why)
 {
     printf("%-10s %-12s ", info->transport, info->device[0] ? info->device : "-");
@@ -76,12 +87,30 @@ static void print_transport(weft_context_t *context, const weft_transport_info_t
         printf("    %s: %s\n", info->usable ? "used" : "not used", info->why);
     if (why)
         lanes_print(context, info, false);
-    for (const char *line = info->features; why && *line;) {
-        int length = (int)strcspn(line, "\n");
+    if (why)
+        print_features(info->features);
+}
 
-        printf("    %.*s\n", length, line);
-        line += length + (line[length] != '\0');
+static int print_memory_types(weft_context_t *context, bool json)
+{
+    weft_memory_info_t info = {.size = sizeof(info)};
+    int status;
+
+    if (!json)
+        printf("\n%-23s %s\n", "memory", "usable");
+    for (size_t i = 0; (status = weft_memory_query(context, i, &info)) == 0; i++) {
+        if (json) {
+            json_text("{", "memory", info.name);
+            printf(",\"usable\":%s", info.usable ? "true" : "false");
+            json_text(",", "why", info.detail);
+            json_text(",", "features", info.features);
+            puts("}");
+        } else {
+            printf("%-23s %s\n    %s\n", info.name, info.usable ? "yes" : "no", info.detail);
+            print_features(info.features);
+        }
     }
+    return status == -ENOENT ? 0 : status;
 }
 
 static int print_transports(weft_context_t *context, bool json, bool why)
@@ -150,6 +179,8 @@ static int print_all(bool json, bool config, bool why)
     }
     if (why || !config)
         status = print_transports(context, json, why);
+    if (status == 0 && why)
+        status = print_memory_types(context, json);
     if (why && config && !json)
         putchar('\n');
     if (status == 0 && config)

@@ -89,7 +89,7 @@ void ucp_am_data_release(ucp_worker_h worker, void *data)
     ucx_unlock(worker);
 }
 
-static int fetch(held_t *held, const weft_transfer_t *transfer, ucx_request_t *request)
+static int fetch(ucp_context_h context, held_t *held, const weft_transfer_t *transfer, ucx_request_t *request)
 {
     size_t room = ucx_buffer_length(&transfer->buffer);
 
@@ -101,7 +101,7 @@ static int fetch(held_t *held, const weft_transfer_t *transfer, ucx_request_t *r
         return 0;
     }
     return room < held->length ? -EMSGSIZE
-                               : ucx_buffer_write(&transfer->buffer, 0, held + 1, held->length);
+                               : ucx_buffer_write(context, &transfer->buffer, 0, held + 1, held->length);
 }
 
 ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *descriptor, void *data,
@@ -121,7 +121,7 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *descriptor, voi
     else
         status = ucx_buffer_start(&transfer.buffer, &request->packer, data, count, param, true);
     if (!status) {
-        status = fetch(held, &transfer, request);
+        status = fetch(worker->context, held, &transfer, request);
         if (status != -EINVAL)
             forget(held);
     }
@@ -360,6 +360,7 @@ static int inject(ucp_ep_h ep, prefix_t prefix, const weft_transfer_t *transfer,
     size_t start = sizeof(prefix) + aligned(transfer->header_length, 8);
     const struct iovec *bytes = &transfer->buffer.bytes;
     uint64_t message[WEFT_MAX_INJECT / 8];
+    int status = 0;
 
     if (transfer->flags & WEFT_SYNC || transfer->buffer.kind != WEFT_BUFFER_BYTES ||
         start > limit || bytes->iov_len > limit - start)
@@ -367,8 +368,9 @@ static int inject(ucp_ep_h ep, prefix_t prefix, const weft_transfer_t *transfer,
     message[start / 8 - 1] = 0; /* the padding */
     write_header(message, prefix, transfer->header, transfer->header_length);
     if (bytes->iov_len)
-        memcpy(message + start / 8, bytes->iov_base, bytes->iov_len);
-    return weft_am_inject(ep->weft, UCX_ID_SHORT_AM, message, start + bytes->iov_len, 0);
+        status = ucx_copy(ep->worker->context, message + start / 8, bytes->iov_base, bytes->iov_len);
+    return status ? status
+                  : weft_am_inject(ep->weft, UCX_ID_SHORT_AM, message, start + bytes->iov_len, 0);
 }
 
 static int submit(ucp_ep_h ep, prefix_t prefix, weft_transfer_t *transfer, ucx_request_t *request)

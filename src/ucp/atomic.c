@@ -1,17 +1,18 @@
 /* Atomics on remote memory. */
 #include <errno.h>
-#include <string.h>
 
 #include "ucp/rkey.h"
 
-static uint64_t load(const void *word, uint32_t width)
+static inline int load(ucp_ep_h ep, const void *word, uint32_t width, uint64_t *value)
 {
-    uint64_t wide;
     uint32_t narrow;
+    int status;
 
     if (width == 8)
-        return *(uint64_t *)memcpy(&wide, word, 8);
-    return *(uint32_t *)memcpy(&narrow, word, 4);
+        return ucx_copy(ep->worker->context, value, word, 8);
+    status = ucx_copy(ep->worker->context, &narrow, word, 4);
+    *value = narrow;
+    return status;
 }
 
 /*
@@ -25,9 +26,8 @@ static int read_instead(ucp_ep_h ep, char *reply, uint32_t width, uint64_t addre
 
     start = start > address ? start : address;
     end = end < address + width ? end : address + width;
-    if (start >= end)
+    if (start >= end || ucx_copy(ep->worker->context, reply, &(uint64_t){0}, width))
         return refusal;
-    memset(reply, 0, width);
     return weft_get(ep->weft, reply + (start - address), end - start, start, rkey->weft, 0, op);
 }
 
@@ -39,7 +39,9 @@ static int fetch(ucp_ep_h ep, weft_atomic_t *atomic, void *reply, uint64_t addre
     /* UCP has the value to store in the reply's buffer. */
     if (atomic->op == WEFT_ATOMIC_CAS) {
         atomic->compare = atomic->value;
-        atomic->value = load(reply, atomic->width);
+        status = load(ep, reply, atomic->width, &atomic->value);
+        if (status)
+            return status;
     }
     status = weft_atomic_fetch(ep->weft, atomic, reply, address, rkey->weft, 0, op);
     if ((status == -ERANGE || status == -EINVAL) && atomic->op == WEFT_ATOMIC_ADD && !atomic->value)
@@ -70,7 +72,9 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t code, const void
                                          "an atomic is a known operation on one word of 4 or 8 "
                                          "bytes, and a compare-and-swap has a reply buffer"));
     atomic.op = ops[code];
-    atomic.value = load(operand, atomic.width);
+    status = load(ep, operand, atomic.width, &atomic.value);
+    if (status)
+        return UCS_STATUS_PTR(ucx_failure(status));
     /* One without a reply needs no buffer any more, so for the caller it is done. */
     if (!replies && !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
         param = &unreported;

@@ -70,11 +70,13 @@ ucs_status_t ucp_init_version(unsigned major, unsigned minor, const ucp_params_t
         snprintf(context->name, sizeof(context->name), "%p", (void *)context);
     context->for_mpich = is_in_mpich(context->request_init);
     status = ucx_config_open(config, &context->weft);
-    if (status)
+    if (status) {
         free(context);
-    else
-        *result = context;
-    return status;
+        return status;
+    }
+    context->has_gpus = weft_memory_types(context->weft) != 1 << WEFT_MEMORY_HOST;
+    *result = context;
+    return UCS_OK;
 }
 
 void ucp_cleanup(ucp_context_h context)
@@ -82,6 +84,11 @@ void ucp_cleanup(ucp_context_h context)
     weft_close(context->weft);
     free(context);
 }
+
+_Static_assert((int)UCS_MEMORY_TYPE_HOST == WEFT_MEMORY_HOST &&
+                   (int)UCS_MEMORY_TYPE_CUDA == WEFT_MEMORY_CUDA &&
+                   (int)UCS_MEMORY_TYPE_CUDA_MANAGED == WEFT_MEMORY_CUDA_MANAGED,
+               "the two have the same numbers for memory types");
 
 ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
 {
@@ -92,7 +99,7 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
     if (attr->field_mask & UCP_ATTR_FIELD_THREAD_MODE)
         attr->thread_mode = UCS_THREAD_MODE_MULTI;
     if (attr->field_mask & UCP_ATTR_FIELD_MEMORY_TYPES)
-        attr->memory_types = 1U << UCS_MEMORY_TYPE_HOST;
+        attr->memory_types = weft_memory_types(context->weft);
     if (attr->field_mask & UCP_ATTR_FIELD_NAME)
         snprintf(attr->name, sizeof(attr->name), "%s", context->name);
     if (attr->field_mask & UCX_CONTEXT_COUNTER_SIZE)

@@ -223,7 +223,7 @@ size_t ucx_buffer_length(const weft_buffer_t *buffer)
     return length;
 }
 
-int ucx_buffer_write(const weft_buffer_t *buffer, size_t offset, const void *from, size_t length)
+int ucx_buffer_write(ucp_context_h context, const weft_buffer_t *buffer, size_t offset, const void *from, size_t length)
 {
     const struct iovec *piece = buffer->kind == WEFT_BUFFER_IOV ? buffer->iov.iov : &buffer->bytes;
 
@@ -232,9 +232,10 @@ int ucx_buffer_write(const weft_buffer_t *buffer, size_t offset, const void *fro
     for (; length; piece++) {
         size_t skipped = smaller(offset, piece->iov_len);
         size_t part = smaller(length, piece->iov_len - skipped);
+        int status = part ? ucx_copy(context, (uint8_t *)piece->iov_base + skipped, from, part) : 0;
 
-        if (part)
-            memcpy((uint8_t *)piece->iov_base + skipped, from, part);
+        if (status)
+            return status;
         from = (const uint8_t *)from + part;
         offset -= skipped;
         length -= part;

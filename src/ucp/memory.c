@@ -12,6 +12,7 @@ struct ucp_mem {
     void *address;
     size_t length;
     uint64_t id;
+    ucs_memory_type_t type;
 };
 
 static uint32_t access_of(const ucp_mem_map_params_t *params)
@@ -36,6 +37,7 @@ static int map(ucp_context_h context, const ucp_mem_map_params_t *given, ucp_mem
     if (flags & UCP_MEM_MAP_ALLOCATE) {
         params.address = flags & UCP_MEM_MAP_FIXED ? mem->address : NULL;
         params.flags = flags & UCP_MEM_MAP_FIXED ? WEFT_MEM_REPLACE : 0;
+        params.memory_type = mem->type;
         return weft_mem_alloc(context->weft, &params, &mem->weft);
     }
     if (!mem->address)
@@ -54,28 +56,34 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
 {
     static uint64_t ids;
     uint64_t fields = params->field_mask;
+    ucs_memory_type_t type = fields & UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE &&
+                                     params->memory_type < UCS_MEMORY_TYPE_UNKNOWN
+                                 ? params->memory_type
+                                 : UCS_MEMORY_TYPE_HOST;
     ucp_mem_h mem;
     int status;
 
     if (fields & UCX_MAP_EXPORTED)
         return ucx_unsupported("ucp_mem_map of an exported handle");
-    if (fields & UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE &&
-        params->memory_type != UCS_MEMORY_TYPE_HOST &&
-        params->memory_type < UCS_MEMORY_TYPE_UNKNOWN)
-        return ucx_unsupported("ucp_mem_map of a device's memory");
+    if (!(weft_memory_types(context->weft) >> type & 1))
+        return ucx_refuse(UCS_ERR_UNSUPPORTED,
+                          "ucp_mem_map cannot have memory of type %d here (see weft-info --why)",
+                          (int)type);
     if (!(fields & UCP_MEM_MAP_PARAM_FIELD_LENGTH))
         return ucx_refuse(UCS_ERR_INVALID_PARAM, "ucp_mem_map needs a length");
     mem = malloc(sizeof(*mem));
     if (!mem)
         return UCS_ERR_NO_MEMORY;
     *mem = (struct ucp_mem){NULL, fields & UCP_MEM_MAP_PARAM_FIELD_ADDRESS ? params->address : NULL,
-                            params->length, __atomic_add_fetch(&ids, 1, __ATOMIC_RELAXED)};
+                            params->length, __atomic_add_fetch(&ids, 1, __ATOMIC_RELAXED), type};
     status = map(context, params, mem);
     if (status) {
         free(mem);
         return ucx_failure(status);
     }
     mem->address = mem->weft ? weft_mem_address(mem->weft) : NULL;
+    if (mem->weft)
+        mem->type = (ucs_memory_type_t)weft_memory_type(context->weft, mem->address);
     __atomic_add_fetch(&context->maps, 1, __ATOMIC_RELAXED);
     *result = mem;
     return UCS_OK;
@@ -98,7 +106,7 @@ ucs_status_t ucp_mem_query(ucp_mem_h mem, ucp_mem_attr_t *attr)
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_LENGTH)
         attr->length = mem->length;
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_MEM_TYPE)
-        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+        attr->mem_type = mem->type;
     return UCS_OK;
 }
 

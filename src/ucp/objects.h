@@ -2,6 +2,8 @@
 #ifndef WEFT_UCP_OBJECTS_H
 #define WEFT_UCP_OBJECTS_H
 
+#include <string.h>
+
 #include <ucp/api/ucp.h>
 
 #include <weft/tl/hash.h>
@@ -18,6 +20,7 @@ struct ucp_context {
     ucp_request_cleanup_callback_t request_cleanup;
     size_t maps; /* that have not been unmapped; any thread may change it */
     bool for_mpich;
+    bool has_gpus; /* a pointer may be a GPU's */
     char name[UCP_ENTITY_NAME_MAX];
 };
 
@@ -63,6 +66,15 @@ struct ucp_ep {
     bool by_listener;    /* the two sides' endpoints are a pair, and end together */
     char name[UCP_ENTITY_NAME_MAX];
 };
+
+/* Copies from or to a buffer of the caller's. */
+static inline int ucx_copy(ucp_context_h context, void *to, const void *from, size_t length)
+{
+    if (__builtin_expect(context->has_gpus, 0))
+        return weft_memory_copy(context->weft, to, from, length);
+    memcpy(to, from, length);
+    return 0;
+}
 
 static inline void ucx_lock(ucp_worker_h worker)
 {

@@ -64,10 +64,10 @@ void ucx_stream_fail(ucp_ep_h ep)
 }
 
 /* Moves into a receive what it has room for. */
-static int fill(ucx_request_t *request, uint8_t **data, size_t *left)
+static int fill(ucp_ep_h ep, ucx_request_t *request, uint8_t **data, size_t *left)
 {
     size_t room = request->stream.room - request->length, length = *left < room ? *left : room;
-    int status = ucx_buffer_write(&request->stream.buffer, request->length, *data, length);
+    int status = ucx_buffer_write(ep->worker->context, &request->stream.buffer, request->length, *data, length);
 
     request->length += length;
     *data += length;
@@ -88,7 +88,7 @@ static void arrived(void *arg, weft_ep_t *from, const void *data, size_t left)
 
     while (ep && left && !weft_list_empty(&ep->receives)) {
         ucx_request_t *request = first_receive(ep);
-        int status = fill(request, &next, &left);
+        int status = fill(ep, request, &next, &left);
 
         if (status || is_enough(request, request->length))
             complete_first(ep, ucx_status(status));
@@ -179,7 +179,7 @@ static int receive(ucp_ep_h ep, ucx_request_t *request, const ucp_request_param_
     while (!status && request->length < share) {
         chunk_t *chunk = first_chunk(ep);
 
-        status = fill(request, &chunk->next, &chunk->left);
+        status = fill(ep, request, &chunk->next, &chunk->left);
         if (!chunk->left)
             free(pop_chunk(ep));
     }

@@ -1,7 +1,7 @@
 # The suite that runs on every transport.
 if HAVE_GTEST
 check_PROGRAMS += test/weft-test test/weft-peer test/deny-copies
-TESTS += test/gtest/suite.sh test/gtest/denied.sh
+TESTS += test/gtest/suite.sh test/gtest/denied.sh test/gtest/gpu.sh
 
 test_weft_test_SOURCES = \
     src/base/spans.c \
@@ -15,6 +15,10 @@ test_weft_test_SOURCES = \
     test/gtest/failure_test.cc \
     test/gtest/fixtures.cc \
     test/gtest/fixtures.h \
+    test/gtest/gpu.cc \
+    test/gtest/gpu.h \
+    test/gtest/gpu_peer_test.cc \
+    test/gtest/gpu_test.cc \
     test/gtest/host_test.cc \
     test/gtest/node.cc \
     test/gtest/node.h \
@@ -90,4 +94,4 @@ test_weft_peer_LDADD = libweft.la
 endif
 EXTRA_DIST += test/gtest/suite.sh test/gtest/forks.sh test/gtest/fork_safe.sh test/gtest/denied.sh
 EXTRA_DIST += test/gtest/dc.sh test/gtest/mlx5.sh test/gtest/systems.sh test/gtest/versions.sh
-EXTRA_DIST += test/gtest/lanes.sh test/softmlx5/modes.sh
+EXTRA_DIST += test/gtest/gpu.sh test/gtest/lanes.sh test/softmlx5/modes.sh

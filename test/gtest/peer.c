@@ -12,7 +12,7 @@
 
 #include <weft/weft.h>
 
-enum { ID_SINK, ID_ECHO, ID_FLOOD, ID_FORK, ID_SHARE, ID_ADD, ID_OVERWRITE };
+enum { ID_SINK, ID_ECHO, ID_FLOOD, ID_FORK, ID_SHARE, ID_ADD, ID_OVERWRITE, ID_GPU };
 
 typedef struct echo {
     weft_op_t op;
@@ -85,6 +85,35 @@ static void share(void *arg, weft_ep_t *from, const void *data, size_t length)
 
     if (weft_mem_register(context, &params, &mem) || weft_rkey_pack(mem, &data, &length))
         exit(1);
+    memcpy(reply + 1, data, length);
+    echo(arg, from, reply, sizeof(*reply) + length);
+}
+
+/* The message is a length, a value for each byte, and whether to send it all as a tagged message.
+ * It replaces its region on the GPU by such a one, and answers like `share`. */
+static void renew_gpu(void *arg, weft_ep_t *from, const void *data, size_t length)
+{
+    static weft_mem_t *mem;
+    const uint64_t *words = data;
+    weft_mem_params_t params = {sizeof(params), .length = words[0],
+                                .access = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE,
+                                .memory_type = WEFT_MEMORY_CUDA};
+    uint64_t reply[1 + WEFT_MAX_KEY / 8];
+    void *bytes = malloc(params.length);
+    weft_op_t *op = malloc(sizeof(*op));
+
+    weft_mem_release(mem);
+    if (!bytes || !op || weft_mem_alloc(context, &params, &mem) ||
+        weft_memory_copy(context, weft_mem_address(mem),
+                         memset(bytes, (int)words[1], params.length), params.length) ||
+        weft_rkey_pack(mem, &data, &length))
+        exit(1);
+    free(bytes);
+    op->done = echoed;
+    if (!words[2] ||
+        weft_tag_send(from, 0, 0, weft_mem_address(mem), params.length, 0, op) != WEFT_PENDING)
+        free(op);
+    reply[0] = (uintptr_t)weft_mem_address(mem);
     memcpy(reply + 1, data, length);
     echo(arg, from, reply, sizeof(*reply) + length);
 }
@@ -206,6 +235,7 @@ int main(int argc, char **argv)
     weft_am_handler_set(worker, ID_SHARE, share, NULL);
     weft_am_handler_set(worker, ID_ADD, take_order, NULL);
     weft_am_handler_set(worker, ID_OVERWRITE, overwrite, NULL);
+    weft_am_handler_set(worker, ID_GPU, renew_gpu, NULL);
     if (fwrite(address, 1, length, stdout) != length || !freopen("/dev/null", "w", stdout))
         return 1;
     for (;;) {

@@ -9,7 +9,7 @@
 class Peer
 {
 public:
-    enum Id : uint32_t { sink, echo, flood, fork_child, share, add, overwrite };
+    enum Id : uint32_t { sink, echo, flood, fork_child, share, add, overwrite, gpu };
 
     explicit Peer(const Settings &settings);
     Peer(const Peer &) = delete;

@@ -3,7 +3,7 @@ mpi_tests = test/mpi/conda_mpich.sh test/mpi/conda_openmpi.sh test/mpi/hosts.sh 
     test/mpi/launchers.sh test/mpi/mpich.sh test/mpi/openmpi.sh test/mpi/outage.sh
 TESTS += $(mpi_tests)
 EXTRA_DIST += $(mpi_tests) test/mpi/fabric.sh test/mpi/jobs.sh test/mpi/provider.sh \
-    test/mpi/program.c test/mpi/shmem.c
+    test/mpi/provider_gpu.sh test/mpi/program.c test/mpi/shmem.c
 
 if HAVE_OPEN_MPI
 check_PROGRAMS += test/mpi-test
@@ -17,9 +17,10 @@ TESTS += test/mpi/fabric.sh
 
 if HAVE_GTEST
 check_PROGRAMS += test/provider-test
-TESTS += test/mpi/provider.sh
+TESTS += test/mpi/provider.sh test/mpi/provider_gpu.sh
 test_provider_test_SOURCES = \
     test/mpi/provider.h \
+    test/mpi/provider_gpu_test.cc \
     test/mpi/provider_memory_test.cc \
     test/mpi/provider_peer_test.cc \
     test/mpi/provider_progress_test.cc \

@@ -15,7 +15,6 @@ TEST(ProviderHints, OnlyWhatIsDoneIsOffered)
               FI_TAGGED | FI_SEND | FI_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM);
     const Change impossible[] = {
         [](fi_info &hints) { hints.caps |= FI_SOURCE | FI_SOURCE_ERR; },
-        [](fi_info &hints) { hints.caps |= FI_HMEM; },
         [](fi_info &hints) { hints.ep_attr->type = FI_EP_MSG; },
         [](fi_info &hints) { hints.ep_attr->mem_tag_format = UINT64_MAX; },
         [](fi_info &hints) { hints.domain_attr->mr_mode = FI_MR_VIRT_ADDR; },

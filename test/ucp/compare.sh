@@ -40,6 +40,11 @@ beyond() {
     grep 'every peer must run on Weft' "$scratch/said"
 }
 
+on_gpu() {
+    card+=(softcuda)
+    on_weft gpu
+}
+
 exports() {
     nm -D --defined-only "$1" | sed 's/.* //' | sort
 }
@@ -69,5 +74,6 @@ fi
 for tl in shm tcp rc_verbs rc_mlx5; do
     check_on "$tl" "the trace is the same on Weft" same_on_weft
     check_on "$tl" "what UCX leaves undefined is an error, or works" beyond
+    check_on "$tl" "each kind of call takes GPU memory" on_gpu
 done
 finish

@@ -258,7 +258,7 @@ static const struct part {
     {"memory", memory, true},       {"atomics", atomics, true},
     {"closing", closing, false},    {"listeners", listeners, false},
     {"wakeups", wakeups, false},    {"weft_only", weft_only, true},
-    {"settings", settings, false},
+    {"settings", settings, false},  {"gpu", gpu, true},
 };
 
 static void run(const struct part *part)

@@ -73,6 +73,6 @@ bool holds_strided(const unsigned char *data, size_t count, int seed);
 void tags(void), requests(void), datatypes(void), threads(void);
 void streams(void), messages(void), memory(void), atomics(void);
 void closing(void), listeners(void), wakeups(void);
-void weft_only(void), settings(void);
+void weft_only(void), gpu(void), settings(void);
 
 #endif

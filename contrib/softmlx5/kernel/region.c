@@ -119,6 +119,9 @@ int sm_reg_dmabuf_mr(struct sm_call *call)
     if (!error)
         error = sm_dmabuf(call, sm_number_in(call, UVERBS_ATTR_REG_DMABUF_MR_FD), key.address,
                           key.length, &dmabuf);
+    /* A memfd stands for a dma-buf from its file position on, so that part of one can be given. */
+    if (!error)
+        key.address += (uint64_t)lseek(dmabuf.fd, 0, SEEK_CUR);
     if (error)
         return error;
     region = add(call, pd, &key, 0, &dmabuf);

@@ -20,6 +20,8 @@ enum {
     WEFT_TL_SHAREABLE = 1 << 10,   /* it is all of the memfd `fd`, which stays open */
     WEFT_TL_REGION = 1 << 11,      /* it is a region, and not the buffer of one operation */
     WEFT_TL_UNPROTECTED = 1 << 12, /* it is from `alloc`, and is `fd` from `offset` on, if not -1 */
+    /* It is a GPU's, which this memory does not reach. `attach` is only to set `live`. */
+    WEFT_TL_LIFE_ONLY = 1 << 13,
 
     /* Another flag of weft_mem_alloc(): the pages come from the `alloc` of a memory, if one has it.
      */

@@ -57,6 +57,7 @@ typedef struct weft_queues {
     weft_list_t waiting; /* for a REPLY */
     weft_list_t batched; /* for the transport to hand over their last segments */
     uint32_t reply_count, free_reply_count, waiting_count;
+    uint32_t on_gpu;   /* gets that a GPU may still be copying; a flush waits for them */
     bool paused;       /* nothing leaves `held` or `sends` */
     bool moving;       /* nothing leaves at all, as the lane is changing its link */
     bool refusing;     /* a protocol has refused an inject, and will have the endpoint pumped */
@@ -136,6 +137,13 @@ struct weft_ep {
 static inline bool weft_ep_is_closed(const weft_ep_t *ep)
 {
     return ep->closing || ep->closer.local;
+}
+
+/* One of its open operations has ended. */
+static inline void weft_ep_count_closed(weft_ep_t *ep)
+{
+    if (--ep->queues.open == 0 && ep->state == WEFT_EP_ENDED)
+        weft_task_post(&ep->task);
 }
 
 /* Says whether its messages may stand for what a card would have done, or has refused. */

@@ -19,7 +19,7 @@ static int fence_transport(weft_ep_t *ep)
 {
     const weft_tl_ops_t *ops = ep->lane.ops;
 
-    if (ep->bond && ep->bond->striped_rma)
+    if (weft_ep_has_rma_aside(ep))
         return -EAGAIN;
     /* For copies through a mapping. It pairs with whatever the peer's program uses to read them. */
     __atomic_thread_fence(__ATOMIC_SEQ_CST);

@@ -36,7 +36,7 @@ static int step_flush(weft_request_t *request)
     if (!request->started) {
         if (weft_request_op(request) == ep->closer.own && weft_request_is_behind_held(request))
             return WEFT_HELD;
-        if (ep->bond && ep->bond->striped_rma)
+        if (weft_ep_has_rma_aside(ep))
             return -EAGAIN;
         request->mark = weft_ep_data_end(ep);
         ((flush_t *)request)->rma_posted = ep->ledger.rma_posted;

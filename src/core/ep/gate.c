@@ -6,9 +6,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-void weft_gate_init(weft_gate_t *gate, bool shared)
+void weft_gate_init(weft_gate_t *gate, bool shared, bool gpus)
 {
-    *gate = (weft_gate_t){.barred = shared ? WEFT_GATE_SHARED : 0,
+    *gate = (weft_gate_t){.barred = (shared ? WEFT_GATE_SHARED : 0) | (gpus ? WEFT_GATE_GPUS : 0),
                           .shared = shared,
                           .polls = shared,
                           .bell = -1,

@@ -22,6 +22,8 @@ enum {
     WEFT_GATE_BORROWED = 1 << 1,
     WEFT_GATE_CHORES = 1 << 2,  /* the next progress has those to do first */
     WEFT_GATE_WATCHED = 1 << 3, /* the background thread sleeps until the next call rings `bell` */
+    /* A pointer may be a GPU's. That closes only the fast ways in, which do not look. */
+    WEFT_GATE_GPUS = 1 << 4,
 };
 
 typedef struct weft_gate weft_gate_t;
@@ -38,19 +40,25 @@ struct weft_gate {
     bool still_armed;                   /* its last call has left the worker armed */
 };
 
-void weft_gate_init(weft_gate_t *gate, bool shared);
+void weft_gate_init(weft_gate_t *gate, bool shared, bool gpus);
 
 static inline uint8_t weft_gate_barred(const weft_gate_t *gate)
 {
     return __atomic_load_n(&gate->barred, __ATOMIC_ACQUIRE); /* pairs with weft_gate_return() */
 }
 
-/* The fast way in. If it says no, WEFT_ENTER() must follow. */
-static inline bool weft_gate_try(weft_gate_t *gate)
+/* Returns why it is barred. */
+static inline uint8_t weft_gate_mark(weft_gate_t *gate)
 {
     __atomic_store_n(&gate->inside, true, __ATOMIC_RELAXED);
     __atomic_signal_fence(__ATOMIC_SEQ_CST); /* weft_gate_borrow() makes it a full fence */
-    return __builtin_expect(!weft_gate_barred(gate), 1);
+    return weft_gate_barred(gate);
+}
+
+/* The fast way in. If it says no, WEFT_ENTER() must follow. */
+static inline bool weft_gate_try(weft_gate_t *gate)
+{
+    return __builtin_expect(!weft_gate_mark(gate), 1);
 }
 
 /* The way out after that. It returns `result`. */
@@ -68,7 +76,7 @@ void weft_gate_unlock(weft_gate_t *gate);
 
 static inline weft_gate_t *weft_gate_enter(weft_gate_t *gate)
 {
-    if (!weft_gate_try(gate))
+    if (__builtin_expect(weft_gate_mark(gate) & ~WEFT_GATE_GPUS, 0))
         weft_gate_wait(gate);
     return gate;
 }

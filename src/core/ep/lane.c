@@ -18,6 +18,17 @@ uint8_t *weft_worker_stage(weft_worker_t *worker)
     return worker->stage;
 }
 
+int weft_worker_fetch_from_gpu(weft_worker_t *worker, const void **data, size_t length)
+{
+    const void *from = *data;
+    uint8_t *stage;
+
+    if (!length || !weft_gpu_owner(worker->context, from))
+        return 0;
+    *data = stage = weft_worker_stage(worker);
+    return stage ? weft_memory_copy(worker->context, stage, from, length) : -ENOMEM;
+}
+
 int weft_lane_reserve(weft_lane_t *lane, size_t length, uint8_t **place)
 {
     const weft_tl_ops_t *ops = lane->ops;

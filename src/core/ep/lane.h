@@ -117,6 +117,14 @@ weft_translation_t weft_lane_translation(const weft_lane_t *lane);
 /* WEFT_STAGE bytes of the worker's; NULL, with the last error set, if there is no memory. */
 uint8_t *weft_worker_stage(weft_worker_t *worker);
 
+/* For an inject: if `*data` is on a GPU, it copies that to the stage, and points there. */
+int weft_worker_fetch_from_gpu(weft_worker_t *worker, const void **data, size_t length);
+
+static inline int weft_worker_fetch(weft_worker_t *worker, const void **data, size_t length)
+{
+    return weft_worker_has_gpus(worker) ? weft_worker_fetch_from_gpu(worker, data, length) : 0;
+}
+
 /* ---- Getting and losing links ---- */
 
 /* Starts to connect, by one of the interface's ways or by any. The endpoint must have no link. */

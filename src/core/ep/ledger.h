@@ -51,6 +51,12 @@ static inline void weft_ep_note_rma(weft_ep_t *ep)
     }
 }
 
+/* Says whether puts or gets are under way that neither the lane's flush nor a SYNC waits for. */
+static inline bool weft_ep_has_rma_aside(const weft_ep_t *ep)
+{
+    return ep->queues.on_gpu || (ep->bond && ep->bond->striped_rma);
+}
+
 /* Says whether all that the application gave to an ended endpoint is known to have arrived. */
 static inline bool weft_ep_all_arrived(const weft_ep_t *ep)
 {

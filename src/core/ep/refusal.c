@@ -18,6 +18,8 @@ static const struct {
     {-ECONNABORTED,
      "a path has failed under an operation that cannot be repeated, so it may or may "
      "not have taken effect; the endpoint goes on"},
+    {-ENODEV, "the peer cannot copy its region's GPU memory: see its log"},
+    {-EXDEV, "the peer cannot map this process's GPU memory: see its log at the level debug"},
 };
 
 enum { CAUSES = sizeof(causes) / sizeof(causes[0]) };

@@ -82,6 +82,27 @@ static weft_request_t *take_waiter(weft_ep_t *ep)
 
 /* ---- Completion ---- */
 
+typedef struct request_flow {
+    weft_flow_t flow;
+    bool holds_flushes;
+} request_flow_t;
+
+static request_flow_t *flow_of(const weft_request_t *request)
+{
+    return weft_container_of(request->cursor.on_gpu.flow, request_flow_t, flow);
+}
+
+static void end_flow(weft_request_t *request)
+{
+    weft_queues_t *queues = &request->ep->queues;
+    request_flow_t *own = flow_of(request);
+
+    if (own->holds_flushes && !--queues->on_gpu && !weft_list_empty(&queues->sends))
+        weft_ep_pump_later(request->ep);
+    weft_flow_end(&own->flow);
+    free(own);
+}
+
 /* The final status of a request, with weft_last_error() set for a failure. */
 static int conclude(weft_request_t *request)
 {
@@ -97,6 +118,8 @@ static int conclude(weft_request_t *request)
         status = request->kind->finish(request, status);
     weft_op_head_end(&request->head);
     weft_reg_put(request->reg);
+    if (weft_cursor_is_on_gpu(&request->cursor) && request->cursor.on_gpu.flow)
+        end_flow(request);
     if (request->why)
         weft_set_error("%s", request->why);
     else if (status && status == ep->status)
@@ -104,8 +127,7 @@ static int conclude(weft_request_t *request)
     else if (status == -ECONNABORTED)
         weft_refusal_take(&(uint8_t){weft_refusal_for(status)});
     free(request->why);
-    if (--ep->queues.open == 0 && ep->state == WEFT_EP_ENDED)
-        weft_task_post(&ep->task);
+    weft_ep_count_closed(ep);
     return status;
 }
 
@@ -434,6 +456,45 @@ void weft_request_resume(weft_request_t *request, const weft_request_kind_t *kin
     enqueue(request, &ep->queues.bulk);
     if (ep->queues.bulk.next == &request->node)
         pump_in_order(ep, &ep->queues.bulk);
+}
+
+/* ---- Buffers on a GPU ---- */
+
+static void landed(weft_flow_t *flow, int status)
+{
+    weft_request_t *request = weft_container_of(flow->completion, weft_request_t, completion);
+
+    weft_request_fail(request, status);
+    if (request->ep->state == WEFT_EP_OPEN && !weft_list_empty(&request->node))
+        weft_ep_pump(request->ep);
+    weft_tl_complete(&request->completion, 0);
+}
+
+int weft_request_start_flow(weft_request_t *request)
+{
+    request_flow_t *own;
+
+    if (request->cursor.on_gpu.flow)
+        return 0;
+    own = malloc(sizeof(*own));
+    if (!own)
+        return weft_fail(-ENOMEM, "out of memory to stage a buffer");
+    *own = (request_flow_t){
+        .flow = {&request->head.worker->copier, &request->completion, .landed = landed}};
+    weft_cursor_start_flow(&request->cursor, &own->flow);
+    return 0;
+}
+
+void weft_request_hold_flushes(weft_request_t *request)
+{
+    flow_of(request)->holds_flushes = true;
+    request->ep->queues.on_gpu++;
+}
+
+void weft_request_prefetch(weft_request_t *request)
+{
+    if (weft_request_start_flow(request) == 0)
+        weft_flow_prefetch(request->cursor.on_gpu.flow);
 }
 
 /* ---- Replies ---- */

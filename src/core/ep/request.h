@@ -112,6 +112,21 @@ void weft_request_fail(weft_request_t *request, int status);
  */
 weft_request_t *weft_request_abandon(weft_request_t *request);
 
+/* Gives its cursor, which is on a GPU, a flow that lasts as long as it does. It is stepping. */
+int weft_request_start_flow(weft_request_t *request);
+
+/* That, if it is on a GPU. */
+static inline int weft_request_stage(weft_request_t *request)
+{
+    return weft_cursor_is_on_gpu(&request->cursor) ? weft_request_start_flow(request) : 0;
+}
+
+/* Keeps later flushes and fences from starting until a request that has a flow has completed. */
+void weft_request_hold_flushes(weft_request_t *request);
+
+/* For an open request on a GPU that will be staged: starts on that while it waits for its turn. */
+void weft_request_prefetch(weft_request_t *request);
+
 /* Says whether requests that are held come before this one. */
 static inline bool weft_request_is_behind_held(const weft_request_t *request)
 {

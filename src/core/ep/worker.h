@@ -5,7 +5,8 @@
 #include "base/queue.h"
 #include "core/ep/gate.h"
 #include "core/ep/protocol.h"
-#include "core/mem/context.h"
+#include "core/mem/copier.h"
+#include "core/mem/gpu.h"
 #include "core/mem/scratch.h"
 
 enum { WEFT_MAX_IFACES = 16 };
@@ -51,6 +52,7 @@ struct weft_worker {
     weft_gate_t gate;
     bool borrowed; /* the background thread is inside */
     bool ending;
+    bool gpus;
     uint32_t poller_count;
     weft_poller_t pollers[WEFT_MAX_IFACES]; /* the interfaces that have links */
     weft_queue_t queue;
@@ -89,9 +91,16 @@ struct weft_worker {
     size_t zcopy_min;
     uint64_t rndv_min;
     weft_scratch_t spare;
+    weft_copier_t copier;
     void *stage; /* WEFT_STAGE bytes for any call that runs no callback meanwhile; or NULL */
     weft_tl_handler_t handlers[WEFT_TL_IDS];
 };
+
+/* The same as weft_has_gpus() of its context, in fewer instructions. */
+static inline bool weft_worker_has_gpus(const weft_worker_t *worker)
+{
+    return __builtin_expect(worker->gpus, 0);
+}
 
 static inline bool weft_worker_in_progress(const weft_worker_t *worker)
 {

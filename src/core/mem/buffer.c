@@ -7,7 +7,6 @@
 #include <weft/tl/log.h>
 
 #include "base/version.h"
-#include "core/mem/context.h"
 
 /* ---- Starting ---- */
 
@@ -64,8 +63,8 @@ static int start_foreign(weft_cursor_t *cursor, const weft_context_t *context,
     return 0;
 }
 
-int weft_cursor_init(weft_cursor_t *cursor, const weft_context_t *context,
-                     const weft_buffer_t *buffer, weft_direction_t direction)
+static int start(weft_cursor_t *cursor, const weft_context_t *context, const weft_buffer_t *buffer,
+                 weft_direction_t direction)
 {
     switch (buffer->kind) {
     case WEFT_BUFFER_BYTES:
@@ -82,7 +81,15 @@ int weft_cursor_init(weft_cursor_t *cursor, const weft_context_t *context,
                      weft_version());
 }
 
-int weft_cursor_of_transfer(weft_cursor_t *cursor, const weft_context_t *context,
+int weft_cursor_init(weft_cursor_t *cursor, weft_context_t *context, const weft_buffer_t *buffer,
+                     weft_direction_t direction)
+{
+    int status = start(cursor, context, buffer, direction);
+
+    return status ? status : weft_cursor_locate(cursor, context);
+}
+
+int weft_cursor_of_transfer(weft_cursor_t *cursor, weft_context_t *context,
                             const weft_transfer_t *given, weft_transfer_t *transfer,
                             weft_direction_t direction)
 {
@@ -98,9 +105,103 @@ int weft_cursor_of_transfer(weft_cursor_t *cursor, const weft_context_t *context
         status = weft_cursor_init(cursor, context, &transfer->buffer, direction);
     if (status)
         return status;
-    cursor->any_thread = (transfer->flags & WEFT_ANY_THREAD) != 0;
+    cursor->any_thread |= (transfer->flags & WEFT_ANY_THREAD) != 0;
     transfer->flags &= ~WEFT_ANY_THREAD;
     return 0;
+}
+
+/* ---- On a GPU ---- */
+
+/* A piece in the allocation or the host's page of the one before it needs no look-up. */
+static int locate_pieces(const weft_cursor_t *cursor, weft_context_t *context, weft_gpu_t **gpu,
+                         bool *mixed)
+{
+    const struct iovec *piece = cursor->iov;
+    weft_place_t place = {NULL};
+    uintptr_t page = UINTPTR_MAX;
+    bool on_host = false;
+
+    for (size_t left = cursor->left; left;
+         left -= piece->iov_len < left ? piece->iov_len : left, piece++) {
+        uintptr_t address = (uintptr_t)piece->iov_base;
+        int status;
+
+        if (!piece->iov_len || address >> 12 == page || weft_place_holds(&place, address, 1))
+            continue;
+        status = weft_place_find(context, piece->iov_base, &place);
+        if (status)
+            return status;
+        page = address >> 12;
+        on_host |= !place.gpu;
+        *gpu = *gpu ? *gpu : place.gpu;
+        *mixed |= on_host || place.gpu != *gpu;
+    }
+    return 0;
+}
+
+int weft_cursor_find_gpu(weft_cursor_t *cursor, weft_context_t *context)
+{
+    bool contiguous = cursor->kind == WEFT_BUFFER_BYTES, mixed = false;
+    weft_place_t place = {NULL};
+    int status;
+
+    if (!cursor->left || cursor->kind > WEFT_BUFFER_IOV)
+        return 0;
+    status = contiguous ? weft_place_find(context, cursor->bytes, &place)
+                        : locate_pieces(cursor, context, &place.gpu, &mixed);
+    if (status || !place.gpu)
+        return status;
+    cursor->on_gpu.start = contiguous ? (const void *)cursor->bytes : cursor->iov;
+    cursor->on_gpu.gpu = place.gpu;
+    cursor->on_gpu.flow = NULL;
+    cursor->kind = contiguous ? WEFT_CURSOR_GPU : mixed ? WEFT_CURSOR_MIXED : WEFT_CURSOR_GPU_IOV;
+    cursor->any_thread = true;
+    return 0;
+}
+
+void weft_cursor_start_flow(weft_cursor_t *cursor, weft_flow_t *flow)
+{
+    flow->gpu = cursor->on_gpu.gpu;
+    flow->near = cursor->kind != WEFT_CURSOR_MIXED;
+    flow->length = cursor->offset + cursor->left;
+    flow->only_piece = (struct iovec){(void *)cursor->on_gpu.start, flow->length};
+    flow->pieces = cursor->kind == WEFT_CURSOR_GPU ? &flow->only_piece : cursor->on_gpu.start;
+    cursor->on_gpu.flow = flow;
+}
+
+weft_span_t weft_cursor_span(const weft_cursor_t *cursor, size_t *count)
+{
+    const struct iovec *iov = cursor->kind == WEFT_BUFFER_IOV ? cursor->iov : cursor->on_gpu.start;
+    weft_span_t span = {UINTPTR_MAX, 0};
+
+    *count = 1;
+    if (cursor->kind == WEFT_CURSOR_GPU)
+        return (weft_span_t){(uintptr_t)iov, (uintptr_t)iov + cursor->left};
+    *count = 0;
+    for (size_t seen = 0; seen < cursor->offset + cursor->left; ++*count) {
+        uintptr_t start = (uintptr_t)iov[*count].iov_base;
+        size_t length = iov[*count].iov_len;
+
+        if (length && start < span.start)
+            span.start = start;
+        if (length && start + length > span.end)
+            span.end = start + length;
+        seen += length;
+    }
+    return span;
+}
+
+static int copy_staged(const weft_cursor_t *cursor, uint8_t *other, size_t length, bool out)
+{
+    struct iovec bytes = {NULL, length};
+    int status;
+
+    if (!out)
+        return weft_flow_write(cursor->on_gpu.flow, cursor->offset, other, length);
+    status = weft_flow_read(cursor->on_gpu.flow, cursor->offset, &bytes);
+    if (!status)
+        memcpy(other, bytes.iov_base, bytes.iov_len);
+    return status;
 }
 
 /* ---- Bytes in place ---- */
@@ -162,6 +263,9 @@ static int blame(const weft_cursor_t *cursor, const char *callback, int status)
 {
     /* These mean something else as the result of an operation. */
     status = status >= 0 || status == -EAGAIN ? -EIO : status;
+    if (weft_cursor_is_on_gpu(cursor))
+        return weft_fail(status, "cannot stage GPU memory through pinned buffers: %s",
+                         weft_strerror(status));
     if (cursor->kind == WEFT_BUFFER_PACKED)
         return weft_fail(status, "the buffer's callback could not %s it: %s", callback,
                          weft_strerror(status));
@@ -220,6 +324,8 @@ static inline int copy(weft_cursor_t *cursor, uint8_t *other, size_t length, boo
     } else if (cursor->kind == WEFT_BUFFER_PACKED) {
         status = out ? cursor->packed.pack(cursor->packed.arg, cursor->offset, other, length)
                      : cursor->packed.unpack(cursor->packed.arg, cursor->offset, other, length);
+    } else if (weft_cursor_is_on_gpu(cursor)) {
+        status = copy_staged(cursor, other, length, out);
     } else {
         const weft_domain_params_t *domain = &cursor->foreign.domain->params;
         void *context = cursor->foreign.context;

@@ -9,12 +9,20 @@
 
 #include <stdbool.h>
 
-#include <weft/weft.h>
+#include "core/mem/flow.h"
+#include "core/mem/gpu.h"
+
+/* The kinds that only a cursor has. Their offsets count from the start of the buffer. */
+enum {
+    WEFT_CURSOR_GPU = WEFT_BUFFER_DOMAIN + 1, /* contiguous */
+    WEFT_CURSOR_GPU_IOV,                      /* pieces on one GPU */
+    WEFT_CURSOR_MIXED,                        /* pieces on several, or in host memory too */
+};
 
 typedef struct weft_cursor {
     size_t left;
     size_t offset; /* from the start of the buffer; of an iovec, from that of its present piece */
-    uint16_t kind; /* a weft_buffer_kind_t */
+    uint16_t kind; /* a weft_buffer_kind_t, or one of the above */
     uint16_t any_thread; /* WEFT_ANY_THREAD was given */
     int failure;         /* of the first unpack that failed; later ones only advance */
     union {
@@ -30,6 +38,11 @@ typedef struct weft_cursor {
             void *context;
             uint64_t address;
         } foreign;
+        struct {
+            const void *start; /* its bytes, or its iovec */
+            weft_gpu_t *gpu;
+            weft_flow_t *flow; /* a pack or an unpack needs one, which is its operation's */
+        } on_gpu;
     };
 } weft_cursor_t;
 
@@ -45,13 +58,32 @@ static inline void weft_cursor_of_bytes(weft_cursor_t *cursor, const void *data,
 
 typedef enum weft_direction { WEFT_SOURCE, WEFT_SINK } weft_direction_t;
 
-/* Checks a caller's buffer. One piece, or one in the host's domain, becomes plain bytes. */
-int weft_cursor_init(weft_cursor_t *cursor, const weft_context_t *context,
-                     const weft_buffer_t *buffer, weft_direction_t direction);
+static inline bool weft_cursor_is_on_gpu(const weft_cursor_t *cursor)
+{
+    return __builtin_expect(cursor->kind >= WEFT_CURSOR_GPU, 0);
+}
+
+/* Makes a new cursor of bytes or of an iovec one of a GPU's kinds, if that is where it leads. */
+int weft_cursor_find_gpu(weft_cursor_t *cursor, weft_context_t *context);
+
+static inline int weft_cursor_locate(weft_cursor_t *cursor, weft_context_t *context)
+{
+    return weft_has_gpus(context) ? weft_cursor_find_gpu(cursor, context) : 0;
+}
+
+/* Gives a cursor on a GPU a flow, whose owner has set its own fields and zeroed the rest. */
+void weft_cursor_start_flow(weft_cursor_t *cursor, weft_flow_t *flow);
+
+/* From its lowest address to its highest, and the number of pieces. It is new, and not empty. */
+weft_span_t weft_cursor_span(const weft_cursor_t *cursor, size_t *count);
+
+/* Checks and locates a caller's buffer. One piece, or one in the host's domain, becomes bytes. */
+int weft_cursor_init(weft_cursor_t *cursor, weft_context_t *context, const weft_buffer_t *buffer,
+                     weft_direction_t direction);
 
 /* The same for the buffer of a general call, whose parameters it reads into `transfer`. It
  * takes WEFT_ANY_THREAD out of the flags. */
-int weft_cursor_of_transfer(weft_cursor_t *cursor, const weft_context_t *context,
+int weft_cursor_of_transfer(weft_cursor_t *cursor, weft_context_t *context,
                             const weft_transfer_t *given, weft_transfer_t *transfer,
                             weft_direction_t direction);
 
@@ -75,7 +107,20 @@ static inline bool weft_cursor_is_bound(const weft_cursor_t *cursor)
            !(cursor->any_thread && weft_cursor_is_copyable(cursor));
 }
 
-/* Copies the next bytes out, and advances. */
+/* Shortens `*length` to what can be packed now. From a GPU that may give -EAGAIN, or an error. */
+static inline int weft_cursor_ready(const weft_cursor_t *cursor, size_t *length)
+{
+    struct iovec bytes = {NULL, *length};
+    int status;
+
+    if (!weft_cursor_is_on_gpu(cursor))
+        return 0;
+    status = weft_flow_read(cursor->on_gpu.flow, cursor->offset, &bytes);
+    *length = bytes.iov_len;
+    return status;
+}
+
+/* Copies the next bytes out, and advances. From a GPU, it takes only what the flow has ready. */
 int weft_cursor_pack(weft_cursor_t *cursor, void *to, size_t length);
 
 /* Copies the next bytes in, unless they are there already, and advances. */

@@ -43,13 +43,34 @@ typedef struct weft_cache {
     weft_cache_refusal_t refusals[WEFT_CACHE_REFUSALS];
 } weft_cache_t;
 
+/* The GPUs whose memory the context has seen. */
+typedef struct weft_gpus {
+    size_t count; /* of the components whose drivers are there */
+    const weft_gpu_component_t *components[WEFT_MAX_GPU_COMPONENTS];
+    pthread_mutex_t lock; /* guards the list, which only grows */
+    weft_list_t all;
+    pthread_mutex_t atomic_lock; /* held for each atomic on a GPU's memory */
+} weft_gpus_t;
+
+/* See gpu_cache.h. */
+typedef struct weft_gpu_cache {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    weft_list_t entries;
+    weft_hash_t by_id;
+    pthread_t sweeper;
+    bool started, stopping;
+} weft_gpu_cache_t;
+
 struct weft_context {
+    weft_gpus_t gpus;
     weft_env_t env;
     weft_devices_t devices;
     weft_list_t workers, domains; /* guarded by the dispatcher's lock */
     weft_domain_t host_domain, rdma_domain;
     weft_regions_t regions;
     weft_cache_t cache;
+    weft_gpu_cache_t gpu_cache;
 };
 
 #endif

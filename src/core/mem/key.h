@@ -1,17 +1,20 @@
 /*
  * A region's key, and its packed form. Numbers are little-endian.
  *
- *   "WK", format (1), number of entries (1), rights (1), whether it is a dma-buf (1),
+ *   "WK", format (1), number of entries (1), rights (1),
+ *   1 if it is a dma-buf, 2 if it is a GPU's, 6 if that has a handle too, else 0 (1),
  *   widths of the atomics that go through a card (1), a zero (1), region id (8), address (8),
  *   length (8), that card's memory id (8)
  *   for each memory that it is registered with: memory id (8), the transport's own key (24)
+ *   that handle: see gpu_cache.h
  */
 #ifndef WEFT_CORE_KEY_H
 #define WEFT_CORE_KEY_H
 
-#include <weft/tl/memory.h>
+#include "core/mem/gpu_cache.h"
 
-enum { WEFT_MAX_MEMORIES = 14 }; /* as many as a packed key has room for */
+/* As many as a packed key has room for; with a handle, and without. */
+enum { WEFT_MAX_GPU_MEMORIES = 11, WEFT_MAX_MEMORIES = 14 };
 
 typedef struct weft_key_entry {
     uint64_t memory;
@@ -24,6 +27,8 @@ typedef struct weft_key {
     uint32_t card_widths;
     uint64_t atomic_memory;
     bool dmabuf;
+    bool on_gpu;
+    const uint8_t *handle; /* or NULL; it points into the packed bytes */
     size_t count;
     weft_key_entry_t entries[WEFT_MAX_MEMORIES];
 } weft_key_t;

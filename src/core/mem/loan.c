@@ -17,6 +17,7 @@ weft_mem_t *weft_loan_make(weft_context_t *context, const void *data, size_t len
     loan->context = context;
     loan->access = WEFT_ACCESS_READ;
     loan->flags = 0;
+    loan->gpu = NULL;
     loan->reg_count = 0;
     pthread_rwlock_wrlock(&context->regions.lock);
     weft_hash_add(&context->regions.by_id, &loan->by_id, loan->id);

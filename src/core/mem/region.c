@@ -127,6 +127,24 @@ static int reg_on(weft_mem_t *mem, const weft_tl_device_t *device, weft_tl_range
     return 0;
 }
 
+/* Messages reach it wherever this fails. A peer on this host needs only to know that it lives. */
+static void reg_gpu_on(weft_mem_t *mem, const weft_tl_device_t *device, weft_tl_range_t range)
+{
+    weft_reg_t **reg = &mem->regs[mem->reg_count];
+    bool card = device->caps & WEFT_CAP_ZCOPY;
+    int status;
+
+    if (mem->reg_count == WEFT_MAX_GPU_MEMORIES || (!card && !mem->access))
+        return;
+    range.access = card ? range.access & ~(uint32_t)WEFT_ACCESS_ATOMIC : WEFT_TL_LIFE_ONLY;
+    status = card ? weft_gpu_reg_make(mem->context, mem->gpu, device->memory, range, reg)
+                  : weft_reg_make(mem->context, device->memory, &range, reg);
+    if (status && card)
+        weft_log(WEFT_LOG_INFO, "%s: a region of GPU memory is staged: %s", device->name,
+                 weft_last_error());
+    mem->reg_count += !status;
+}
+
 static int reg_everywhere(weft_mem_t *mem, const weft_mem_params_t *params)
 {
     const weft_devices_t *devices = &mem->context->devices;
@@ -147,9 +165,13 @@ static int reg_everywhere(weft_mem_t *mem, const weft_mem_params_t *params)
         const weft_tl_device_t *device = devices->all[i];
 
         /* Other processes can neither map a lender's pages nor copy from them. */
-        if (weft_device_usable(device) && device->memory &&
-            (!mem->lender || device->caps & WEFT_CAP_ZCOPY) &&
-            !weft_region_reg_on(mem, device->memory))
+        if (!weft_device_usable(device) || !device->memory ||
+            (mem->lender && !(device->caps & WEFT_CAP_ZCOPY)) ||
+            weft_region_reg_on(mem, device->memory))
+            continue;
+        if (mem->gpu)
+            reg_gpu_on(mem, device, range);
+        else
             status = reg_on(mem, device, range);
     }
     if (!status && params->flags & WEFT_MEM_DMABUF && !mem->reg_count)
@@ -217,11 +239,27 @@ static int allocate(weft_mem_t *mem, size_t length)
     return 0;
 }
 
+static int allocate_on_gpu(weft_mem_t *mem, weft_memory_type_t type, size_t length)
+{
+    void *address;
+    int status = weft_gpu_alloc(mem->context, type, length, &mem->gpu, &address);
+
+    if (status)
+        return status;
+    mem->allocated = length;
+    mem->span = (weft_span_t){(uintptr_t)address, (uintptr_t)address + length};
+    return 0;
+}
+
 static void free_region(weft_mem_t *mem)
 {
     while (mem->reg_count)
         weft_reg_drop(mem->regs[--mem->reg_count]);
-    if (mem->allocated && mem->span.start)
+    if (mem->gpu && mem->access)
+        weft_gpus_drain(mem->context); /* of the copies that were started for peers */
+    if (mem->gpu && mem->allocated)
+        mem->gpu->component->free(mem->gpu, false, (void *)mem->span.start);
+    else if (mem->allocated && mem->span.start)
         munmap((void *)mem->span.start, mem->allocated);
     if (mem->lender)
         mem->lender->free(mem->lender, mem->loan);
@@ -254,16 +292,43 @@ static int check(const weft_mem_params_t *params, bool allocating)
         return weft_fail(-EINVAL, "weft_mem_register needs an address (weft_mem_alloc needs none)");
     if (!allocating && params->flags & WEFT_TL_MEM_FROM_DEVICE)
         return weft_fail(-EINVAL, "only weft_mem_alloc can give unprotected memory");
+    if (params->memory_type &&
+        (!allocating || params->address || params->flags & WEFT_TL_MEM_FROM_DEVICE ||
+         params->memory_type >= 32))
+        return weft_fail(-EINVAL, "a `memory_type` is one of WEFT_MEMORY_*, and is only for "
+                                  "weft_mem_alloc with no address");
     if (dmabuf && params->flags & WEFT_MEM_CPU_ATOMICS)
         return weft_fail(-EINVAL, "a processor cannot do the atomics of a dma-buf");
     return 0;
 }
 
+static int locate(weft_mem_t *mem)
+{
+    weft_place_t first, last;
+    int status = weft_place_find(mem->context, (void *)mem->span.start, &first);
+
+    if (!status)
+        status = weft_place_find(mem->context, (void *)(mem->span.end - 1), &last);
+    if (status)
+        return status;
+    mem->gpu = first.gpu;
+    if (first.gpu == last.gpu &&
+        (!first.gpu || !first.allocation.plain || weft_place_holds(&first, mem->span.end - 1, 1)))
+        return 0;
+    return weft_fail(-EFAULT,
+                     "cannot register the region at %p: it passes the edge of a GPU's "
+                     "allocation",
+                     (void *)mem->span.start);
+}
+
 /* A peer's request is served by this process's own loads and stores, which must not fault. */
-static int check_mapping(const weft_mem_t *mem)
+static int check_mapping(weft_mem_t *mem)
 {
     bool writing = mem->access & (WEFT_ACCESS_WRITE | WEFT_ACCESS_ATOMIC);
+    int status = mem->flags & WEFT_MEM_DMABUF ? 0 : locate(mem);
 
+    if (status || mem->gpu)
+        return status;
     if (!mem->access || mem->flags & WEFT_MEM_DMABUF || weft_maps_allow(mem->span, writing))
         return 0;
     return weft_fail(-EFAULT, "cannot register the region at %p: not all of it is mapped for %s",
@@ -280,7 +345,14 @@ static void pack_key(weft_mem_t *mem)
                       mem->card_widths,
                       mem->atomic_device ? mem->atomic_device->memory->id : 0,
                       mem->flags & WEFT_MEM_DMABUF,
-                      .count = 0};
+                      .on_gpu = mem->gpu};
+    uint8_t handle[WEFT_PACKED_HANDLE];
+    weft_place_t place;
+
+    if (mem->gpu && mem->access & WEFT_ACCESS_READ &&
+        !weft_place_find(mem->context, (void *)mem->span.start, &place) && place.gpu &&
+        weft_gpu_export(mem->context, &place, handle))
+        key.handle = handle;
 
     /* A region that is registered in pieces has no one key there, and messages reach it. */
     for (size_t i = 0; i < mem->reg_count; i++) {
@@ -326,7 +398,9 @@ static int make(weft_context_t *context, const weft_mem_params_t *given, bool al
                      .flags = params.flags,
                      .fd = -1};
     status = weft_random(&mem->id, sizeof(mem->id));
-    if (!status)
+    if (!status && params.memory_type)
+        status = allocate_on_gpu(mem, (weft_memory_type_t)params.memory_type, params.length);
+    else if (!status)
         status = allocating ? allocate(mem, params.length) : check_mapping(mem);
     if (!status)
         status = reg_everywhere(mem, &params);

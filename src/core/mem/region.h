@@ -13,6 +13,7 @@ struct weft_mem {
     /* Atomics of these widths (4, 8, or 4 | 8) all go through this device, whoever asks. */
     const weft_tl_device_t *atomic_device;
     uint32_t card_widths;
+    weft_gpu_t *gpu; /* whose memory it is, or NULL */
 
     int fd; /* of memory that Weft allocated, or -1 */
     size_t allocated;

@@ -15,6 +15,8 @@ libweft_la_SOURCES += \
     src/core/proto/fragment.c \
     src/core/proto/fragment.h \
     src/core/proto/gauge.h \
+    src/core/proto/ipc.c \
+    src/core/proto/ipc.h \
     src/core/proto/keyed.c \
     src/core/proto/keyed.h \
     src/core/proto/match.c \
@@ -32,6 +34,12 @@ libweft_la_SOURCES += \
     src/core/proto/rma.c \
     src/core/proto/rma.h \
     src/core/proto/rma_calls.c \
+    src/core/proto/rma_gpu.c \
+    src/core/proto/rma_gpu.h \
+    src/core/proto/rma_landing.c \
+    src/core/proto/rma_landing.h \
+    src/core/proto/rma_request.c \
+    src/core/proto/rma_request.h \
     src/core/proto/rma_target.c \
     src/core/proto/rndv.h \
     src/core/proto/rndv_recv.c \

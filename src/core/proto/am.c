@@ -57,6 +57,8 @@ static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, uint32_t id, c
                          length, WEFT_MAX_INJECT);
     if (!status)
         status = weft_ep_ready(ep);
+    if (!status)
+        status = weft_worker_fetch(ep->worker, &data, length);
     return status ? status : weft_lane_send(&ep->lane, id, data, length, flags);
 }
 
@@ -92,11 +94,20 @@ static struct iovec pack_head(head_t *head, const envelope_t *envelope, const si
     return (struct iovec){head->words, 8 * (size_t)(at - head->words) + padded};
 }
 
-static bool waits_for_fetch(weft_ep_t *ep, size_t length, uint32_t flags)
+static bool waits_for_fetch(const weft_request_t *request)
 {
-    if (flags & (WEFT_SYNC | WEFT_EAGER))
-        return flags & WEFT_SYNC;
-    return length > WEFT_MAX_INJECT && (length > MAX_EAGER || length >= weft_rndv_min(ep));
+    size_t length = request->cursor.left;
+
+    if (request->flags & (WEFT_SYNC | WEFT_EAGER))
+        return request->flags & WEFT_SYNC;
+    return length > WEFT_MAX_INJECT && (length > MAX_EAGER || length >= weft_rndv_min_of(request));
+}
+
+/* Says whether one segment that has room for all of a buffer would get all of it. */
+static bool comes_at_once(const weft_cursor_t *cursor)
+{
+    return cursor->kind == WEFT_BUFFER_BYTES ||
+           cursor->left <= (weft_cursor_is_on_gpu(cursor) ? (size_t)WEFT_SMALL_PINNED : WEFT_STAGE);
 }
 
 static int start(send_t *send)
@@ -105,7 +116,7 @@ static int start(send_t *send)
     weft_request_t *request = &send->rndv.request;
     weft_lane_t *lane = &request->ep->lane;
     size_t length = request->cursor.left;
-    bool offered = envelope->header && waits_for_fetch(request->ep, length, request->flags);
+    bool offered = envelope->header && waits_for_fetch(request);
     int status = weft_keyed_check(request, lane);
     head_t head;
 
@@ -119,8 +130,7 @@ static int start(send_t *send)
         return weft_rndv_start(&send->rndv, WEFT_ID_AM_RTS, pack_head(&head, envelope, NULL));
     weft_keyed_register(request, lane, 0);
     if (!envelope->header && length <= weft_lane_max_segment(lane) &&
-        !(length && weft_is_keyed(request, lane)) &&
-        (length <= WEFT_STAGE || request->cursor.kind == WEFT_BUFFER_BYTES))
+        !(length && weft_is_keyed(request, lane)) && comes_at_once(&request->cursor))
         return weft_eager_start(request, envelope->id, (struct iovec){NULL, 0});
     return weft_eager_start(request, WEFT_ID_AM_FIRST, pack_head(&head, envelope, &length));
 }
@@ -150,6 +160,8 @@ static __attribute__((noinline)) int submit(weft_ep_t *ep, const envelope_t *env
     send = (send_t *)weft_rndv_send_init(op, ep, &kind, flags);
     send->rndv.request.cursor = *cursor;
     send->envelope = *envelope;
+    if (weft_cursor_is_on_gpu(cursor))
+        return weft_rndv_prefetch(&send->rndv, weft_request_submit(&send->rndv.request));
     return weft_request_submit(&send->rndv.request);
 }
 
@@ -168,9 +180,14 @@ static __attribute__((noinline)) int send_slowly(weft_ep_t *ep, uint32_t id, con
     WEFT_ENTER(ep->worker);
     weft_cursor_t cursor;
 
-    if (ep->worker->gate.shared && sent_whole(ep, id, data, length, flags))
-        return 0;
     weft_cursor_of_bytes(&cursor, data, length);
+    /* These two have not had the fast way. */
+    if (weft_gate_barred(&ep->worker->gate) & (WEFT_GATE_SHARED | WEFT_GATE_GPUS)) {
+        int status = weft_cursor_locate(&cursor, ep->worker->context);
+
+        if (status || (!weft_cursor_is_on_gpu(&cursor) && sent_whole(ep, id, data, length, flags)))
+            return status;
+    }
     return submit(ep, &(envelope_t){.id = id}, &cursor, flags, op);
 }
 
@@ -193,7 +210,8 @@ int weft_am_sendv(weft_ep_t *ep, uint32_t id, const struct iovec *iov, size_t co
 
     if (status)
         return status;
-    if (cursor.left < ep->send_limit && count <= WEFT_TL_MAX_IOV && ordinary(id, flags) &&
+    if (!weft_cursor_is_on_gpu(&cursor) && cursor.left < ep->send_limit &&
+        count <= WEFT_TL_MAX_IOV && ordinary(id, flags) &&
         weft_lane_sendv(&ep->lane, id, iov, count, cursor.left, flags) == 0)
         return 0;
     return submit(ep, &(envelope_t){.id = id}, &cursor, flags, op);
@@ -231,6 +249,8 @@ int weft_am_send_ex(weft_ep_t *ep, uint32_t id, const weft_transfer_t *given, we
                          transfer.header_length, WEFT_MAX_HEADER);
     if (transfer.header_length && !transfer.header)
         return weft_fail(-EINVAL, "a transfer has a `header_length`, but no `header`");
+    if (transfer.header_length && weft_is_on_gpu(ep->worker->context, transfer.header))
+        return weft_fail(-EINVAL, "a header must be in host memory: only the data may be a GPU's");
     envelope = (envelope_t){id, (uint32_t)transfer.header_length, transfer.header};
     if (envelope.header && sent_whole_with_header(ep, &envelope, &cursor, transfer.flags))
         return 0;

@@ -20,6 +20,7 @@ typedef struct __attribute__((may_alias)) update {
     void *old; /* or NULL */
     uint64_t address;
     weft_rkey_t *rkey;
+    bool old_on_gpu; /* so it goes as a message, and Weft stores the answer */
 } update_t;
 
 static_assert(sizeof(update_t) <= WEFT_OP_ROOM, "it fits in an op");
@@ -167,6 +168,8 @@ static int step(weft_request_t *request)
 
     if (status)
         return status;
+    if (update->old_on_gpu)
+        return send_atomic(update, on_card);
     if (!on_card && rkey->remote.mapped) {
         uint8_t *word = weft_rkey_mapped(rkey, rma.address);
 
@@ -189,11 +192,16 @@ static int step(weft_request_t *request)
 static int take_old(weft_request_t *request, const void *data, size_t length)
 {
     const update_t *update = (update_t *)request;
+    uint64_t word;
 
     if (length != sizeof(uint64_t))
         return -EPROTO;
-    if (!request->cancelled)
-        store_old(update->old, weft_load64(data, 0), update->atomic.width);
+    if (request->cancelled)
+        return 0;
+    store_old(update->old_on_gpu ? &word : update->old, weft_load64(data, 0), update->atomic.width);
+    if (update->old_on_gpu)
+        weft_request_fail(request, weft_memory_copy(request->ep->worker->context, update->old,
+                                                    &word, update->atomic.width));
     return 0;
 }
 
@@ -207,13 +215,15 @@ int weft_atomic_start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uin
 {
     static const weft_request_kind_t kind = {.step = step, .reply = take_old, .carries_data = true};
     update_t *update;
+    bool old_on_gpu =
+        weft_worker_has_gpus(ep->worker) && old && weft_gpu_owner(ep->worker->context, old);
     uint8_t *word;
 
     if (!weft_atomic_valid(atomic))
         return weft_fail(-EINVAL, "an atomic has a WEFT_ATOMIC_* operation, and a width of 4 or 8");
     if (!weft_rkey_allows(rkey, ep, address, atomic->width, WEFT_ACCESS_ATOMIC, flags))
         return weft_rkey_refuse(rkey, ep, address, atomic->width, WEFT_ACCESS_ATOMIC, flags);
-    word = ep->inject_limit && !(rkey->card_widths & atomic->width)
+    word = ep->inject_limit && !old_on_gpu && !(rkey->card_widths & atomic->width)
                ? weft_rkey_mapped(rkey, address)
                : NULL;
     if (address & (atomic->width - 1))
@@ -230,6 +240,7 @@ int weft_atomic_start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uin
     update = (update_t *)weft_request_init(op, ep, &kind, flags);
     update->atomic = *atomic;
     update->old = old;
+    update->old_on_gpu = old_on_gpu;
     update->address = address;
     update->rkey = rkey;
     return weft_request_submit(&update->request);

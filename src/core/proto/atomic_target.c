@@ -11,6 +11,7 @@
 #include "core/ep/reply.h"
 #include "core/mem/region.h"
 #include "core/proto/atomic.h"
+#include "core/proto/rma_landing.h"
 #include "core/wireup/create.h"
 
 /* One that goes through the card. Its reply waits in its place, and this is a part of that. */
@@ -203,6 +204,24 @@ static void relay_to_card(weft_ep_t *ep, uint64_t region, uint64_t address, weft
         ep->bond->relays++;
 }
 
+/* No card and no peer does those of a GPU's region, so this lock makes them atomic. */
+static int apply_on_gpu(const weft_mem_t *mem, void *word, const weft_atomic_t *atomic,
+                        uint64_t *old)
+{
+    pthread_mutex_t *lock = &mem->context->gpus.atomic_lock;
+    uint64_t before = 0, after;
+    int status;
+
+    pthread_mutex_lock(lock);
+    status = weft_gpu_copy_now(mem->gpu, WEFT_INWARD, &before, word, atomic->width);
+    after = before;
+    *old = htole64(weft_atomic_apply(&after, atomic));
+    if (!status && after != before)
+        status = weft_gpu_copy_now(mem->gpu, WEFT_INWARD, word, &after, atomic->width);
+    pthread_mutex_unlock(lock);
+    return status;
+}
+
 static void on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
     weft_context_t *context = ep->worker->context;
@@ -231,6 +250,12 @@ static void on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)
         weft_region_leave(context);
         status = -ENOKEY;
     }
+    if (!status && mem->gpu) {
+        if (weft_gpu_refusal(ep, apply_on_gpu(mem, (void *)(uintptr_t)address, &atomic, &old))) {
+            weft_region_leave(context);
+            status = -ENODEV;
+        }
+    }
     if (status) {
         uint8_t refusal = weft_refusal_for(status);
 
@@ -241,7 +266,7 @@ static void on_atomic(void *arg, weft_ep_t *ep, const void *data, size_t length)
         return;
     }
     on_card = mem->card_widths & atomic.width;
-    if (!on_card)
+    if (!on_card && !mem->gpu)
         old = htole64(weft_atomic_apply((void *)(uintptr_t)address, &atomic));
     weft_region_leave(context);
     if (on_card)

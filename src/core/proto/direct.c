@@ -68,8 +68,10 @@ static int put_staged(weft_request_t *request, const weft_direct_t *direct, size
 {
     uint8_t *stage = weft_worker_stage(request->ep->worker);
     weft_cursor_t rest = request->cursor;
-    int status = stage ? weft_cursor_pack(&rest, stage, length) : -ENOMEM;
+    int status = stage ? weft_cursor_ready(&rest, &length) : -ENOMEM;
 
+    if (!status)
+        status = weft_cursor_pack(&rest, stage, length);
     if (!status)
         status = post(request, direct, (weft_tl_rma_t){stage, length, .lkey = 0}, NULL);
     if (!status)

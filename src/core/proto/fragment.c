@@ -1,4 +1,4 @@
-/* Sends a request's data in segments: gathered, packed, or read in place by a card. */
+/* Sends a request's data in segments: gathered, packed, staged, or read in place by a card. */
 #include "core/proto/fragment.h"
 
 #include <errno.h>
@@ -52,6 +52,27 @@ static int send_packed(weft_request_t *request, weft_lane_t *lane, uint32_t id, 
     return status;
 }
 
+static int send_staged(weft_request_t *request, weft_lane_t *lane, uint32_t id, struct iovec header,
+                       size_t length)
+{
+    weft_cursor_t *cursor = &request->cursor;
+    struct iovec iov[] = {header, {NULL, length}};
+    size_t first = !header.iov_len;
+    int status = weft_request_start_flow(request);
+
+    if (!status)
+        status = weft_flow_read(cursor->on_gpu.flow, cursor->offset, &iov[1]);
+    if (status)
+        return status;
+    length = iov[1].iov_len;
+    if (taken(request, weft_lane_sendv(lane, id, iov + first, 2 - first, header.iov_len + length,
+                                       copy_flags_for(request, lane, length))))
+        return -EAGAIN;
+    weft_cursor_advance(cursor, length);
+    weft_flow_pass(cursor->on_gpu.flow, cursor->offset);
+    return 0;
+}
+
 int weft_send_fragment(weft_request_t *request, weft_lane_t *lane, uint32_t id, struct iovec header)
 {
     weft_cursor_t *cursor = &request->cursor;
@@ -62,7 +83,8 @@ int weft_send_fragment(weft_request_t *request, weft_lane_t *lane, uint32_t id, 
     iov[0] = header;
     count = first + weft_cursor_peek(cursor, iov + first, WEFT_TL_MAX_IOV - first, &gathered);
     if (gathered < length && gathered < WEFT_STAGE)
-        return send_packed(request, lane, id, header, length);
+        return (weft_cursor_is_on_gpu(cursor) ? send_staged : send_packed)(request, lane, id,
+                                                                           header, length);
     if (taken(request, weft_lane_sendv(lane, id, iov, count, header.iov_len + gathered,
                                        copy_flags_for(request, lane, gathered))))
         return -EAGAIN;

@@ -24,26 +24,39 @@ void weft_keyed_register(weft_request_t *request, const weft_lane_t *lane, uint3
         request->reg = weft_reg_get(worker->context, lane->device, bytes, cursor->left, access);
 }
 
+void weft_keyed_register_on_gpu(weft_request_t *request, const weft_lane_t *lane, uint32_t access)
+{
+    const weft_reg_use_t use = {lane->device->memory, access};
+    weft_context_t *context = request->ep->worker->context;
+    weft_span_t span;
+    size_t count;
+
+    if (request->reg || !(lane->device->caps & WEFT_CAP_ZCOPY) ||
+        request->cursor.kind == WEFT_CURSOR_MIXED || request->ep->worker->zcopy_min == SIZE_MAX)
+        return;
+    span = weft_cursor_span(&request->cursor, &count);
+    if (count > 1 && request->cursor.left < count * SHORT_PIECE)
+        return;
+    request->reg = weft_region_lend_reg(context, &use, span);
+    if (!request->reg)
+        request->reg = weft_gpu_reg_get(context, &use, span);
+}
+
 void weft_keyed_register_pieces(weft_request_t *request, const weft_lane_t *lane, uint32_t access)
 {
     const weft_cursor_t *cursor = &request->cursor;
-    weft_span_t span = {UINTPTR_MAX, 0};
-    size_t count = 0;
+    weft_span_t span;
+    size_t count;
 
+    if (weft_cursor_is_on_gpu(cursor)) {
+        weft_keyed_register_on_gpu(request, lane, access);
+        return;
+    }
     weft_keyed_register(request, lane, access);
     if (request->reg || cursor->kind != WEFT_BUFFER_IOV || !(lane->device->caps & WEFT_CAP_ZCOPY) ||
         cursor->left < request->ep->worker->zcopy_min)
         return;
-    for (size_t seen = 0; seen < cursor->offset + cursor->left; count++) {
-        uintptr_t start = (uintptr_t)cursor->iov[count].iov_base;
-        size_t length = cursor->iov[count].iov_len;
-
-        if (length && start < span.start)
-            span.start = start;
-        if (length && start + length > span.end)
-            span.end = start + length;
-        seen += length;
-    }
+    span = weft_cursor_span(cursor, &count);
     if (cursor->left >= count * SHORT_PIECE)
         request->reg = weft_region_lend_reg(request->ep->worker->context,
                                             &(weft_reg_use_t){lane->device->memory, access}, span);
@@ -67,7 +80,11 @@ static int find_pieces(const weft_request_t *request, const weft_lane_t *lane,
     if (!request->reg)
         return weft_cursor_translate(cursor, weft_lane_translation(lane), pieces, MAX_PIECES);
     pieces->length = cursor->left;
-    weft_cursor_peek(cursor, &bytes, 1, &pieces->length);
+    if (weft_cursor_is_on_gpu(cursor))
+        bytes.iov_base = (void *)(uintptr_t)weft_flow_address(cursor->on_gpu.flow, cursor->offset,
+                                                              &pieces->length);
+    else
+        weft_cursor_peek(cursor, &bytes, 1, &pieces->length);
     pieces->address = (uintptr_t)bytes.iov_base;
     pieces->lkey = weft_reg_lkey(request->reg, bytes.iov_base, &pieces->length);
     return 1;

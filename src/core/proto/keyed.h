@@ -9,7 +9,10 @@
 /* Registers a request's plain bytes, unless the lane has no use for that or they are too few. */
 void weft_keyed_register(weft_request_t *request, const weft_lane_t *lane, uint32_t access);
 
-/* The same, or for an iovec whose pieces all lie in one region. */
+/* The same for a buffer on a GPU, of any length, whose pieces lie in one allocation or region. */
+void weft_keyed_register_on_gpu(weft_request_t *request, const weft_lane_t *lane, uint32_t access);
+
+/* Either of those, or for an iovec whose pieces all lie in one region. */
 void weft_keyed_register_pieces(weft_request_t *request, const weft_lane_t *lane, uint32_t access);
 
 /* The lane may have moved to another card since the request was registered. */

@@ -1,6 +1,7 @@
 /*
  * Fills a receive. Bytes that arrive in host memory cannot be copied to a buffer that only a card
- * reaches, so they take a detour: they gather in a region, from which the card gets them.
+ * reaches, so they take a detour: they gather in a region, from which the card gets them. Those for
+ * a GPU go through a flow, and the receive ends when its last copy has.
  */
 #include "core/proto/recv.h"
 
@@ -12,6 +13,8 @@
 #include "core/ep/end.h"
 #include "core/proto/rma.h"
 #include "core/wireup/create.h"
+
+/* ---- The detour ---- */
 
 typedef struct weft_detour {
     weft_op_t op;
@@ -88,19 +91,115 @@ static int let_card_get(weft_detour_t *detour)
         &detour->op);
 }
 
+/* ---- Into a GPU ---- */
+
+typedef struct landing {
+    weft_flow_t flow;
+    weft_tl_completion_t completion; /* one part is the receive's, until its last byte has come */
+    weft_recv_t *recv;
+    weft_ep_t *from; /* counts it as open, once that is so */
+    char *why;
+} landing_t;
+
+static landing_t *landing_of(weft_flow_t *flow)
+{
+    return weft_container_of(flow, landing_t, flow);
+}
+
+static void note(landing_t *landing, int status)
+{
+    if (status && !landing->completion.status) {
+        landing->completion.status = status;
+        landing->why = strdup(weft_last_error());
+    }
+}
+
+static int end_landing(landing_t *landing)
+{
+    int status = landing->completion.status;
+
+    if (landing->from)
+        weft_ep_count_closed(landing->from);
+    if (status)
+        weft_set_error("%s", landing->why ? landing->why : weft_strerror(status));
+    free(landing->why);
+    free(landing);
+    return status;
+}
+
+static void landed(weft_flow_t *flow, int status)
+{
+    landing_t *landing = landing_of(flow);
+    weft_recv_t *recv = landing->recv;
+
+    note(landing, status);
+    if (!--landing->completion.parts)
+        recv->done(recv, end_landing(landing));
+}
+
+/* Says whether it has one. */
+static bool start_landing(weft_recv_t *recv)
+{
+    landing_t *landing;
+
+    if (recv->cursor.on_gpu.flow || recv->cursor.failure)
+        return !recv->cursor.failure;
+    landing = malloc(sizeof(*landing));
+    if (!landing) {
+        recv->cursor.failure = -ENOMEM;
+        return false;
+    }
+    *landing = (landing_t){{&recv->worker->copier, &landing->completion, .landed = landed},
+                           {.parts = 1},
+                           .recv = recv};
+    weft_cursor_start_flow(&recv->cursor, &landing->flow);
+    return true;
+}
+
+static int finish_landing(weft_recv_t *recv, weft_ep_t *from, int status)
+{
+    landing_t *landing = landing_of(recv->cursor.on_gpu.flow);
+
+    note(landing, status);
+    weft_flow_end(&landing->flow);
+    if (!--landing->completion.parts)
+        return end_landing(landing);
+    landing->from = from;
+    if (from)
+        from->queues.open++;
+    return WEFT_PENDING;
+}
+
+void *weft_recv_place_for_gpu(weft_recv_t *recv, size_t length)
+{
+    weft_cursor_t *cursor = &recv->cursor;
+
+    return length && length <= cursor->left && start_landing(recv)
+               ? weft_flow_place(cursor->on_gpu.flow, cursor->offset, length)
+               : NULL;
+}
+
+/* ---- Filling ---- */
+
 void weft_recv_fill(weft_recv_t *recv, const void *data, size_t length)
 {
     weft_cursor_t *cursor = &recv->cursor;
 
     if (length > cursor->left)
         length = cursor->left;
-    if (length && !cursor->failure && !weft_cursor_is_copyable(cursor))
-        cursor->failure = start_detour(recv);
+    if (cursor->kind >= WEFT_BUFFER_DOMAIN && length && !cursor->failure) {
+        if (weft_cursor_is_on_gpu(cursor))
+            start_landing(recv);
+        else if (!weft_cursor_is_copyable(cursor))
+            cursor->failure = start_detour(recv);
+    }
     weft_cursor_unpack(cursor, data, length);
 }
 
 int weft_recv_finish(weft_recv_t *recv, int status)
 {
+    weft_ep_t *from = recv->from;
+
     recv->from = NULL;
     if (!status && recv->cursor.failure && !weft_cursor_is_copyable(&recv->cursor))
         return weft_fail(
@@ -110,6 +209,8 @@ int weft_recv_finish(weft_recv_t *recv, int status)
             weft_strerror(recv->cursor.failure));
     if (!status)
         status = weft_cursor_status(&recv->cursor);
+    if (weft_cursor_is_on_gpu(&recv->cursor) && recv->cursor.on_gpu.flow)
+        return finish_landing(recv, from, status);
     if (!recv->detour)
         return status;
     if (!status)

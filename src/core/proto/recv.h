@@ -35,10 +35,15 @@ static inline void weft_recv_init(weft_recv_t *recv, weft_worker_t *worker,
 /* Takes the next bytes of its message, and drops those that it does not want. */
 void weft_recv_fill(weft_recv_t *recv, const void *data, size_t length);
 
+void *weft_recv_place_for_gpu(weft_recv_t *recv, size_t length);
+
 /* For a direct receive of the next bytes; NULL if they must go through weft_recv_fill(). */
-static inline void *weft_recv_place(const weft_recv_t *recv, size_t length)
+static inline void *weft_recv_place(weft_recv_t *recv, size_t length)
 {
-    return recv && !recv->movable ? weft_cursor_place(&recv->cursor, length) : NULL;
+    if (!recv || recv->movable)
+        return NULL;
+    return weft_cursor_is_on_gpu(&recv->cursor) ? weft_recv_place_for_gpu(recv, length)
+                                                : weft_cursor_place(&recv->cursor, length);
 }
 
 /* Says whether there is one, and only the application's thread may fill it. */

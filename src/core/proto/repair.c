@@ -62,6 +62,10 @@ static void repeat(repair_t *repair, weft_flight_t *flight, weft_ep_t *side)
     piece->again = true;
     piece->done = repeated;
     weft_cursor_of_bytes(&piece->cursor, flight->local, flight->local ? flight->length : 0);
+    if (!atomic && weft_cursor_locate(&piece->cursor, side->worker->context)) {
+        weft_chore_keep_failure(flight->bond->ep, -EIO, weft_last_error());
+        return;
+    }
     repair->flight = flight;
     weft_piece_start(piece, side, &key);
 }

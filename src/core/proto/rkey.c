@@ -9,7 +9,8 @@
 
 int weft_rkey_make(weft_ep_t *ep, const weft_key_t *key, size_t count, weft_rkey_t **result)
 {
-    weft_rkey_t *rkey = malloc(sizeof(*rkey) + count * sizeof(*key->entries));
+    weft_rkey_t *rkey = malloc(sizeof(*rkey) + count * sizeof(*key->entries) +
+                               (key->handle ? WEFT_PACKED_HANDLE : 0));
 
     if (!rkey)
         return weft_fail(-ENOMEM, "out of memory for a key");
@@ -20,8 +21,11 @@ int weft_rkey_make(weft_ep_t *ep, const weft_key_t *key, size_t count, weft_rkey
                           .id = key->id,
                           .atomic_memory = key->atomic_memory,
                           .dmabuf = key->dmabuf,
+                          .on_gpu = key->on_gpu,
                           .entry_count = count};
     memcpy(rkey->entries, key->entries, count * sizeof(*key->entries));
+    if (key->handle)
+        rkey->handle = memcpy(rkey->entries + count, key->handle, WEFT_PACKED_HANDLE);
     *result = rkey;
     return 0;
 }
@@ -58,7 +62,8 @@ int weft_rkey_resolve(weft_rkey_t *rkey, weft_ep_t *ep)
         rkey->detach(&rkey->remote);
     rkey->detach = NULL;
     for (size_t i = 0; i < rkey->entry_count && status == -EOPNOTSUPP; i++) {
-        if (rkey->entries[i].memory == weft_lane_peer_memory(lane)) {
+        if (rkey->entries[i].memory == weft_lane_peer_memory(lane) &&
+            (!rkey->on_gpu || lane->device->caps & WEFT_CAP_ZCOPY)) {
             memcpy(rkey->remote.key, rkey->entries[i].key, WEFT_TL_KEY);
             status = weft_lane_attach(lane, &rkey->remote, &rkey->detach);
         }
@@ -95,11 +100,11 @@ int weft_rkey_pointer(weft_ep_t *ep, weft_rkey_t *rkey, uint64_t address, void *
     if (status)
         return status;
     if (!rkey->remote.mapped)
-        return weft_fail(
-            -EOPNOTSUPP,
-            "the region of %s is not mapped here: that takes weft_mem_alloc() and shm, "
-            "and the endpoint uses %s",
-            ep->peer, ep->lane.device->component->name);
+        return weft_fail(-EOPNOTSUPP,
+                         "the region of %s is not mapped here: that takes host memory from "
+                         "weft_mem_alloc() and shm, "
+                         "and the endpoint uses %s",
+                         ep->peer, ep->lane.device->component->name);
     *pointer = weft_rkey_mapped(rkey, address);
     return *pointer ? 0 : weft_rkey_released();
 }

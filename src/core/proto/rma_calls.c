@@ -69,6 +69,12 @@ static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, const void *da
 
     if (!weft_rkey_allows(rkey, ep, address, length, WEFT_ACCESS_WRITE, flags))
         return weft_rkey_refuse(rkey, ep, address, length, WEFT_ACCESS_WRITE, flags);
+    if (weft_worker_has_gpus(ep->worker) && length <= WEFT_MAX_INJECT) {
+        int status = weft_worker_fetch_from_gpu(ep->worker, &data, length);
+
+        if (status)
+            return status;
+    }
     return inject(ep, data, length, address, rkey, flags);
 }
 
@@ -103,14 +109,18 @@ static __attribute__((noinline)) int start_bytes(weft_ep_t *ep, bool put, struct
     weft_cursor_t cursor;
     int status = -EAGAIN;
 
+    weft_cursor_of_bytes(&cursor, bytes.iov_base, length);
+    if (weft_worker_has_gpus(ep->worker)) {
+        int failure = weft_cursor_find_gpu(&cursor, ep->worker->context);
+
+        if (failure || weft_cursor_is_on_gpu(&cursor))
+            return failure ? failure : weft_rma_start(ep, put, &cursor, target, op);
+    }
     if (put && length < ep->inject_limit && length < ep->send_limit &&
         weft_rkey_allows(target->rkey, ep, target->address, length, WEFT_ACCESS_WRITE,
                          target->flags))
         status = inject(ep, bytes.iov_base, length, target->address, target->rkey, target->flags);
-    if (status != -EAGAIN)
-        return status;
-    weft_cursor_of_bytes(&cursor, bytes.iov_base, length);
-    return weft_rma_start(ep, put, &cursor, target, op);
+    return status == -EAGAIN ? weft_rma_start(ep, put, &cursor, target, op) : status;
 }
 
 int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, weft_rkey_t *rkey,

@@ -12,21 +12,30 @@
  * the buffer can be read in place, its address (8) and one key follow: a memory id (8) and the
  * transport's own part (24). If it is lent for striping, the address is followed by the loan's
  * id (8) and any number of keys.
+ *
+ * If it is on a GPU that the receiver's may reach, a share (ipc.h) and its number of pieces (8)
+ * follow instead. With more than one, the receiver first has their list streamed to it: an
+ * address (8) and a length (8) for each.
  */
 #ifndef WEFT_CORE_RNDV_H
 #define WEFT_CORE_RNDV_H
 
-#include "core/ep/request.h"
+#include "core/proto/ipc.h"
 #include "core/proto/recv.h"
 
 enum {
-    WEFT_ID_CTS =
-        152, /* request id (8), how much to send (8), 1 if it can never read in place (8) */
+    WEFT_ID_CTS = 152,  /* request id (8), how much to send (8), a weft_wish_t (8) */
     WEFT_ID_RNDV_DATA,  /* data, for the oldest CTS that has not had all of its own */
     WEFT_ID_RNDV_ABORT, /* that one gets no more: the sender could not pack it */
     WEFT_ID_FIN,        /* request id (8), a verdict (8) */
     WEFT_ID_WITHDRAW,   /* request id (8): the sender wants that message back; see offer.h */
 };
+
+typedef enum weft_wish {
+    WEFT_WANTS_DATA,
+    WEFT_NEVER_READS, /* the same, and it can never read in place */
+    WEFT_WANTS_LIST,
+} weft_wish_t;
 
 typedef enum weft_verdict {
     WEFT_TAKEN,
@@ -40,6 +49,8 @@ enum {
     WEFT_RTS_KEY = 8 + WEFT_TL_KEY,
     WEFT_KEYED_RTS = WEFT_RTS + 8 + WEFT_RTS_KEY,
     WEFT_LENT_RTS = WEFT_RTS + 16,
+    WEFT_SHARED_RTS = WEFT_RTS + WEFT_SHARE + 8,
+    WEFT_MAX_SHARED_PIECES = 1 << 20,
     WEFT_MAX_RTS = WEFT_LENT_RTS + 8 * WEFT_RTS_KEY,
 };
 
@@ -67,6 +78,7 @@ typedef struct __attribute__((may_alias)) weft_rndv_send {
     weft_rndv_phase_t phase;
     bool ordered; /* the endpoint's later operations wait for its FIN */
     bool awaits, withdrawing;
+    bool shared, listed; /* its RTS has a share; and the list of its pieces has been asked for */
     weft_verdict_t verdict;
 } weft_rndv_send_t;
 
@@ -77,13 +89,25 @@ static inline weft_rndv_send_t *weft_rndv_send_init(weft_op_t *op, weft_ep_t *ep
 
     send->loan = NULL;
     send->phase = WEFT_NO_RTS;
-    send->ordered = send->awaits = send->withdrawing = false;
+    send->ordered = send->awaits = send->withdrawing = send->shared = send->listed = false;
     send->verdict = WEFT_TAKEN;
     return send;
 }
 
 /* The shortest message that its receiver would read in place (WEFT_RNDV_MIN), or SIZE_MAX. */
 size_t weft_rndv_min(weft_ep_t *ep);
+
+/* The same for a buffer on a GPU, for which staging costs more than a round trip does. */
+size_t weft_rndv_min_on_gpu(weft_ep_t *ep);
+
+static inline size_t weft_rndv_min_of(const weft_request_t *request)
+{
+    return (weft_cursor_is_on_gpu(&request->cursor) ? weft_rndv_min_on_gpu
+                                                    : weft_rndv_min)(request->ep);
+}
+
+/* Takes the result of submitting a send on a GPU. If that waits to be staged, it starts on that. */
+int weft_rndv_prefetch(weft_rndv_send_t *send, int status);
 
 /* Says whether the peer has turned out to be unable to read in place. */
 bool weft_rndv_is_unreadable(weft_ep_t *ep);

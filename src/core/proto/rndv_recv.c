@@ -24,6 +24,14 @@ typedef struct __attribute__((may_alias)) read {
     uint32_t moves; /* of the lane, whose card the key is for */
 } read_t;
 
+/* For a message on a GPU that the receive's can reach. It follows the op of its read. */
+typedef struct pull {
+    weft_view_t view;
+    weft_recv_t listing; /* takes the ranges, if there are several */
+    size_t count;
+    weft_range_t ranges[];
+} pull_t;
+
 static_assert(sizeof(read_t) <= WEFT_OP_ROOM, "it fits in an op");
 
 extern weft_protocol_t weft_rndv_recv_protocol;
@@ -57,7 +65,7 @@ static int finish(weft_ep_t *ep, weft_recv_t *recv, int status)
 
 /* ---- Streaming ---- */
 
-static int ask_for_stream(weft_ep_t *ep, weft_recv_t *recv, bool unreadable)
+static int ask_for_stream(weft_ep_t *ep, weft_recv_t *recv, weft_wish_t wish)
 {
     ep_state_t *state = state_of(ep);
 
@@ -66,7 +74,7 @@ static int ask_for_stream(weft_ep_t *ep, weft_recv_t *recv, bool unreadable)
     if (weft_list_empty(&state->streams))
         state->choice.streamed = weft_now();
     weft_list_append(&state->streams, &recv->node);
-    answer(ep, recv, WEFT_ID_CTS, recv->cursor.left, unreadable);
+    answer(ep, recv, WEFT_ID_CTS, recv->cursor.left, wish);
     return WEFT_PENDING;
 }
 
@@ -77,11 +85,14 @@ static weft_recv_t *oldest_stream(weft_ep_t *ep)
     return weft_list_empty(streams) ? NULL : weft_container_of(streams->next, weft_recv_t, node);
 }
 
+static void listed(weft_recv_t *listing, int status);
+
 static void end_stream(weft_ep_t *ep, weft_recv_t *recv, int status)
 {
     weft_list_remove(&recv->node);
     state_of(ep)->streamed_bytes = 0;
-    answer(ep, recv, WEFT_ID_FIN, WEFT_TAKEN, 0);
+    if (recv->done != listed)
+        answer(ep, recv, WEFT_ID_FIN, WEFT_TAKEN, 0);
     weft_recv_complete(recv, status);
     weft_ep_settle(ep);
 }
@@ -129,6 +140,8 @@ static int step_read(weft_request_t *request)
                      : -ECONNABORTED;
 
     if (!status)
+        status = weft_request_stage(request);
+    if (!status)
         status = weft_direct_move(request,
                                   &(weft_direct_t){&remote, remote.address + remote.length, false});
     if (detach)
@@ -162,9 +175,9 @@ static int end_read(weft_op_t *op, int status)
     free(op);
     state->reads--;
     if (status && recv->cursor.kind != WEFT_BUFFER_DOMAIN)
-        return ask_for_stream(ep, recv, status == -EOPNOTSUPP);
+        return ask_for_stream(ep, recv, status == -EOPNOTSUPP ? WEFT_NEVER_READS : WEFT_WANTS_DATA);
     if (status == -EOPNOTSUPP || status == -ECONNABORTED)
-        return ask_for_stream(ep, recv, false);
+        return ask_for_stream(ep, recv, WEFT_WANTS_DATA);
     return finish(ep, recv, status);
 }
 
@@ -179,11 +192,116 @@ static void read_done(weft_op_t *op, int status)
     weft_ep_settle(ep);
 }
 
+static read_t *start_read(weft_op_t *op, weft_ep_t *ep, const weft_request_kind_t *kind,
+                          weft_recv_t *recv)
+{
+    read_t *read = (read_t *)weft_request_init(op, ep, kind, 0);
+
+    op->done = read_done;
+    read->request.cursor = recv->cursor;
+    read->request.internal = !weft_recv_is_bound(recv);
+    read->recv = recv;
+    read->moves = ep->lane.moves;
+    read->began = 0;
+    state_of(ep)->reads++;
+    return read;
+}
+
+static int submit_read(read_t *read)
+{
+    int status = weft_request_submit_reply(&read->request);
+
+    return status == WEFT_PENDING ? status : end_read(weft_request_op(&read->request), status);
+}
+
+/* ---- From GPU to GPU ---- */
+
+static pull_t *pull_of(weft_request_t *request)
+{
+    return (pull_t *)(weft_request_op(request) + 1);
+}
+
+static int step_pull(weft_request_t *request)
+{
+    return weft_view_pull(&pull_of(request)->view, request, 0, pull_of(request)->ranges);
+}
+
+static int finish_pull(weft_request_t *request, int status)
+{
+    weft_view_close(&pull_of(request)->view);
+    return status;
+}
+
+/* Puts the ranges in this host's order, and says whether they make up the message. */
+static bool check_ranges(pull_t *pull, size_t wanted)
+{
+    for (weft_range_t *range = pull->ranges; range < pull->ranges + pull->count; range++) {
+        *range = (weft_range_t){le64toh(range->address), le64toh(range->length)};
+        if (range->length && !weft_view_has(&pull->view, range->address, range->length))
+            return false;
+        wanted -= range->length < wanted ? range->length : wanted;
+    }
+    return !wanted;
+}
+
+/* Takes the status of getting its ranges. */
+static int go_on_pulling(read_t *read, int status)
+{
+    weft_request_t *request = &read->request;
+
+    if (!status && !check_ranges(pull_of(request), request->cursor.left)) {
+        weft_ep_violation(request->ep, "pieces outside the GPU memory that it shares");
+        status = weft_ep_error(request->ep);
+    }
+    return status ? end_read(weft_request_op(request), finish_pull(request, status))
+                  : submit_read(read);
+}
+
+static void listed(weft_recv_t *listing, int status)
+{
+    read_t *read =
+        (read_t *)((weft_op_t *)weft_container_of(listing, pull_t, listing) - 1)->internal;
+    weft_recv_t *recv = read->recv;
+
+    status = go_on_pulling(read, status);
+    if (status != WEFT_PENDING)
+        recv->done(recv, status);
+}
+
+static int receive_shared(weft_ep_t *ep, weft_recv_t *recv, const uint8_t *share)
+{
+    static const weft_request_kind_t kind = {.step = step_pull, .finish = finish_pull};
+    uint64_t count = weft_load64(share + WEFT_SHARE, 0);
+    weft_op_t *op = weft_cursor_is_on_gpu(&recv->cursor) && count - 1 < WEFT_MAX_SHARED_PIECES
+                        ? malloc(sizeof(*op) + sizeof(pull_t) + count * sizeof(weft_range_t))
+                        : NULL;
+    pull_t *pull = op ? (pull_t *)(op + 1) : NULL;
+    read_t *read;
+
+    if (!op || !weft_view_open(&pull->view, ep, recv->cursor.on_gpu.gpu, share)) {
+        free(op);
+        return ask_for_stream(ep, recv, WEFT_WANTS_DATA);
+    }
+    read = start_read(op, ep, &kind, recv);
+    pull->count = count;
+    pull->ranges[0] =
+        (weft_range_t){htole64(pull->view.remote.address), htole64(pull->view.remote.length)};
+    if (count == 1)
+        return go_on_pulling(read, 0);
+    weft_recv_init(&pull->listing, ep->worker, listed, recv->awaited);
+    weft_cursor_of_bytes(&pull->listing.cursor, pull->ranges, count * sizeof(weft_range_t));
+    pull->listing.request_id = recv->request_id;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the stream has the op */
+    return ask_for_stream(ep, &pull->listing, WEFT_WANTS_LIST);
+}
+
+/* ---- The choice ---- */
+
 static bool should_read(weft_ep_t *ep, const weft_recv_t *recv)
 {
     const weft_cursor_t *cursor = &recv->cursor;
 
-    if (weft_cursor_translates(cursor))
+    if (weft_cursor_translates(cursor) || weft_cursor_is_on_gpu(cursor))
         return ep->lane.device->verbs_pd;
     return weft_cursor_place(cursor, cursor->left) &&
            !(weft_rndv_is_timed(ep) && weft_read_streams(&state_of(ep)->choice, cursor->left));
@@ -200,7 +318,8 @@ static void parse_rts(const uint8_t *rts, size_t size, weft_key_t *key)
     key->address = weft_unpack(&at, 8);
     key->length = weft_load64(rts, 0);
     key->access = WEFT_ACCESS_READ;
-    key->card_widths = key->atomic_memory = key->dmabuf = 0;
+    key->card_widths = key->atomic_memory = key->dmabuf = key->on_gpu = 0;
+    key->handle = NULL;
     if (size != WEFT_KEYED_RTS)
         key->id = weft_unpack(&at, 8);
     for (; end - at >= WEFT_RTS_KEY; key->count++) {
@@ -225,35 +344,29 @@ int weft_rndv_receive(weft_ep_t *ep, weft_recv_t *recv, const void *rts, size_t 
     weft_key_t key;
     bool striped;
     read_t *read;
-    int status;
 
     recv->request_id = weft_load64(rts, 1);
     if (ep->state == WEFT_EP_ENDED)
         return weft_ep_error(ep);
     if (!recv->cursor.left)
         return finish(ep, recv, 0);
+    if (size == WEFT_SHARED_RTS)
+        return receive_shared(ep, recv, (const uint8_t *)rts + WEFT_RTS);
     parse_rts(rts, size, &key);
     striped = key.id && !recv->movable && weft_stripe_suits(ep, &recv->cursor);
     entry = entry_for(ep, &key);
     if (striped || (entry && should_read(ep, recv)))
         op = malloc(sizeof(*op) + (striped ? sizeof(key) : 0));
     if (!op)
-        return ask_for_stream(ep, recv, false);
-    op->done = read_done;
-    read = (read_t *)weft_request_init(op, ep, &kinds[striped], 0);
-    read->request.cursor = recv->cursor;
-    read->request.internal = !weft_recv_is_bound(recv);
-    read->recv = recv;
-    read->moves = ep->lane.moves;
+        return ask_for_stream(ep, recv, WEFT_WANTS_DATA);
+    read = start_read(op, ep, &kinds[striped], recv);
     read->remote = (weft_tl_remote_t){key.address, recv->cursor.left, .access = WEFT_ACCESS_READ};
     if (striped)
         memcpy(op + 1, &key, sizeof(key));
     else
         memcpy(read->remote.key, entry->key, WEFT_TL_KEY);
     read->began = weft_rndv_is_timed(ep) ? weft_now() : 0;
-    state_of(ep)->reads++;
-    status = weft_request_submit_reply(&read->request);
-    return status == WEFT_PENDING ? status : end_read(op, status);
+    return submit_read(read);
 }
 
 /* ---- The row ---- */

@@ -1,5 +1,6 @@
 /* The sender's side of a rendezvous: RTS, the data if a CTS asks for it, and the wait for FIN. */
 #include <errno.h>
+#include <stdlib.h>
 
 #include "core/ep/close.h"
 #include "core/ep/reply.h"
@@ -42,6 +43,24 @@ size_t weft_rndv_min(weft_ep_t *ep)
     return device->caps & WEFT_CAP_RMA && device->rndv_min && min ? min : SIZE_MAX;
 }
 
+size_t weft_rndv_min_on_gpu(weft_ep_t *ep)
+{
+    size_t min = ep->worker->rndv_min == WEFT_AUTO ? WEFT_MAX_INJECT + 1 : ep->worker->rndv_min;
+
+    return min && (weft_ipc_suits(ep) || weft_rndv_min(ep) != SIZE_MAX) ? min : SIZE_MAX;
+}
+
+int weft_rndv_prefetch(weft_rndv_send_t *send, int status)
+{
+    weft_request_t *request = &send->request;
+
+    if (status == WEFT_PENDING && request->ep->state == WEFT_EP_OPEN && !request->started &&
+        request->cursor.left <= WEFT_LARGE_PINNED &&
+        request->cursor.left < weft_rndv_min_on_gpu(request->ep))
+        weft_request_prefetch(request);
+    return status;
+}
+
 bool weft_rndv_is_unreadable(weft_ep_t *ep)
 {
     return ep_state(ep)->unreadable;
@@ -59,6 +78,27 @@ static void end_loan(weft_rndv_send_t *send)
     send->loan = NULL;
 }
 
+/* Says whether it has one key that the peer could use. */
+static bool keep_if_readable(weft_request_t *request)
+{
+    if (request->reg && (request->reg->count > 1 || !(request->reg->access & WEFT_ACCESS_READ)))
+        unregister(request);
+    return request->reg;
+}
+
+static bool expose_on_gpu(weft_rndv_send_t *send)
+{
+    weft_request_t *request = &send->request;
+    weft_ep_t *ep = request->ep;
+
+    if (request->cursor.left < weft_rndv_min_on_gpu(ep))
+        return false;
+    send->shared = weft_ipc_suits(ep);
+    if (!send->shared && request->cursor.kind == WEFT_CURSOR_GPU && !ep_state(ep)->unreadable)
+        weft_keyed_register_on_gpu(request, &ep->lane, WEFT_ACCESS_READ);
+    return send->shared || keep_if_readable(request);
+}
+
 bool weft_rndv_expose(weft_rndv_send_t *send)
 {
     weft_request_t *request = &send->request;
@@ -66,17 +106,16 @@ bool weft_rndv_expose(weft_rndv_send_t *send)
     weft_ep_t *ep = request->ep;
     const uint8_t *bytes = weft_cursor_place(cursor, cursor->left);
 
-    if (bytes && weft_stripe_suits(ep, cursor) &&
-        (send->loan = weft_stripe_lend(ep, bytes, cursor->left)))
+    if (!bytes)
+        return weft_cursor_is_on_gpu(cursor) && expose_on_gpu(send);
+    if (weft_stripe_suits(ep, cursor) && (send->loan = weft_stripe_lend(ep, bytes, cursor->left)))
         return true;
-    if (!bytes || cursor->left < weft_rndv_min(ep) || ep_state(ep)->unreadable)
+    if (cursor->left < weft_rndv_min(ep) || ep_state(ep)->unreadable)
         return false;
     if (!request->reg)
         request->reg = weft_reg_get(ep->worker->context, ep->lane.device, bytes, cursor->left,
                                     WEFT_ACCESS_READ);
-    if (request->reg && (request->reg->count > 1 || !(request->reg->access & WEFT_ACCESS_READ)))
-        unregister(request); /* it has no one key that the peer could use */
-    return request->reg;
+    return keep_if_readable(request);
 }
 
 uint64_t weft_rndv_next_id(weft_ep_t *ep)
@@ -105,17 +144,38 @@ static uint8_t *pack_key(uint8_t *at, const weft_reg_t *reg)
     return at;
 }
 
+static size_t pack_share(weft_rndv_send_t *send, uint8_t *at, size_t room)
+{
+    size_t count;
+
+    send->shared = room >= WEFT_SHARED_RTS && weft_share_buffer(&send->request, at, &count) &&
+                   count <= WEFT_MAX_SHARED_PIECES;
+    if (!send->shared) {
+        unregister(&send->request);
+        return WEFT_RTS;
+    }
+    at += WEFT_SHARE;
+    weft_pack(&at, count, 8);
+    return WEFT_SHARED_RTS;
+}
+
 static size_t pack_rts(weft_rndv_send_t *send, uint8_t *rts, size_t room)
 {
     const weft_request_t *request = &send->request;
+    const weft_cursor_t *cursor = &request->cursor;
     const weft_mem_t *loan = send->loan;
     uint8_t *at = rts;
 
-    weft_pack(&at, request->cursor.left, 8);
+    weft_pack(&at, cursor->left, 8);
     weft_pack(&at, weft_rndv_next_id(request->ep), 8);
+    if (send->shared)
+        return pack_share(send, at, room);
     if (!loan && !request->reg)
         return WEFT_RTS;
-    weft_pack(&at, (uintptr_t)weft_cursor_place(&request->cursor, request->cursor.left), 8);
+    weft_pack(&at,
+              weft_cursor_is_on_gpu(cursor) ? (uintptr_t)cursor->on_gpu.start
+                                            : (uintptr_t)weft_cursor_place(cursor, cursor->left),
+              8);
     if (!loan)
         return (size_t)(pack_key(at, request->reg) - rts);
     weft_pack(&at, loan->id, 8);
@@ -169,6 +229,53 @@ static int step_stream(weft_request_t *request)
     return status;
 }
 
+static int step_list(weft_request_t *request)
+{
+    return weft_send_rest(request, &request->ep->lane, WEFT_ID_RNDV_DATA, WEFT_ID_RNDV_ABORT);
+}
+
+static void free_list(weft_op_t *op, int status)
+{
+    (void)status;
+    free(op);
+}
+
+/* The list follows the op. */
+static void send_list(weft_rndv_send_t *send, uint64_t size)
+{
+    static const weft_request_kind_t kind = {.step = step_list};
+    const struct iovec *pieces = send->request.cursor.on_gpu.start;
+    weft_ep_t *ep = send->request.ep;
+    weft_request_t *request;
+    size_t count = 0;
+    weft_op_t *op;
+    uint8_t *at;
+
+    if (send->shared && !send->listed && send->request.cursor.kind == WEFT_CURSOR_GPU_IOV)
+        weft_cursor_span(&send->request.cursor, &count);
+    if (!count || size != 16 * count) {
+        weft_ep_violation(ep, "a CTS for a list that no RTS has named");
+        return;
+    }
+    op = malloc(sizeof(*op) + size);
+    if (!op) {
+        weft_ep_end(ep, -ENOMEM, "out of memory for the list of a message's pieces", false);
+        return;
+    }
+    at = (uint8_t *)(op + 1);
+    for (size_t i = 0; i < count; i++) {
+        weft_pack(&at, (uintptr_t)pieces[i].iov_base, 8);
+        weft_pack(&at, pieces[i].iov_len, 8);
+    }
+    send->listed = true;
+    op->done = free_list;
+    request = weft_request_init(op, ep, &kind, 0);
+    request->internal = true;
+    weft_cursor_of_bytes(&request->cursor, op + 1, size);
+    if (weft_request_submit_bulk(request) != WEFT_PENDING)
+        free(op);
+}
+
 static void on_cts(void *arg, weft_ep_t *ep, const void *data, size_t length)
 {
     static const weft_request_kind_t kind = {
@@ -180,17 +287,24 @@ static void on_cts(void *arg, weft_ep_t *ep, const void *data, size_t length)
     if (!send)
         return;
     request = &send->request;
+    if (weft_load64(data, 2) == WEFT_WANTS_LIST) {
+        send_list(send, weft_load64(data, 1));
+        return;
+    }
     if (send->phase != WEFT_RTS_SENT || weft_load64(data, 1) > request->cursor.left) {
         weft_ep_violation(ep, "a CTS for data that no RTS has named");
         return;
     }
-    ep_state(ep)->unreadable |= weft_load64(data, 2) != 0;
+    ep_state(ep)->unreadable |= weft_load64(data, 2) == WEFT_NEVER_READS;
+    send->shared = false;
     send->phase = WEFT_STREAMING;
     request->flags = 0;
     request->cursor.left = weft_load64(data, 1);
     unregister(request);
     end_loan(send);
     weft_keyed_register(request, &ep->lane, 0);
+    if (weft_cursor_is_on_gpu(&request->cursor))
+        weft_request_prefetch(request);
     weft_request_resume(request, &kind);
 }
 
@@ -219,7 +333,7 @@ static void on_fin(void *arg, weft_ep_t *ep, const void *data, size_t length)
     if (!send)
         return;
     send->verdict = weft_load64(data, 1) < WEFT_REFUSED ? weft_load64(data, 1) : WEFT_REFUSED;
-    if (send->phase == WEFT_RTS_SENT && (send->request.reg || send->loan) &&
+    if (send->phase == WEFT_RTS_SENT && (send->request.reg || send->loan || send->shared) &&
         send->verdict == WEFT_TAKEN)
         ep->counters.zcopy_bytes += send->request.cursor.left;
     /* The peer may close before its card has confirmed what it has plainly got. */
@@ -254,7 +368,7 @@ int weft_rndv_finish(weft_request_t *request, int status)
 static bool abandon(weft_rndv_send_t *send)
 {
     weft_hash_t *by_id = &worker_state(send->request.ep->worker)->by_id;
-    bool exposed = send->request.reg || (send->loan && send->loan->reg_count);
+    bool exposed = send->request.reg || send->shared || (send->loan && send->loan->reg_count);
     weft_rndv_send_t *copy =
         exposed ? NULL : (weft_rndv_send_t *)weft_request_abandon(&send->request);
 

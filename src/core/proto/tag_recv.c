@@ -113,6 +113,21 @@ static __attribute__((noinline)) int post(weft_worker_t *worker, const weft_tag_
     return status;
 }
 
+static __attribute__((noinline)) int
+post_bytes(weft_worker_t *worker, const weft_tag_filter_t *filter, weft_tag_recv_t *recv)
+{
+    weft_cursor_t *cursor = &recv->op.recv.cursor;
+    int status = weft_cursor_find_gpu(cursor, worker->context);
+
+    if (status) {
+        weft_op_head_end(&recv->op.head);
+        return weft_gate_exit(&worker->gate, status);
+    }
+    if (weft_cursor_is_on_gpu(cursor))
+        recv->plain_room = 0;
+    return post(worker, filter, recv);
+}
+
 int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *data, size_t length,
                   weft_tag_info_t *info, weft_op_t *op)
 {
@@ -131,7 +146,7 @@ int weft_tag_recv(weft_worker_t *worker, const weft_tag_filter_t *filter, void *
                              (from && (from->worker != worker || from->state != WEFT_EP_OPEN ||
                                        weft_lane_dozes(&from->lane))),
                          0))
-        return post(worker, filter, recv);
+        return (weft_worker_has_gpus(worker) ? post_bytes : post)(worker, filter, recv);
     return weft_gate_exit(&worker->gate, enqueue(worker, filter, recv));
 }
 

@@ -64,8 +64,10 @@ static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, uint64_t tag, 
     status = weft_ep_ready(ep);
     if (status)
         return status;
-    if (affords(ep, length) && weft_list_empty(&ep->queues.held))
-        return send_whole(ep, tag, user, data, length, flags);
+    if (affords(ep, length) && weft_list_empty(&ep->queues.held)) {
+        status = weft_worker_fetch(ep->worker, &data, length);
+        return status ? status : send_whole(ep, tag, user, data, length, flags);
+    }
     /* Only progress brings credit, so weft_ep_notify_writable() must not return 0 before it. */
     ep->queues.refusing = true;
     weft_task_post(&weft_tag_ep(ep)->retry);
@@ -143,8 +145,9 @@ static int start(send_t *send)
     weft_ep_t *ep = request->ep;
     weft_tag_ep_t *tags = weft_tag_ep(ep);
     size_t length = request->cursor.left;
-    bool is_short = !request->reg && (length <= WEFT_MAX_INJECT ||
-                                      (length <= WEFT_TAG_MAX_EAGER && length < weft_rndv_min(ep)));
+    bool is_short =
+        !request->reg && (length <= WEFT_MAX_INJECT ||
+                          (length <= WEFT_TAG_MAX_EAGER && length < weft_rndv_min_of(request)));
     bool eager = is_short && affords(ep, length);
     int status = weft_keyed_check(request, &ep->lane);
 
@@ -189,6 +192,8 @@ static int submit(weft_ep_t *ep, uint64_t tag, uint64_t user, const weft_cursor_
     send->rndv.request.cursor = *cursor;
     send->tag = tag;
     send->user = user;
+    if (weft_cursor_is_on_gpu(cursor))
+        return weft_rndv_prefetch(&send->rndv, weft_request_submit(&send->rndv.request));
     return weft_request_submit(&send->rndv.request);
 }
 
@@ -204,12 +209,35 @@ static __attribute__((noinline)) int submit_bytes(weft_ep_t *ep, uint64_t tag, u
 
 /* ---- The calls ---- */
 
+enum { ON_HOST = WEFT_PENDING + 1 }; /* the result of the next function, if it has done nothing */
+
+static __attribute__((noinline)) int submit_if_on_gpu(weft_ep_t *ep, uint64_t tag, uint64_t user,
+                                                      struct iovec bytes, uint32_t flags,
+                                                      weft_op_t *op)
+{
+    weft_cursor_t cursor;
+    int status;
+
+    weft_cursor_of_bytes(&cursor, bytes.iov_base, bytes.iov_len);
+    status = weft_cursor_find_gpu(&cursor, ep->worker->context);
+    if (status || !weft_cursor_is_on_gpu(&cursor))
+        return status ? status : ON_HOST;
+    return submit(ep, tag, user, &cursor, flags, op);
+}
+
 static __attribute__((noinline)) int send_any(weft_ep_t *ep, uint64_t tag, uint64_t user,
                                               const void *data, size_t length, uint32_t flags,
                                               weft_op_t *op)
 {
     WEFT_ENTER(ep->worker);
 
+    if (weft_worker_has_gpus(ep->worker)) {
+        int status =
+            submit_if_on_gpu(ep, tag, user, (struct iovec){(void *)data, length}, flags, op);
+
+        if (status != ON_HOST)
+            return status;
+    }
     if (ep->send_limit && goes_whole(ep, length, flags) &&
         send_whole(ep, tag, user, data, length, flags) == 0)
         return 0;

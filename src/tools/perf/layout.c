@@ -77,7 +77,7 @@ static void scatter(const perf_side_t *side, uint8_t *buffer)
         uint64_t at = i * prime % block_count(side) * VECTOR_BLOCK;
         uint64_t length = side->size - at < VECTOR_BLOCK ? side->size - at : VECTOR_BLOCK;
 
-        iov_of(side, buffer)[i] = (struct iovec){buffer + at, length};
+        iov_of(side, buffer)[i] = (struct iovec){perf_twin(buffer) + at, length};
         ranges_of(side, buffer)[i] = (weft_range_t){at, length};
     }
 }
@@ -90,7 +90,7 @@ void perf_buffer_prepare(const perf_side_t *side, uint8_t *buffer)
         uint64_t left = side->size - i * BLOCK;
 
         iov_of(side, buffer)[i] =
-            (struct iovec){blocks_of(side, buffer) + 2 * i * BLOCK, left < BLOCK ? left : BLOCK};
+            (struct iovec){blocks_of(side, perf_twin(buffer)) + 2 * i * BLOCK, left < BLOCK ? left : BLOCK};
     }
 }
 
@@ -129,7 +129,9 @@ const weft_transfer_t *perf_transfer(perf_side_t *side, uint8_t *buffer, weft_ta
         transfer->ranges = ranges_of(side, buffer);
         transfer->range_count = block_count(side);
     }
-    if (side->options.layout != PERF_STRIDED)
+    if (side->options.layout == PERF_CONTIGUOUS)
+        transfer->buffer = (weft_buffer_t){WEFT_BUFFER_BYTES, .bytes = {perf_twin(buffer), side->size}};
+    else if (side->options.layout != PERF_STRIDED)
         transfer->buffer =
             (weft_buffer_t){WEFT_BUFFER_IOV, .iov = {iov_of(side, buffer), block_count(side)}};
     else
@@ -138,15 +140,27 @@ const weft_transfer_t *perf_transfer(perf_side_t *side, uint8_t *buffer, weft_ta
     return transfer;
 }
 
-void perf_buffer_fill(const perf_side_t *side, uint8_t *buffer, uint64_t message)
+/* Copies the part of a buffer that Weft is given to its twin, or back. */
+static void mirror(perf_side_t *side, uint8_t *buffer, bool to_twin)
+{
+    uint8_t *own = has_gaps(side) ? blocks_of(side, buffer) : buffer, *twin = perf_twin(own);
+
+    if (twin != own)
+        perf_check(side, weft_memory_copy(side->context, to_twin ? twin : own, to_twin ? own : twin,
+                                          has_gaps(side) ? 2 * side->size : side->size));
+}
+
+void perf_buffer_fill(perf_side_t *side, uint8_t *buffer, uint64_t message)
 {
     perf_pattern_fill(side, buffer, message);
     if (has_gaps(side))
         unpack(blocks_of(side, buffer), 0, buffer, side->size);
+    mirror(side, buffer, true);
 }
 
 void perf_buffer_check(perf_side_t *side, uint8_t *buffer, uint64_t message)
 {
+    mirror(side, buffer, false);
     if (has_gaps(side))
         pack(blocks_of(side, buffer), 0, buffer, side->size);
     perf_pattern_check(side, buffer, message);

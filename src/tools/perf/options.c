@@ -19,6 +19,8 @@ static const char flags_help[] =
     "  --layout LAYOUT        of the buffers: contiguous (default); or iov or strided, which are\n"
     "                         blocks of 256 bytes with gaps, in an iovec or behind callbacks;\n"
     "                         or blocks, a put or get as a vector of scattered 16 KiB blocks\n"
+    "  --memory TYPE[,TYPE]   where the buffers are: host (default) or cuda; with two, the first\n"
+    "                         is the driver's and the second the responder's\n"
     "  --verify               check every byte, against a pattern that differs per message\n"
     "  --json                 print one object a line\n"
     "  --sleep                sleep on the worker's descriptor instead of polling\n"
@@ -129,6 +131,8 @@ static void take_value(int flag, const char *value, perf_options_t *options)
         refuse("'%s' is not a count: give 1 or more, as 500 or 2M", value);
     if (flag == 'Y' && !perf_find_layout(value, &options->layout))
         refuse("'%s' is not a layout: give contiguous, iov, strided or blocks", value);
+    if (flag == 'M' && !perf_find_memories(value, options->memory))
+        refuse("'%s' is not a memory type: give host or cuda, or two of them as cuda,host", value);
     if (flag == 'P' && !parse_cpus(value, options))
         refuse("'%s' is not two CPUs: give them as 0,1", value);
     if (flag == 'L' && !parse_endpoint(value, options))
@@ -158,7 +162,8 @@ void perf_parse(int argc, char **argv, perf_options_t *options)
         {"listen", required_argument, NULL, 'L'}, {"connect", required_argument, NULL, 'C'},
         {"verify", no_argument, NULL, 'V'},       {"json", no_argument, NULL, 'J'},
         {"sleep", no_argument, NULL, 'S'},        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},      {NULL, 0, NULL, 0},
+        {"version", no_argument, NULL, 'v'},      {"memory", required_argument, NULL, 'M'},
+        {NULL, 0, NULL, 0},
     };
     const char *name = NULL;
     int flag, word = optind;
@@ -193,4 +198,6 @@ void perf_parse(int argc, char **argv, perf_options_t *options)
         refuse("an atomic has no buffer: leave out --layout");
     if (options->test && options->layout == PERF_BLOCKS && !perf_is_put_or_get(options->test))
         refuse("--layout blocks is for the put and get tests");
+    if (options->layout == PERF_STRIDED && (options->memory[0] || options->memory[1]))
+        refuse("the callbacks of --layout strided reach only host memory: use --layout iov");
 }

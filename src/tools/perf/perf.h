@@ -44,6 +44,7 @@ typedef struct perf_options {
     uint64_t size;           /* or PERF_SWEEP */
     uint64_t count;          /* 0: as many as fit in the time */
     perf_layout_t layout;
+    weft_memory_type_t memory[2]; /* the driver's and the responder's */
     bool verify, json, sleep;
     bool listen, connect;
     char host[256]; /* empty: listen on every address */
@@ -54,6 +55,7 @@ typedef struct perf_options {
 typedef struct perf_slot {
     weft_op_t op; /* first, so that a callback finds the slot; `arg` is the side */
     uint8_t *buffer;
+    uint8_t *data; /* what Weft is given: the buffer, or its twin on a GPU */
     bool busy;
 } perf_slot_t;
 
@@ -69,6 +71,7 @@ struct perf_side {
     uint32_t window;      /* the slots in use, a power of two */
     uint8_t first_byte;   /* of the last message, so that its data is really read */
     bool driver;
+    bool general;     /* its active messages need the general call */
     bool alone;       /* the driver sends to itself */
     bool parting;     /* the test is over, so the peer may close its endpoint */
     bool lost;        /* the endpoint has failed */
@@ -154,12 +157,30 @@ void perf_show_progress(const perf_side_t *side, uint64_t size, size_t step, siz
 void perf_pattern_fill(const perf_side_t *side, uint8_t *data, uint64_t message);
 void perf_pattern_check(perf_side_t *side, const uint8_t *data, uint64_t message);
 
+/*
+ * memory.c. On a GPU, each block of buffers has a twin there. Weft is given that, and --verify works
+ * on the block in host memory.
+ */
+typedef enum perf_block { PERF_SENDS, PERF_RECEIVES, PERF_BLOCK_COUNT } perf_block_t;
+extern const char *const perf_memories[];
+bool perf_find_memories(const char *text, weft_memory_type_t memory[2]);
+/* Replaces a block by one of so many bytes, which all have that value. */
+uint8_t *perf_block_make(perf_side_t *side, perf_block_t block, uint64_t bytes, int value);
+void perf_blocks_free(void);
+/* The twin of a place in a block; or that place, if it has none. */
+uint8_t *perf_twin(uint8_t *place);
+
+static inline weft_memory_type_t perf_memory(const perf_side_t *side)
+{
+    return side->options.memory[!side->driver];
+}
+
 /* layout.c: each buffer has perf_buffer_bytes(), and holds a message as --layout says. */
 extern const char *const perf_layouts[];
 bool perf_find_layout(const char *name, perf_layout_t *layout);
 uint64_t perf_buffer_bytes(const perf_side_t *side);
 void perf_buffer_prepare(const perf_side_t *side, uint8_t *buffer);
-void perf_buffer_fill(const perf_side_t *side, uint8_t *buffer, uint64_t message);
+void perf_buffer_fill(perf_side_t *side, uint8_t *buffer, uint64_t message);
 void perf_buffer_check(perf_side_t *side, uint8_t *buffer, uint64_t message);
 /* For the general calls, which every layout but the contiguous one needs. */
 const weft_transfer_t *perf_transfer(perf_side_t *side, uint8_t *buffer, weft_tag_info_t *info);

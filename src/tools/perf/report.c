@@ -36,6 +36,8 @@ static void print_json(const perf_side_t *side, const weft_ep_info_t *ep, bool v
     json_text(",", "transport", ep->transport);
     json_text(",", "device", ep->device);
     json_text(",", "layout", perf_layouts[side->options.layout]);
+    printf(",\"memory\":\"%s,%s\"", perf_memories[side->options.memory[0]],
+           perf_memories[side->options.memory[1]]);
     printf(",\"size\":%" PRIu64 ",\"count\":%" PRIu64 ",\"seconds\":%.9f", side->size, side->count,
            side->timing.seconds);
     printf(",\"latency_us\":%.4f,\"latency_mean_us\":%.4f,\"latency_p99_us\":%.4f",

@@ -69,7 +69,8 @@ static size_t share(perf_side_t *side)
 {
     weft_mem_params_t params = {.size = sizeof(params),
                                 .length = slot_count(side) * side->size + 1,
-                                .access = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE};
+                                .access = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE,
+ .memory_type = perf_memory(side)};
     const void *key;
     size_t length;
 
@@ -78,7 +79,8 @@ static size_t share(perf_side_t *side)
     state.mem = NULL;
     perf_check(side, weft_mem_alloc(side->context, &params, &state.mem));
     state.slot_size = side->size;
-    memset(weft_mem_address(state.mem), 0, params.length); /* so that no get reads a hole */
+    if (!params.memory_type)
+        memset(weft_mem_address(state.mem), 0, params.length); /* so that no get reads a hole */
     perf_check(side, weft_rkey_pack(state.mem, &key, &length));
     state.answer[0] = htole64((uintptr_t)weft_mem_address(state.mem));
     memcpy(state.answer + 1, key, length);
@@ -96,6 +98,21 @@ static bool makes_sense(const perf_side_t *side, const question_t *question)
            count <= slot_count(side);
 }
 
+/* A slot on a GPU goes through the first buffer, which the responder has no other use for. */
+static void fill_or_check(perf_side_t *side, uint64_t message, bool fill)
+{
+    uint8_t *slot = (uint8_t *)weft_mem_address(state.mem) + offset_of(side, message);
+    uint8_t *own = perf_memory(side) ? side->memory : slot;
+
+    if (fill)
+        perf_pattern_fill(side, own, message);
+    if (own != slot)
+        perf_check(side, weft_memory_copy(side->context, fill ? slot : own, fill ? own : slot,
+                                          side->size));
+    if (!fill)
+        perf_pattern_check(side, own, message);
+}
+
 static void on_question(void *arg, weft_ep_t *from, const void *data, size_t length)
 {
     static perf_slot_t answering;
@@ -106,15 +123,8 @@ static void on_question(void *arg, weft_ep_t *from, const void *data, size_t len
     if (length != sizeof(*question) || !makes_sense(side, question))
         perf_fail(side, "the other side sent a malformed question");
     task = le64toh(question->task);
-    for (uint64_t i = 0; i < le64toh(question->count); i++) {
-        uint64_t message = le64toh(question->first) + i;
-        uint8_t *slot = (uint8_t *)weft_mem_address(state.mem) + offset_of(side, message);
-
-        if (task == FILL)
-            perf_pattern_fill(side, slot, message);
-        else
-            perf_pattern_check(side, slot, message);
-    }
+    for (uint64_t i = 0; i < le64toh(question->count); i++)
+        fill_or_check(side, le64toh(question->first) + i, task == FILL);
     side->received += task == END;
     answering.op = side->slots[0].op;
     perf_check(side, weft_am_send(from, ANSWER, state.answer, task == SHARE ? share(side) : 0, 0,
@@ -177,7 +187,7 @@ static void put(perf_side_t *side, uint64_t message)
             side->options.layout
                 ? weft_put_ex(side->ep, address, state.rkey,
                               perf_transfer(side, slot->buffer, NULL), &slot->op)
-                : weft_put(side->ep, slot->buffer, side->size, address, state.rkey, 0, &slot->op));
+                : weft_put(side->ep, slot->data, side->size, address, state.rkey, 0, &slot->op));
 }
 
 static void put_and_flush(perf_side_t *side, uint64_t message)
@@ -195,7 +205,7 @@ static void get(perf_side_t *side, uint64_t message)
             side->options.layout
                 ? weft_get_ex(side->ep, address, state.rkey,
                               perf_transfer(side, slot->buffer, NULL), &slot->op)
-                : weft_get(side->ep, slot->buffer, side->size, address, state.rkey, 0, &slot->op));
+                : weft_get(side->ep, slot->data, side->size, address, state.rkey, 0, &slot->op));
 }
 
 static void get_and_wait(perf_side_t *side, uint64_t message)

@@ -86,9 +86,10 @@ void perf_drive(perf_side_t *side)
         perf_say(side, "bye");
         perf_control_close(side);
     } else {
-        perf_say(side, "%s %s %s %s %s", protocol, options->test->name,
+        perf_say(side, "%s %s %s %s %s %s,%s", protocol, options->test->name,
                  options->verify ? "verify" : "-", options->sleep ? "sleep" : "-",
-                 perf_layouts[options->layout]);
+                 perf_layouts[options->layout], perf_memories[options->memory[0]],
+ perf_memories[options->memory[1]]);
     }
     perf_meet(side);
 
@@ -113,9 +114,10 @@ static bool hear_greeting(perf_side_t *side)
 {
     perf_options_t *options = &side->options;
     const perf_test_t *test;
-    const char *words[5];
+    weft_memory_type_t memory[2] = {WEFT_MEMORY_HOST, WEFT_MEMORY_HOST};
+    const char *words[6];
 
-    perf_hear(side, words, 5);
+    perf_hear(side, words, 6);
     if (!options->listen && strcmp(words[0], "bye") == 0)
         return false;
     perf_expect(side, words[0], protocol);
@@ -133,6 +135,13 @@ static bool hear_greeting(perf_side_t *side)
         perf_fail(side, "the driver has a layout that this weft-perf lacks: use one version");
     if (options->layout == PERF_BLOCKS && !perf_is_put_or_get(test))
         perf_fail(side, "the driver's layout is not one for its test");
+    if ((words[5][0] && !perf_find_memories(words[5], memory)) ||
+        (options->layout == PERF_STRIDED && memory[1]))
+        perf_fail(side, "the driver has a memory type that this weft-perf lacks: use one version");
+    if ((options->memory[0] || options->memory[1]) &&
+        memcmp(memory, options->memory, sizeof(memory)) != 0)
+        perf_fail(side, "the listener's --memory is not the driver's: give it to the driver");
+    memcpy(options->memory, memory, sizeof(memory));
     options->test = test;
     options->verify = strcmp(words[2], "verify") == 0;
     options->sleep |= strcmp(words[3], "sleep") == 0;

@@ -1,6 +1,5 @@
 /* One side's use of Weft: its worker, its endpoint, its buffers, and how it waits. */
 #include <errno.h>
-#include <inttypes.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
@@ -12,7 +11,6 @@
 enum {
     SPINS = 2048,       /* empty polls before a yield: many round trips on any transport */
     CROWDED_SPINS = 16, /* the same, while something that we may be waiting for shares the CPU */
-    PAGE = 4096,
     WINDOW_BYTES = 32 << 20, /* caps the buffers of --verify, which are one for each slot */
 };
 
@@ -113,11 +111,11 @@ void perf_close(perf_side_t *side)
     if (side->context)
         weft_close(side->context);
     side->worker = NULL;
-    free(side->memory);
+    perf_blocks_free();
     perf_control_close(side);
 }
 
-/* Ordinary heap memory. Every message comes from one buffer, unless their contents differ. */
+/* Every message comes from one buffer, unless their contents differ. */
 void perf_allocate(perf_side_t *side)
 {
     uint64_t stride = perf_buffer_bytes(side), bytes = stride;
@@ -128,15 +126,12 @@ void perf_allocate(perf_side_t *side)
             side->window /= 2;
         bytes *= side->window;
     }
-    free(side->memory);
-    side->memory = aligned_alloc(PAGE, bytes);
-    if (!side->memory)
-        perf_fail(side, "cannot allocate %" PRIu64 " bytes: choose a smaller size", bytes);
-    memset(side->memory, 0xa5, bytes);
+    side->memory = perf_block_make(side, PERF_SENDS, bytes, 0xa5);
     for (uint32_t i = 0; i < side->window; i++) {
         side->slots[i] = (perf_slot_t){
             .op = {.done = on_done, .arg = side},
             .buffer = side->memory + i * stride % bytes,
+            .data = perf_twin(side->memory + i * stride % bytes),
         };
         perf_buffer_prepare(side, side->slots[i].buffer);
     }

@@ -1,23 +1,20 @@
 /* The tagged-message tests. Each message is received into a buffer that was posted before it. */
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "tools/perf/perf.h"
 
-enum { DATA = 1, ACKNOWLEDGE, PAGE = 4096 };
+enum { DATA = 1, ACKNOWLEDGE };
 
 typedef struct receive {
     weft_op_t op; /* first, so that a callback finds the receive; `arg` is the side */
     weft_tag_info_t info;
-    uint8_t *buffer;
+    uint8_t *buffer, *data; /* as in a slot */
     uint64_t number;
     bool busy;
 } receive_t;
 
 /* A process has one side. */
 static receive_t receives[PERF_WINDOW], acknowledgement;
-static uint8_t *memory;
 static uint64_t posted;
 
 static void on_data(weft_op_t *op, int status)
@@ -45,7 +42,7 @@ static inline void post(perf_side_t *side, receive_t *receive, uint64_t tag, siz
         __builtin_expect(side->options.layout && tag == DATA, 0)
             ? weft_tag_recv_ex(side->worker, &filter,
                                perf_transfer(side, receive->buffer, &receive->info), &receive->op)
-            : weft_tag_recv(side->worker, &filter, receive->buffer, length, &receive->info,
+            : weft_tag_recv(side->worker, &filter, receive->data, length, &receive->info,
                             &receive->op);
 
     receive->busy = true;
@@ -69,15 +66,12 @@ static void prepare(perf_side_t *side)
 {
     uint64_t stride = perf_buffer_bytes(side);
     uint64_t bytes = side->options.verify ? stride * side->window : stride;
+    uint8_t *memory = perf_block_make(side, PERF_RECEIVES, bytes, 0);
 
-    free(memory);
-    memory = aligned_alloc(PAGE, bytes);
-    if (!memory)
-        perf_fail(side, "cannot allocate %" PRIu64 " bytes: choose a smaller size", bytes);
-    memset(memory, 0, bytes);
     for (uint32_t i = 0; i < side->window; i++)
         receives[i] = (receive_t){.op = {.done = on_data, .arg = side},
-                                  .buffer = memory + i * stride % bytes};
+                                  .buffer = memory + i * stride % bytes,
+ .data = perf_twin(memory + i * stride % bytes)};
     for (uint32_t i = 0; i < side->window; i++)
         perf_buffer_prepare(side, receives[i].buffer);
     acknowledgement = (receive_t){.op = {.done = on_data, .arg = side}};
@@ -100,7 +94,7 @@ static inline __attribute__((always_inline)) void send_message(perf_side_t *side
     status =
         __builtin_expect(side->options.layout && tag == DATA, 0)
             ? weft_tag_send_ex(side->ep, tag, perf_transfer(side, slot->buffer, NULL), &slot->op)
-            : weft_tag_send(side->ep, tag, 0, slot->buffer, length, 0, &slot->op);
+            : weft_tag_send(side->ep, tag, 0, slot->data, length, 0, &slot->op);
     slot->busy = perf_check(side, status) == WEFT_PENDING;
     side->sent++;
 }
