@@ -102,6 +102,11 @@ static inline bool weft_worker_has_gpus(const weft_worker_t *worker)
     return __builtin_expect(worker->gpus, 0);
 }
 
+static inline bool weft_is_on_gpu(const weft_worker_t *worker, const void *address)
+{
+    return weft_worker_has_gpus(worker) && weft_gpu_owner(worker->context, address);
+}
+
 static inline bool weft_worker_in_progress(const weft_worker_t *worker)
 {
     return worker->gate.shared ? worker->in_shared_progress : worker->gate.polls % 2;

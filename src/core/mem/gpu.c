@@ -32,14 +32,6 @@ void weft_gpus_destroy(weft_context_t *context)
 
 /* ---- Finding ---- */
 
-const weft_gpu_component_t *weft_gpu_owner(const weft_context_t *context, const void *address)
-{
-    for (size_t i = 0; i < context->gpus.count; i++)
-        if (context->gpus.components[i]->owns(address))
-            return context->gpus.components[i];
-    return NULL;
-}
-
 /* It is opened on first use. */
 static int find_gpu(weft_gpus_t *gpus, const weft_gpu_component_t *component, weft_place_t *place)
 {

@@ -20,11 +20,13 @@ static inline bool weft_has_gpus(const weft_context_t *context)
 }
 
 /* The component whose memory that is, or NULL. */
-const weft_gpu_component_t *weft_gpu_owner(const weft_context_t *context, const void *address);
-
-static inline bool weft_is_on_gpu(const weft_context_t *context, const void *address)
+static inline const weft_gpu_component_t *weft_gpu_owner(const weft_context_t *context,
+                                                         const void *address)
 {
-    return weft_has_gpus(context) && weft_gpu_owner(context, address);
+    for (size_t i = 0; i < context->gpus.count; i++)
+        if (context->gpus.components[i]->owns(address))
+            return context->gpus.components[i];
+    return NULL;
 }
 
 int weft_place_find(weft_context_t *context, const void *address, weft_place_t *place);

@@ -249,7 +249,7 @@ int weft_am_send_ex(weft_ep_t *ep, uint32_t id, const weft_transfer_t *given, we
                          transfer.header_length, WEFT_MAX_HEADER);
     if (transfer.header_length && !transfer.header)
         return weft_fail(-EINVAL, "a transfer has a `header_length`, but no `header`");
-    if (transfer.header_length && weft_is_on_gpu(ep->worker->context, transfer.header))
+    if (transfer.header_length && weft_is_on_gpu(ep->worker, transfer.header))
         return weft_fail(-EINVAL, "a header must be in host memory: only the data may be a GPU's");
     envelope = (envelope_t){id, (uint32_t)transfer.header_length, transfer.header};
     if (envelope.header && sent_whole_with_header(ep, &envelope, &cursor, transfer.flags))

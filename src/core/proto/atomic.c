@@ -215,8 +215,7 @@ int weft_atomic_start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uin
 {
     static const weft_request_kind_t kind = {.step = step, .reply = take_old, .carries_data = true};
     update_t *update;
-    bool old_on_gpu =
-        weft_worker_has_gpus(ep->worker) && old && weft_gpu_owner(ep->worker->context, old);
+    bool old_on_gpu = old && weft_is_on_gpu(ep->worker, old);
     uint8_t *word;
 
     if (!weft_atomic_valid(atomic))

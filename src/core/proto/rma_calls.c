@@ -110,11 +110,9 @@ static __attribute__((noinline)) int start_bytes(weft_ep_t *ep, bool put, struct
     int status = -EAGAIN;
 
     weft_cursor_of_bytes(&cursor, bytes.iov_base, length);
-    if (weft_worker_has_gpus(ep->worker)) {
-        int failure = weft_cursor_find_gpu(&cursor, ep->worker->context);
-
-        if (failure || weft_cursor_is_on_gpu(&cursor))
-            return failure ? failure : weft_rma_start(ep, put, &cursor, target, op);
+    if (weft_is_on_gpu(ep->worker, bytes.iov_base)) {
+        status = weft_cursor_find_gpu(&cursor, ep->worker->context);
+        return status ? status : weft_rma_start(ep, put, &cursor, target, op);
     }
     if (put && length < ep->inject_limit && length < ep->send_limit &&
         weft_rkey_allows(target->rkey, ep, target->address, length, WEFT_ACCESS_WRITE,

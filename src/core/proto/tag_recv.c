@@ -117,7 +117,9 @@ static __attribute__((noinline)) int
 post_bytes(weft_worker_t *worker, const weft_tag_filter_t *filter, weft_tag_recv_t *recv)
 {
     weft_cursor_t *cursor = &recv->op.recv.cursor;
-    int status = weft_cursor_find_gpu(cursor, worker->context);
+    int status = weft_gpu_owner(worker->context, cursor->bytes)
+                     ? weft_cursor_find_gpu(cursor, worker->context)
+                     : 0;
 
     if (status) {
         weft_op_head_end(&recv->op.head);

@@ -209,20 +209,16 @@ static __attribute__((noinline)) int submit_bytes(weft_ep_t *ep, uint64_t tag, u
 
 /* ---- The calls ---- */
 
-enum { ON_HOST = WEFT_PENDING + 1 }; /* the result of the next function, if it has done nothing */
-
-static __attribute__((noinline)) int submit_if_on_gpu(weft_ep_t *ep, uint64_t tag, uint64_t user,
-                                                      struct iovec bytes, uint32_t flags,
-                                                      weft_op_t *op)
+static __attribute__((noinline)) int submit_on_gpu(weft_ep_t *ep, uint64_t tag, uint64_t user,
+                                                   struct iovec bytes, uint32_t flags,
+                                                   weft_op_t *op)
 {
     weft_cursor_t cursor;
     int status;
 
     weft_cursor_of_bytes(&cursor, bytes.iov_base, bytes.iov_len);
     status = weft_cursor_find_gpu(&cursor, ep->worker->context);
-    if (status || !weft_cursor_is_on_gpu(&cursor))
-        return status ? status : ON_HOST;
-    return submit(ep, tag, user, &cursor, flags, op);
+    return status ? status : submit(ep, tag, user, &cursor, flags, op);
 }
 
 static __attribute__((noinline)) int send_any(weft_ep_t *ep, uint64_t tag, uint64_t user,
@@ -231,13 +227,8 @@ static __attribute__((noinline)) int send_any(weft_ep_t *ep, uint64_t tag, uint6
 {
     WEFT_ENTER(ep->worker);
 
-    if (weft_worker_has_gpus(ep->worker)) {
-        int status =
-            submit_if_on_gpu(ep, tag, user, (struct iovec){(void *)data, length}, flags, op);
-
-        if (status != ON_HOST)
-            return status;
-    }
+    if (weft_is_on_gpu(ep->worker, data))
+        return submit_on_gpu(ep, tag, user, (struct iovec){(void *)data, length}, flags, op);
     if (ep->send_limit && goes_whole(ep, length, flags) &&
         send_whole(ep, tag, user, data, length, flags) == 0)
         return 0;
