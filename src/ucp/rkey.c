@@ -20,7 +20,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *packed, ucp_rkey_h *res
         return UCS_ERR_NO_MEMORY;
     memcpy(&head, packed, sizeof(head));
     *rkey = (struct ucp_rkey){
-        NULL, ep, 1, {le64toh(head.address), le64toh(head.length), le64toh(head.id)}};
+        NULL, ep, 1, .region = {le64toh(head.address), le64toh(head.length), le64toh(head.id)}};
     if (rkey->region.length)
         status = weft_rkey_unpack(ep->weft, (const char *)packed + sizeof(head), WEFT_MAX_KEY,
                                   &rkey->weft);

@@ -15,6 +15,9 @@ struct ucp_rkey {
     ucp_ep_h ep;
     /* The caller, and each open operation: Open MPI destroys keys that queued ones still need. */
     uint32_t users;
+    /* A put with fewer bytes is an inject: more than 0 once the region is known to be mapped. */
+    uint32_t inject_limit;
+    bool looked; /* for that mapping */
     ucx_key_head_t region;
 };
 

@@ -47,10 +47,41 @@ move(ucp_ep_h ep, bool put, const void *data, size_t count, uint64_t address, uc
     return ucx_rma_return(ep, rkey, request, param, status);
 }
 
+static __attribute__((noinline)) ucs_status_ptr_t put_any(ucp_ep_h ep, const void *data,
+                                                          size_t count, uint64_t address,
+                                                          ucp_rkey_h rkey,
+                                                          const ucp_request_param_t *param)
+{
+    ucs_status_ptr_t result = move(ep, true, data, count, address, rkey, param);
+    void *mapped;
+
+    if (!result && count && !ep->worker->threaded && !rkey->looked) {
+        rkey->looked = true;
+        if (weft_rkey_pointer(ep->weft, rkey->weft, address, &mapped) == 0)
+            rkey->inject_limit = WEFT_MAX_INJECT + 1;
+    }
+    return result;
+}
+
+/* A short put of bytes to a mapped region needs no request. */
+static inline ucs_status_ptr_t put_short(ucp_ep_h ep, const void *data, size_t count,
+                                         uint64_t address, ucp_rkey_h rkey,
+                                         const ucp_request_param_t *param)
+{
+    const uint32_t needs_request = UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
+
+    if (!count || count >= rkey->inject_limit || param->op_attr_mask & needs_request ||
+        ucx_datatype(param) != ucp_dt_make_contig(1) ||
+        weft_put_inject(ep->weft, data, count, address, rkey->weft, 0))
+        return put_any(ep, data, count, address, rkey, param);
+    ucx_note_rma(ep);
+    return NULL;
+}
+
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *data, size_t count, uint64_t address,
                              ucp_rkey_h rkey, const ucp_request_param_t *param)
 {
-    return move(ep, true, data, count, address, rkey, param);
+    return put_short(ep, data, count, address, rkey, param);
 }
 
 ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *data, size_t count, uint64_t address,
@@ -65,7 +96,7 @@ static const ucp_request_param_t plain;
 ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *data, size_t length, uint64_t address,
                          ucp_rkey_h rkey)
 {
-    ucs_status_ptr_t result = move(ep, true, data, length, address, rkey, &plain);
+    ucs_status_ptr_t result = put_short(ep, data, length, address, rkey, &plain);
 
     return result ? ucx_detach(result) : UCS_OK;
 }

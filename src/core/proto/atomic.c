@@ -93,15 +93,11 @@ uint64_t weft_atomic_result(const weft_atomic_t *atomic, uint64_t old)
     }
 }
 
-uint64_t weft_atomic_apply(void *word, const weft_atomic_t *atomic)
+static __attribute__((noinline)) uint64_t apply_by_swaps(void *word, const weft_atomic_t *atomic)
 {
     uint64_t *wide = word, old = 0;
     uint32_t *narrow = word, old32 = 0;
 
-    if (atomic->op == WEFT_ATOMIC_ADD)
-        return atomic->width == 8
-                   ? __atomic_fetch_add(wide, atomic->value, __ATOMIC_SEQ_CST)
-                   : __atomic_fetch_add(narrow, (uint32_t)atomic->value, __ATOMIC_SEQ_CST);
     if (atomic->width == 8) {
         old = __atomic_load_n(wide, __ATOMIC_RELAXED);
         while (!__atomic_compare_exchange_n(wide, &old, weft_atomic_result(atomic, old), true,
@@ -116,7 +112,30 @@ uint64_t weft_atomic_apply(void *word, const weft_atomic_t *atomic)
     return old32;
 }
 
-static void store_old(void *old, uint64_t value, uint32_t width)
+/* The commonest are one instruction each. */
+static inline uint64_t apply(void *word, const weft_atomic_t *atomic)
+{
+    uint64_t *wide = word, old = atomic->compare;
+
+    if (atomic->op == WEFT_ATOMIC_ADD)
+        return atomic->width == 8 ? __atomic_fetch_add(wide, atomic->value, __ATOMIC_SEQ_CST)
+                                  : __atomic_fetch_add((uint32_t *)word, (uint32_t)atomic->value,
+                                                       __ATOMIC_SEQ_CST);
+    if (atomic->width == 8 && atomic->op == WEFT_ATOMIC_SWAP)
+        return __atomic_exchange_n(wide, atomic->value, __ATOMIC_SEQ_CST);
+    if (atomic->width != 8 || atomic->op != WEFT_ATOMIC_CAS)
+        return apply_by_swaps(word, atomic);
+    __atomic_compare_exchange_n(wide, &old, atomic->value, false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
+    return old;
+}
+
+uint64_t weft_atomic_apply(void *word, const weft_atomic_t *atomic)
+{
+    return apply(word, atomic);
+}
+
+static inline void store_old(void *old, uint64_t value, uint32_t width)
 {
     uint32_t narrow = (uint32_t)value;
 
@@ -245,20 +264,48 @@ int weft_atomic_start(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uin
     return weft_request_submit(&update->request);
 }
 
-int weft_atomic(weft_ep_t *ep, const weft_atomic_t *atomic, uint64_t address, weft_rkey_t *rkey,
-                uint32_t flags, weft_op_t *op)
+static __attribute__((noinline)) int start_slowly(weft_ep_t *ep, const weft_atomic_t *atomic,
+                                                  void *old, uint64_t address, weft_rkey_t *rkey,
+                                                  uint32_t flags, weft_op_t *op)
 {
     WEFT_ENTER(ep->worker);
 
-    return weft_atomic_start(ep, atomic, NULL, address, rkey, flags, op);
+    return weft_atomic_start(ep, atomic, old, address, rkey, flags, op);
+}
+
+/* Says whether it has done a wide one through a mapping. If not, WEFT_ENTER() must follow. */
+static inline __attribute__((always_inline)) bool done_now(weft_ep_t *ep,
+                                                           const weft_atomic_t *atomic, void *old,
+                                                           uint64_t address,
+                                                           const weft_rkey_t *rkey, uint32_t flags)
+{
+    uint8_t *word =
+        atomic && atomic->width == 8 && atomic->op <= WEFT_ATOMIC_FMAX && address % 8 == 0
+            ? weft_rkey_mapped_now(ep, 8, address, rkey, WEFT_ACCESS_ATOMIC, flags)
+            : NULL;
+
+    if (!word || rkey->card_widths & 8)
+        return false;
+    ep->counters.atomics++;
+    weft_gate_exit(&ep->worker->gate, 0);
+    store_old(old, apply(word, atomic), 8);
+    return true;
+}
+
+int weft_atomic(weft_ep_t *ep, const weft_atomic_t *atomic, uint64_t address, weft_rkey_t *rkey,
+                uint32_t flags, weft_op_t *op)
+{
+    return done_now(ep, atomic, NULL, address, rkey, flags)
+               ? 0
+               : start_slowly(ep, atomic, NULL, address, rkey, flags, op);
 }
 
 int weft_atomic_fetch(weft_ep_t *ep, const weft_atomic_t *atomic, void *old, uint64_t address,
                       weft_rkey_t *rkey, uint32_t flags, weft_op_t *op)
 {
-    WEFT_ENTER(ep->worker);
-
     if (!old)
         return weft_fail(-EINVAL, "weft_atomic_fetch needs a place for the old value");
-    return weft_atomic_start(ep, atomic, old, address, rkey, flags, op);
+    return done_now(ep, atomic, old, address, rkey, flags)
+               ? 0
+               : start_slowly(ep, atomic, old, address, rkey, flags, op);
 }

@@ -58,7 +58,17 @@ static inline uint8_t *weft_rkey_mapped(const weft_rkey_t *rkey, uint64_t addres
     return remote->mapped + (address - remote->address);
 }
 
-/* The error for the latter. */
+/* Enters the gate, and finds the place of a short operation through a mapping; or NULL. */
+static inline uint8_t *weft_rkey_mapped_now(weft_ep_t *ep, size_t length, uint64_t address,
+                                            const weft_rkey_t *rkey, uint32_t right, uint32_t flags)
+{
+    return weft_gate_try(&ep->worker->gate) && length < ep->inject_limit &&
+                   weft_rkey_allows(rkey, ep, address, length, right, flags)
+               ? weft_rkey_mapped(rkey, address)
+               : NULL;
+}
+
+/* The error for a region that has been released. */
 int weft_rkey_released(void);
 
 #endif

@@ -78,20 +78,10 @@ static __attribute__((noinline)) int inject_slowly(weft_ep_t *ep, const void *da
     return inject(ep, data, length, address, rkey, flags);
 }
 
-/* Enters the gate, and finds the place of a short copy through a mapping; or NULL. */
-static inline uint8_t *mapped_now(weft_ep_t *ep, size_t length, uint64_t address,
-                                  const weft_rkey_t *rkey, uint32_t right, uint32_t flags)
-{
-    return weft_gate_try(&ep->worker->gate) && length < ep->inject_limit &&
-                   weft_rkey_allows(rkey, ep, address, length, right, flags)
-               ? weft_rkey_mapped(rkey, address)
-               : NULL;
-}
-
 int weft_put_inject(weft_ep_t *ep, const void *data, size_t length, uint64_t address,
                     weft_rkey_t *rkey, uint32_t flags)
 {
-    uint8_t *mapped = mapped_now(ep, length, address, rkey, WEFT_ACCESS_WRITE, flags);
+    uint8_t *mapped = weft_rkey_mapped_now(ep, length, address, rkey, WEFT_ACCESS_WRITE, flags);
 
     if (!mapped)
         return inject_slowly(ep, data, length, address, rkey, flags);
@@ -124,7 +114,7 @@ static __attribute__((noinline)) int start_bytes(weft_ep_t *ep, bool put, struct
 int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
              uint32_t flags, weft_op_t *op)
 {
-    uint8_t *mapped = mapped_now(ep, length, address, rkey, WEFT_ACCESS_WRITE, flags);
+    uint8_t *mapped = weft_rkey_mapped_now(ep, length, address, rkey, WEFT_ACCESS_WRITE, flags);
 
     if (!mapped)
         return start_bytes(ep, true, (struct iovec){(void *)data, length},
@@ -138,7 +128,8 @@ int weft_put(weft_ep_t *ep, const void *data, size_t length, uint64_t address, w
 int weft_get(weft_ep_t *ep, void *data, size_t length, uint64_t address, weft_rkey_t *rkey,
              uint32_t flags, weft_op_t *op)
 {
-    const uint8_t *mapped = mapped_now(ep, length, address, rkey, WEFT_ACCESS_READ, flags);
+    const uint8_t *mapped =
+        weft_rkey_mapped_now(ep, length, address, rkey, WEFT_ACCESS_READ, flags);
 
     if (!mapped)
         return start_bytes(ep, false, (struct iovec){data, length},
