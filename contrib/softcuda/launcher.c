@@ -55,7 +55,8 @@ int main(int argc, char **argv)
         fprintf(stderr, "softcuda: its library must be in %s, a path with no colon\n", folder);
         return 2;
     }
-    if (asprintf(&path, "%s%s%s", folder, before && *before ? ":" : "", before ? before : "") >= 0 &&
+    if (asprintf(&path, "%s%s%s", folder, before && *before ? ":" : "", before ? before : "") >=
+            0 &&
         setenv("LD_LIBRARY_PATH", path, 1) == 0)
         execvp(argv[optind], argv + optind);
     fprintf(stderr, "softcuda: cannot run %s: %s\n", argv[optind], strerror(errno));

@@ -100,8 +100,8 @@ static int add_at(sc_kind_t kind, cu_address_t base, size_t size, int fd, sc_mem
     *memory = (sc_memory_t){.kind = kind, .base = base, .size = size, .bytes = bytes, .fd = fd};
     memory->id = ++ids;
     memory->device = sc_current()->device;
-    memory->context = kind == SC_POOLED || kind == SC_RESERVED || kind == SC_MAPPED ? NULL
-                                                                                    : sc_current();
+    memory->context =
+        kind == SC_POOLED || kind == SC_RESERVED || kind == SC_MAPPED ? NULL : sc_current();
     while (place != &sc_memories && sc_memory_at(place)->base < base)
         place = place->next;
     weft_list_append(place, &memory->node);

@@ -1,9 +1,9 @@
 /*
  * What the files of the stand-in share. One lock guards all of it.
  *
- * A GPU's memory is a memfd. The program's pointer to it leads to pages that fault, and the stand-in
- * maps the real ones elsewhere. Work is carried out only once the program has waited for it, or has
- * asked after it three times.
+ * A GPU's memory is a memfd. The program's pointer to it leads to pages that fault, and the
+ * stand-in maps the real ones elsewhere. Work is carried out only once the program has waited for
+ * it, or has asked after it three times.
  */
 #ifndef SOFTCUDA_MODEL_H
 #define SOFTCUDA_MODEL_H
@@ -86,7 +86,7 @@ int sc_begin(const char *call, sc_need_t need);
 void sc_end(const int *result);
 
 /* A declaration of `result`, which holds the lock until the end of its block. */
-#define SC_CALL(need) int result __attribute__((cleanup(sc_end))) = sc_begin(__func__, need)
+#define SC_CALL(need) int result __attribute__((cleanup(sc_end), unused)) = sc_begin(__func__, need)
 
 bool sc_is_to_fail(const char *call);
 

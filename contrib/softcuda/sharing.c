@@ -34,6 +34,7 @@ int cuIpcGetMemHandle(cu_ipc_handle_t *handle, cu_address_t base)
     memcpy(handle,
            &(handle_t){getpid(), memory->fd, file.st_ino, memory->size, memory->base, memory->id},
            sizeof(handle_t));
+    handle->bytes[offsetof(handle_t, inode)] ^= (char)sc_is_to_fail("handle");
     return 0;
 }
 

@@ -45,7 +45,8 @@ typedef unsigned long long cu_pages_t;
 
 /*
  * The first says how often this process has made a call. The second makes that call's next use
- * fail; for "copy", the next copy fails as it is carried out, and ruins its context.
+ * fail; for "copy", the next copy fails as it is carried out, and ruins its context. For
+ * "handle", no process can open the next handle that this one makes.
  */
 #define SOFTCUDA_CALLS(CALL)                                                                       \
     CALL(softcuda_count, (const char *call))                                                       \

@@ -219,7 +219,8 @@ int cuEventRecord(void *event, void *stream)
 
     result = check(result, stream);
     if (!result)
-        *(event_t *)event = (event_t){((event_t *)event)->node, stream, ((stream_t *)stream)->queued, 0};
+        *(event_t *)event =
+            (event_t){((event_t *)event)->node, stream, ((stream_t *)stream)->queued, 0};
     return result;
 }
 

@@ -89,7 +89,8 @@ void ucp_am_data_release(ucp_worker_h worker, void *data)
     ucx_unlock(worker);
 }
 
-static int fetch(ucp_context_h context, held_t *held, const weft_transfer_t *transfer, ucx_request_t *request)
+static int fetch(ucp_context_h context, held_t *held, const weft_transfer_t *transfer,
+                 ucx_request_t *request)
 {
     size_t room = ucx_buffer_length(&transfer->buffer);
 
@@ -100,8 +101,9 @@ static int fetch(ucp_context_h context, held_t *held, const weft_transfer_t *tra
         weft_am_release(held->waits);
         return 0;
     }
-    return room < held->length ? -EMSGSIZE
-                               : ucx_buffer_write(context, &transfer->buffer, 0, held + 1, held->length);
+    return room < held->length
+               ? -EMSGSIZE
+               : ucx_buffer_write(context, &transfer->buffer, 0, held + 1, held->length);
 }
 
 ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *descriptor, void *data,
@@ -368,7 +370,8 @@ static int inject(ucp_ep_h ep, prefix_t prefix, const weft_transfer_t *transfer,
     message[start / 8 - 1] = 0; /* the padding */
     write_header(message, prefix, transfer->header, transfer->header_length);
     if (bytes->iov_len)
-        status = ucx_copy(ep->worker->context, message + start / 8, bytes->iov_base, bytes->iov_len);
+        status =
+            ucx_copy(ep->worker->context, message + start / 8, bytes->iov_base, bytes->iov_len);
     return status ? status
                   : weft_am_inject(ep->weft, UCX_ID_SHORT_AM, message, start + bytes->iov_len, 0);
 }
@@ -410,6 +413,10 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
                                          "an active message has the id %u and a header of %zu "
                                          "bytes, and the limits are %d and %d",
                                          id, header_length, MAX_ID, UCX_MAX_HEADER));
+    if (ep->worker->context->has_gpus && header_length &&
+        weft_memory_type(ep->worker->context->weft, header) == WEFT_MEMORY_CUDA)
+        return UCS_STATUS_PTR(ucx_refuse(UCS_ERR_INVALID_PARAM,
+                                         "the header of an active message must be in host memory"));
     request = ucx_begin(ep->worker, param, ucx_done);
     if (!request)
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);

@@ -223,7 +223,8 @@ size_t ucx_buffer_length(const weft_buffer_t *buffer)
     return length;
 }
 
-int ucx_buffer_write(ucp_context_h context, const weft_buffer_t *buffer, size_t offset, const void *from, size_t length)
+int ucx_buffer_write(ucp_context_h context, const weft_buffer_t *buffer, size_t offset,
+                     const void *from, size_t length)
 {
     const struct iovec *piece = buffer->kind == WEFT_BUFFER_IOV ? buffer->iov.iov : &buffer->bytes;
 

@@ -31,7 +31,8 @@ int ucx_buffer_start(weft_buffer_t *buffer, ucx_packer_t **packer, const void *d
 size_t ucx_buffer_length(const weft_buffer_t *buffer);
 
 /* Copies bytes into a buffer that has room for them. */
-int ucx_buffer_write(ucp_context_h context, const weft_buffer_t *buffer, size_t offset, const void *from, size_t length);
+int ucx_buffer_write(ucp_context_h context, const weft_buffer_t *buffer, size_t offset,
+                     const void *from, size_t length);
 
 /* Ends the use, and returns the status of its operation. */
 ucs_status_t ucx_packer_finish(ucx_packer_t *packer, ucs_status_t status);

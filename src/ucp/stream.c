@@ -67,7 +67,8 @@ void ucx_stream_fail(ucp_ep_h ep)
 static int fill(ucp_ep_h ep, ucx_request_t *request, uint8_t **data, size_t *left)
 {
     size_t room = request->stream.room - request->length, length = *left < room ? *left : room;
-    int status = ucx_buffer_write(ep->worker->context, &request->stream.buffer, request->length, *data, length);
+    int status = ucx_buffer_write(ep->worker->context, &request->stream.buffer, request->length,
+                                  *data, length);
 
     request->length += length;
     *data += length;

@@ -145,6 +145,28 @@ TEST_P(GpuPeer, AGetOfARegionThatIsReleasedDuringItsCopyFails)
     EXPECT_EQ(wait(get), -ENOKEY);
 }
 
+TEST_P(GpuPeer, PutsThatTheOwnerCannotMapAreStagedBeforeTheirFence)
+{
+    NEEDS_STAND_IN();
+    Remote remote(*a, GetParam());
+    Memory first(Kind::plain, length, 1), second(Kind::plain, length, 2), in(Kind::plain, length);
+    Op good, halves[2];
+    remote.renew(1, false);
+    ASSERT_OK(wait(good.started(
+        weft_put(remote.ep, first.data, length, remote.address, remote.rkey, 0, &good))));
+    cu().softcuda_fail("handle");
+    for (size_t i = 0, half = length / 2; i < 2; i++)
+        halves[i].started(weft_put(remote.ep, second.data + i * half, half,
+                                   remote.address + i * half, remote.rkey, 0, &halves[i]));
+    ASSERT_OK(weft_ep_fence(remote.ep));
+    ASSERT_OK(remote.get(in));
+    EXPECT_TRUE(in.holds(2));
+    EXPECT_OK(wait(halves[0]));
+    EXPECT_OK(wait(halves[1]));
+    weft_ep_info_t info = query(remote.ep);
+    EXPECT_TRUE(!shares(GetParam()) || info.lanes->bytes >= length) << "they went in segments";
+}
+
 TEST_P(GpuPeer, ItsDeathFailsWhatWaitsForItWithASentence)
 {
     for (Kind kind : {Kind::plain, Kind::pooled}) {

@@ -390,6 +390,73 @@ TEST_P(Gpu, AForcedCloseAtAnyStepLeavesNoCopyBehind)
     }
 }
 
+TEST_P(Gpu, AnOrderlyCloseBehindHeldSendsWaitsForAGetAndThenEnds)
+{
+    if (GetParam().loopback)
+        GTEST_SKIP() << "a closing endpoint refuses its own messages";
+    constexpr size_t count = 260; // more than the window of RTSs
+    Memory out(Kind::host, 300000), in(Kind::plain, 4 << 20), region(Kind::host, 4 << 20, 1);
+    Window window(b, ep, region.data, region.length);
+    std::deque<Op> ops(2 * count + 2);
+    establish();
+    for (size_t i = 0; i < count; i++) {
+        ops[i].started(weft_tag_send(ep, 1, 0, out.data, out.length, 0, &ops[i]));
+        ops[count + i].started(
+            weft_tag_recv(b->worker, &any, nullptr, 0, nullptr, &ops[count + i]));
+    }
+    Op &get = ops[2 * count], &close = ops.back();
+    get.started(weft_get(ep, in.data, in.length, region.address(), window.rkey, 0, &get));
+    EXPECT_OK(wait(close.started(weft_ep_close(ep, 0, &close))));
+    EXPECT_EQ(get.status, 0);
+    EXPECT_TRUE(in.holds(1));
+    for (Op &op : ops)
+        wait(op);
+}
+
+TEST_P(Gpu, AQueuedSendIsCancelledAndADeadlineEndsOneThatWaits)
+{
+    Memory out(Kind::plain, 300000, 1);
+    Op first, second, third;
+    establish();
+    first.started(weft_tag_send(ep, 1, 0, out.data, 100, 0, &first));
+    second.started(weft_tag_send(ep, 2, 0, out.data, 100, 0, &second));
+    third.started(weft_tag_send(ep, 3, 0, out.data, out.length, 0, &third));
+    ASSERT_OK(weft_op_cancel(&second));
+    EXPECT_EQ(weft_op_cancel(&second), -EBUSY);
+    EXPECT_EQ(wait(second), -ECANCELED);
+    EXPECT_OK(wait(first));
+    ASSERT_TRUE(arrives(b, 3));
+    EXPECT_EQ(probe(b, {nullptr, 2, exact}), -ENOMSG);
+    ASSERT_OK(weft_op_deadline(&third, 0));
+    EXPECT_EQ(wait(third), -ETIMEDOUT);
+}
+
+TEST_P(Gpu, AStagedVectorTakesFewCopiesAndALongGetWaitsForNone)
+{
+    NEEDS_STAND_IN();
+    if (getenv("SOFTCUDA_NO_KERNELS") || is_card(GetParam()))
+        GTEST_SKIP() << "it needs kernels, and no card";
+    Memory out(Kind::host, 200 << 10, 1), region(Kind::pooled, 200 << 10),
+        in(Kind::plain, 20 << 20);
+    Window window(b, ep, region.data, region.length);
+    Region source(*b, ep, in.length, Origin::allocated);
+    std::vector<weft_range_t> ranges(200);
+    for (size_t i = 0; i < ranges.size(); i++)
+        ranges[i] = {i << 10, 1 << 10};
+    weft_transfer_t transfer = of_bytes(out.data, out.length);
+    transfer.ranges = ranges.data();
+    transfer.range_count = ranges.size();
+    Calls copies("copy"), waits("cuEventSynchronize");
+    Op put, get;
+    ASSERT_OK(wait(put.started(weft_put_ex(ep, region.address(), window.rkey, &transfer, &put))));
+    EXPECT_TRUE(region.holds(1));
+    EXPECT_LE(copies.more(), 3);
+    get.started(weft_get(ep, in.data, in.length, source.address, source.rkey, 0, &get));
+    EXPECT_EQ(waits.more(), 0);
+    ASSERT_OK(wait(get));
+    EXPECT_TRUE(in.holds(0));
+}
+
 TEST_P(Gpu, ACudaErrorFailsItsOperationWithASentence)
 {
     NEEDS_STAND_IN();

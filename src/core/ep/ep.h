@@ -57,7 +57,7 @@ typedef struct weft_queues {
     weft_list_t waiting; /* for a REPLY */
     weft_list_t batched; /* for the transport to hand over their last segments */
     uint32_t reply_count, free_reply_count, waiting_count;
-    uint32_t on_gpu;   /* gets that a GPU may still be copying; a flush waits for them */
+    uint32_t on_gpu;   /* puts and gets that a GPU may be copying; a flush waits for them */
     bool paused;       /* nothing leaves `held` or `sends` */
     bool moving;       /* nothing leaves at all, as the lane is changing its link */
     bool refusing;     /* a protocol has refused an inject, and will have the endpoint pumped */
@@ -137,6 +137,12 @@ struct weft_ep {
 static inline bool weft_ep_is_closed(const weft_ep_t *ep)
 {
     return ep->closing || ep->closer.local;
+}
+
+/* Says whether any request waits for its turn, a close's held flush included. */
+static inline bool weft_ep_has_queue(const weft_ep_t *ep)
+{
+    return !weft_list_empty(&ep->queues.sends) || !weft_list_empty(&ep->queues.held);
 }
 
 /* One of its open operations has ended. */

@@ -32,7 +32,7 @@ static int step(weft_request_t *request)
     weft_ep_t *ep = request->ep;
 
     if (!request->started && needs_round_trip(ep)) {
-        if (weft_ep_sync(ep))
+        if (ep->queues.on_gpu || weft_ep_sync(ep))
             return -EAGAIN;
         weft_request_await(request);
         request->started = true;

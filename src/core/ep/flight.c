@@ -29,7 +29,7 @@ void weft_flight_end(weft_flight_t *flight, int status)
     weft_bond_t *bond = flight->bond;
 
     if (flight->kind == WEFT_FLIGHT_FENCE && !--bond->fences && bond->ep->state == WEFT_EP_OPEN &&
-        !weft_list_empty(&bond->ep->queues.sends))
+        weft_ep_has_queue(bond->ep))
         weft_task_post(&bond->task); /* a striped operation may be waiting for it */
     weft_list_remove(&flight->node);
     recycle(flight);

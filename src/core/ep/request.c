@@ -94,10 +94,9 @@ static request_flow_t *flow_of(const weft_request_t *request)
 
 static void end_flow(weft_request_t *request)
 {
-    weft_queues_t *queues = &request->ep->queues;
     request_flow_t *own = flow_of(request);
 
-    if (own->holds_flushes && !--queues->on_gpu && !weft_list_empty(&queues->sends))
+    if (own->holds_flushes && !--request->ep->queues.on_gpu && weft_ep_has_queue(request->ep))
         weft_ep_pump_later(request->ep);
     weft_flow_end(&own->flow);
     free(own);
@@ -275,7 +274,7 @@ static int cancel(weft_op_t *op, weft_cancel_t how)
     bool midway = how >= WEFT_CANCEL_MIDWAY;
     int status = -EBUSY;
 
-    if (!request->completion.parts || request->ep->state == WEFT_EP_ENDED)
+    if (!request->completion.parts || request->cancelled || request->ep->state == WEFT_EP_ENDED)
         return -EBUSY; /* its callback is on its way */
     if (weft_list_empty(&request->node)) {
         if (request->kind->cancel)
@@ -285,6 +284,12 @@ static int cancel(weft_op_t *op, weft_cancel_t how)
     } else if (request->completion.parts == 1 &&
                (!request->started || (midway && request->kind->may_stop))) {
         report_cancelled(dequeue(request->node.prev));
+        weft_ep_pump_later(request->ep);
+        status = 0;
+    } else if (!request->started && weft_cursor_is_on_gpu(&request->cursor)) {
+        /* Its other parts are copies out of its buffer, and the last of them completes it. */
+        dequeue(request->node.prev)->cancelled = true;
+        request->completion.parts--;
         weft_ep_pump_later(request->ep);
         status = 0;
     }
@@ -456,6 +461,15 @@ void weft_request_resume(weft_request_t *request, const weft_request_kind_t *kin
     enqueue(request, &ep->queues.bulk);
     if (ep->queues.bulk.next == &request->node)
         pump_in_order(ep, &ep->queues.bulk);
+}
+
+void weft_request_retry(weft_request_t *request)
+{
+    weft_list_t *first = request->ep->queues.sends.next;
+
+    request->completion.parts++;
+    enqueue(request, first != &request->ep->queues.sends && request_of(first)->started ? first->next
+                                                                                       : first);
 }
 
 /* ---- Buffers on a GPU ---- */

@@ -97,6 +97,10 @@ int weft_request_submit_bulk(weft_request_t *request);
 /* In a handler: steps an open request again, as another kind, and in the order of bulk data. */
 void weft_request_resume(weft_request_t *request, const weft_request_kind_t *kind);
 
+/* For a `reply` that is its last: steps it again, ahead of all that have not started. It must have
+ * held the flushes and fences since its first step. */
+void weft_request_retry(weft_request_t *request);
+
 /* For a step that must see the reply to what it has just sent, and holds the queue meanwhile. */
 void weft_request_await(weft_request_t *request);
 

@@ -80,7 +80,7 @@ static weft_depot_t *depot_of(weft_copier_t *copier, weft_gpu_t *gpu)
 
 /* ---- Ends ---- */
 
-static void note(weft_batch_t *batch, int status)
+void weft_batch_fail(weft_batch_t *batch, int status)
 {
     if (status && !batch->status) {
         batch->status = status;
@@ -108,7 +108,7 @@ static bool reap(weft_depot_t *depot, weft_gpu_way_t way, bool wait)
     status = depot->gpu->component->poll(depot->gpu, batch->event, wait);
     if (status == -EAGAIN)
         return false;
-    note(batch, status);
+    weft_batch_fail(batch, status);
     weft_list_remove(&batch->node);
     depot->running_count--;
     finish(batch);
@@ -246,7 +246,7 @@ static void start_one(weft_batch_t *batch, const weft_gpu_copy_t *copy)
     weft_gpu_t *gpu = batch->depot->gpu;
 
     if (!batch->status)
-        note(batch, gpu->component->copy(gpu, batch->way, copy));
+        weft_batch_fail(batch, gpu->component->copy(gpu, batch->way, copy));
 }
 
 static void start_list(weft_batch_t *batch)
@@ -257,7 +257,8 @@ static void start_list(weft_batch_t *batch)
         for (size_t i = 0; i < batch->count; i++)
             start_one(batch, &batch->few[i]);
     else if (!batch->status)
-        note(batch, gpu->component->copy_all(gpu, batch->way, batch->list, batch->count));
+        weft_batch_fail(batch,
+                        gpu->component->copy_all(gpu, batch->way, batch->list, batch->count));
     batch->list = batch->few;
     batch->count = 0;
     batch->capacity = FEW;
@@ -273,8 +274,8 @@ static void add_shares(weft_batch_t *batch, weft_gpu_copy_t rest)
         if (batch->count == batch->capacity)
             start_list(batch);
         if (batch->list == batch->few) {
-            note(batch, weft_pinned_get(batch->depot->copier, batch->depot->gpu, WEFT_LARGE_PINNED,
-                                        true, &pinned));
+            weft_batch_fail(batch, weft_pinned_get(batch->depot->copier, batch->depot->gpu,
+                                                   WEFT_LARGE_PINNED, true, &pinned));
             if (batch->status)
                 return;
             weft_batch_hold(batch, pinned);
@@ -318,7 +319,7 @@ void weft_batch_submit(weft_batch_t *batch, weft_batch_done_t done, void *arg)
     batch->arg = arg;
     status = gpu->component->mark(gpu, batch->way, &batch->event);
     if (status) {
-        note(batch, status);
+        weft_batch_fail(batch, status);
         gpu->component->drain(gpu, batch->way);
         while (reap(depot, batch->way, true))
             continue;

@@ -53,6 +53,9 @@ void weft_batch_add(weft_batch_t *batch, uint64_t to, uint64_t from, size_t leng
 /* Gives it a buffer, to put back when it is done. */
 void weft_batch_hold(weft_batch_t *batch, weft_pinned_t *pinned);
 
+/* Keeps those of its copies that have not started from doing so. It fails with that status. */
+void weft_batch_fail(weft_batch_t *batch, int status);
+
 /* `done` always follows, in a later task, and has any failure. Those of one way come in order. */
 void weft_batch_submit(weft_batch_t *batch, weft_batch_done_t done, void *arg);
 

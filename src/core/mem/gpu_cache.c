@@ -113,7 +113,7 @@ static weft_gpu_entry_t *find(weft_gpu_cache_t *cache, const name_t *name)
 
         if (memcmp(&entry->name, name, sizeof(*name)) == 0) {
             __atomic_add_fetch(&entry->users, 1, __ATOMIC_RELAXED);
-            entry->fresh = true;
+            entry->fresh |= entry->made; /* a failure lapses, however often it is met */
             found = entry;
         }
     }

@@ -20,8 +20,6 @@ struct weft_rkey {
     uint64_t id, atomic_memory;
     bool dmabuf, on_gpu;
     const uint8_t *handle; /* of a region on a GPU, after the entries; or NULL */
-    /* The last GPUs of this process whose memory the owner has been able to map, and unable. */
-    const weft_gpu_t *mappable, *unmappable;
     weft_detach_t detach;
     size_t entry_count;
     weft_key_entry_t entries[];

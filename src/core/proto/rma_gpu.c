@@ -14,14 +14,12 @@
 typedef enum phase {
     NEW,
     USUAL,
-    PULLING, /* it is sending GPU_PULLs */
-    TRYING, /* it keeps its place in the queue until it hears whether the owner could follow them */
+    PULLING, /* a put that is listed in GPU_PULLs, and is staged if its owner cannot follow them */
 } phase_t;
 
 typedef struct __attribute__((may_alias)) gpu_rma {
     weft_rma_t rma;
     phase_t phase;
-    uint8_t refusal;
     size_t length;              /* of the buffer */
     const weft_range_t *ranges; /* all of them, or NULL */
 } gpu_rma_t;
@@ -36,14 +34,14 @@ static bool is_between_gpus(const weft_rma_t *rma)
            weft_ipc_suits(request->ep);
 }
 
-/* A get's copies outlast its reply, so a flush must count it. */
+/* A get's copies outlast its reply, and a put may have to start again. So a flush counts them. */
 static int begin(gpu_rma_t *gpu, bool put)
 {
     weft_request_t *request = &gpu->rma.request;
     int status = weft_request_stage(request);
 
-    gpu->phase = USUAL;
-    if (!status && !put && weft_cursor_is_on_gpu(&request->cursor))
+    gpu->phase = put && is_between_gpus(&gpu->rma) ? PULLING : USUAL;
+    if (!status && (put ? gpu->phase == PULLING : weft_cursor_is_on_gpu(&request->cursor)))
         weft_request_hold_flushes(request);
     return status;
 }
@@ -189,42 +187,16 @@ static int send_end(gpu_rma_t *gpu)
         return -EAGAIN;
     gpu->rma.owes_end = false;
     request->mark = 0;
-    if (gpu->phase != PULLING || gpu->rma.rkey->mappable == request->cursor.on_gpu.gpu)
-        return WEFT_PENDING;
-    gpu->phase = TRYING;
-    weft_request_await(request);
-    return -EAGAIN;
-}
-
-/* Says whether the put goes on, by staging. */
-static bool has_failed_trial(gpu_rma_t *gpu)
-{
-    const weft_gpu_t *own = gpu->rma.request.cursor.on_gpu.gpu;
-
-    if (gpu->refusal != weft_refusal_for(-EXDEV)) {
-        gpu->rma.rkey->mappable = gpu->refusal ? NULL : own;
-        return false;
-    }
-    gpu->rma.rkey->unmappable = own;
-    gpu->refusal = 0;
-    stop_pulling(gpu);
-    return true;
+    return WEFT_PENDING;
 }
 
 static int step_put(weft_request_t *request)
 {
     gpu_rma_t *gpu = (gpu_rma_t *)request;
-    int status = 0;
+    int status = gpu->phase == NEW ? begin(gpu, true) : 0;
 
-    if (gpu->phase == NEW) {
-        status = begin(gpu, true);
-        if (is_between_gpus(&gpu->rma) && gpu->rma.rkey->unmappable != request->cursor.on_gpu.gpu)
-            gpu->phase = PULLING;
-    }
-    if (status || request->awaiting)
-        return status ? status : -EAGAIN;
-    if (gpu->phase == TRYING && !has_failed_trial(gpu))
-        return weft_refusal_take(&gpu->refusal);
+    if (status)
+        return status;
     if (gpu->phase == PULLING && (status = send_pulls(gpu)) == WEFT_NOT_DIVERTED)
         stop_pulling(gpu);
     if (gpu->phase == USUAL && !request->completion.status)
@@ -238,12 +210,17 @@ static int step_put(weft_request_t *request)
 static int take_end(weft_request_t *request, const void *data, size_t length)
 {
     gpu_rma_t *gpu = (gpu_rma_t *)request;
+    uint8_t refusal;
 
     if (length != 1)
         return -EPROTO;
-    gpu->refusal = *(const uint8_t *)data;
-    if (gpu->phase != TRYING)
-        weft_request_fail(request, weft_refusal_take(&gpu->refusal));
+    refusal = *(const uint8_t *)data;
+    if (gpu->phase == PULLING && refusal == weft_refusal_for(-EXDEV)) {
+        stop_pulling(gpu);
+        weft_request_retry(request);
+    } else {
+        weft_request_fail(request, weft_refusal_take(&refusal));
+    }
     return 0;
 }
 
@@ -266,7 +243,6 @@ void weft_rma_involve_gpu(weft_rma_t *rma, bool put)
     rma->divert = NULL;
     rma->owes_end = false;
     gpu->phase = NEW;
-    gpu->refusal = 0;
     gpu->length = rma->request.cursor.left;
     gpu->ranges = rma->later ? rma->ranges : NULL;
 }

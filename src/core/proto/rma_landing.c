@@ -8,12 +8,24 @@
 #include "core/ep/reply.h"
 #include "core/mem/region.h"
 #include "core/proto/ipc.h"
+#include "core/proto/rkey.h"
 #include "core/proto/rma.h"
+
+enum {
+    GATHER = 128 << 10, /* so many bytes of a put's segments share a batch */
+    ALIGN = 16,         /* the kernel copies pieces faster that start at a multiple of this */
+};
 
 typedef struct put {
     weft_ep_t *ep; /* NULL once nothing will answer for it */
     size_t copies;
     uint8_t refusal;
+
+    /* The segments that have come, and whose copies have yet to start. */
+    weft_batch_t *batch; /* or NULL */
+    weft_pinned_t *pinned;
+    size_t used, run; /* the last `run` bytes are one copy, which the batch has yet to hear of */
+    uint64_t region, address; /* where the last one ends */
 } put_t;
 
 typedef struct pull {
@@ -55,7 +67,8 @@ static void landed(void *arg, int status)
         let_go(put);
         return;
     }
-    weft_refusal_keep(&put->refusal, weft_gpu_refusal(ep, status));
+    if (!put->refusal)
+        put->refusal = weft_gpu_refusal(ep, status);
     if (!put->copies && ep->state == WEFT_EP_OPEN)
         weft_ep_pump(ep);
 }
@@ -89,27 +102,74 @@ static bool enter(put_t *put, uint64_t region, uint64_t address, uint64_t length
 
 /* ---- From a segment ---- */
 
-static int write_behind(put_t *put, weft_gpu_t *gpu, uint64_t to, const uint8_t *from, size_t left)
+static void end_run(put_t *put)
+{
+    if (put->run)
+        weft_batch_add(put->batch, put->address - put->run,
+                       (uintptr_t)put->pinned->bytes + put->used - put->run, put->run);
+    put->run = 0;
+    put->used = (put->used + ALIGN - 1) / ALIGN * ALIGN;
+}
+
+/* Its region has been entered, or its batch has failed. */
+static void submit(put_t *put)
+{
+    end_run(put);
+    put->copies++;
+    weft_batch_submit(put->batch, landed, put);
+    put->batch = NULL;
+}
+
+/* Starts what has been gathered, unless its region has been released since. */
+static void push(put_t *put)
+{
+    weft_mem_t *mem;
+    bool entered;
+
+    if (!put->batch)
+        return;
+    entered = enter(put, put->region, put->address, 0, &mem);
+    if (!entered)
+        weft_batch_fail(put->batch, weft_rkey_released());
+    submit(put);
+    if (entered)
+        weft_region_leave(put->ep->worker->context);
+}
+
+static int begin_batch(put_t *put, weft_gpu_t *gpu, size_t size)
 {
     weft_copier_t *copier = &put->ep->worker->copier;
+    int status = weft_pinned_get(copier, gpu, size, true, &put->pinned);
 
+    if (status)
+        return status;
+    put->batch = weft_batch_begin(copier, gpu, WEFT_INWARD, true);
+    if (!put->batch) {
+        weft_pinned_put(put->pinned);
+        return -ENOMEM;
+    }
+    weft_batch_hold(put->batch, put->pinned);
+    put->used = 0;
+    return 0;
+}
+
+static int write_behind(put_t *put, weft_gpu_t *gpu, uint64_t to, const uint8_t *from, size_t left)
+{
     for (size_t length; left; to += length, from += length, left -= length) {
-        weft_pinned_t *pinned;
-        weft_batch_t *batch;
-        int status = weft_pinned_get(copier, gpu, left, true, &pinned);
+        /* Most puts are one segment. One that has filled a buffer is likely to go on. */
+        int status = put->batch ? 0 : begin_batch(put, gpu, put->used ? GATHER : left);
 
         if (status)
             return status;
-        batch = weft_batch_begin(copier, gpu, WEFT_INWARD, true);
-        if (!batch) {
-            weft_pinned_put(pinned);
-            return -ENOMEM;
-        }
-        length = left < pinned->size ? left : pinned->size;
-        weft_batch_add(batch, to, (uintptr_t)memcpy(pinned->bytes, from, length), length);
-        weft_batch_hold(batch, pinned);
-        put->copies++;
-        weft_batch_submit(batch, landed, put);
+        if (to != put->address)
+            end_run(put);
+        length = left < put->pinned->size - put->used ? left : put->pinned->size - put->used;
+        memcpy(put->pinned->bytes + put->used, from, length);
+        put->run += length;
+        put->used += length;
+        put->address = to + length;
+        if (put->used >= GATHER || put->used + ALIGN > put->pinned->size)
+            submit(put);
     }
     return 0;
 }
@@ -127,8 +187,11 @@ static void on_put(void *arg, weft_ep_t *ep, const void *data, size_t length)
     }
     length -= WEFT_PUT_HEAD;
     put = find_put(ep);
+    if (put && put->region != weft_load64(data, 0))
+        push(put);
     if (!put || !enter(put, weft_load64(data, 0), weft_load64(data, 1), length, &mem))
         return;
+    put->region = weft_load64(data, 0);
     status = write_behind(put, mem->gpu, weft_load64(data, 1),
                           (const uint8_t *)data + WEFT_PUT_HEAD, length);
     weft_region_leave(ep->worker->context);
@@ -238,6 +301,7 @@ static void on_end(void *arg, weft_ep_t *ep, const void *data, size_t length)
     (void)arg, (void)data, (void)length;
     if (!reply)
         return;
+    push(put);
     *arriving_on(ep) = NULL;
     *(put_t **)weft_reply_space(reply) = put;
     weft_reply_submit(reply);
@@ -247,8 +311,14 @@ static void on_end(void *arg, weft_ep_t *ep, const void *data, size_t length)
 
 static void free_ep(weft_ep_t *ep)
 {
-    if (*arriving_on(ep))
-        let_go(*arriving_on(ep));
+    put_t *put = *arriving_on(ep);
+
+    if (put && put->batch) {
+        weft_batch_fail(put->batch, -ECANCELED);
+        submit(put);
+    }
+    if (put)
+        let_go(put);
 }
 
 static const weft_message_t messages[] = {

@@ -14,6 +14,28 @@ static uint64_t next_address(const weft_rma_t *rma)
     return rma->end - rma->request.cursor.left;
 }
 
+/* It steps again as each copy of the GPU's ends. Those are the request's parts beside its step. */
+static int stage_mapped(weft_request_t *request, uint8_t *mapped, bool put)
+{
+    weft_cursor_t *cursor = &request->cursor;
+    int status = 0;
+
+    request->started = true;
+    for (size_t length; !status && cursor->left; mapped += length) {
+        length = cursor->left < WEFT_LARGE_PINNED ? cursor->left : WEFT_LARGE_PINNED;
+        if (put) {
+            status = weft_cursor_ready(cursor, &length);
+            status = status ? status : weft_cursor_pack(cursor, mapped, length);
+        } else if (request->completion.parts > 1 + WEFT_FLOW_DEPTH) {
+            status = -EAGAIN;
+        } else {
+            weft_cursor_unpack(cursor, mapped, length);
+            status = weft_cursor_status(cursor);
+        }
+    }
+    return status;
+}
+
 static int copy_mapped(weft_rma_t *rma, bool put)
 {
     weft_cursor_t *cursor = &rma->request.cursor;
@@ -21,16 +43,10 @@ static int copy_mapped(weft_rma_t *rma, bool put)
 
     if (!mapped)
         return weft_rkey_released();
-    if (put) {
-        int status = 0;
-
-        for (size_t length; !status && (length = cursor->left); mapped += length) {
-            status = weft_cursor_ready(cursor, &length);
-            if (!status)
-                status = weft_cursor_pack(cursor, mapped, length);
-        }
-        return status;
-    }
+    if (weft_cursor_is_on_gpu(cursor))
+        return stage_mapped(&rma->request, mapped, put);
+    if (put)
+        return weft_cursor_pack(cursor, mapped, cursor->left);
     weft_cursor_unpack(cursor, mapped, cursor->left);
     return weft_cursor_status(cursor);
 }

@@ -118,7 +118,7 @@ static void end_if_done(stripe_t *stripe)
     ep->bond->stripes--;
     if (request->kind->carries_data) {
         ep->queues.unsent--;
-        if (!--ep->bond->striped_rma && !weft_list_empty(&ep->queues.sends))
+        if (!--ep->bond->striped_rma && weft_ep_has_queue(ep))
             weft_task_post(&ep->bond->task); /* a flush or a fence may be waiting */
     }
     weft_tl_complete(&request->completion, 0);

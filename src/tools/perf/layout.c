@@ -89,8 +89,8 @@ void perf_buffer_prepare(const perf_side_t *side, uint8_t *buffer)
     for (uint64_t i = 0; side->options.layout == PERF_IOV && i < block_count(side); i++) {
         uint64_t left = side->size - i * BLOCK;
 
-        iov_of(side, buffer)[i] =
-            (struct iovec){blocks_of(side, perf_twin(buffer)) + 2 * i * BLOCK, left < BLOCK ? left : BLOCK};
+        iov_of(side, buffer)[i] = (struct iovec){blocks_of(side, perf_twin(buffer)) + 2 * i * BLOCK,
+                                                 left < BLOCK ? left : BLOCK};
     }
 }
 
@@ -130,7 +130,8 @@ const weft_transfer_t *perf_transfer(perf_side_t *side, uint8_t *buffer, weft_ta
         transfer->range_count = block_count(side);
     }
     if (side->options.layout == PERF_CONTIGUOUS)
-        transfer->buffer = (weft_buffer_t){WEFT_BUFFER_BYTES, .bytes = {perf_twin(buffer), side->size}};
+        transfer->buffer =
+            (weft_buffer_t){WEFT_BUFFER_BYTES, .bytes = {perf_twin(buffer), side->size}};
     else if (side->options.layout != PERF_STRIDED)
         transfer->buffer =
             (weft_buffer_t){WEFT_BUFFER_IOV, .iov = {iov_of(side, buffer), block_count(side)}};

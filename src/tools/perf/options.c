@@ -157,12 +157,18 @@ static void take_test(const char *name, perf_options_t *options)
 void perf_parse(int argc, char **argv, perf_options_t *options)
 {
     static const struct option flags[] = {
-        {"size", required_argument, NULL, 's'},   {"count", required_argument, NULL, 'n'},
-        {"layout", required_argument, NULL, 'Y'}, {"cpus", required_argument, NULL, 'P'},
-        {"listen", required_argument, NULL, 'L'}, {"connect", required_argument, NULL, 'C'},
-        {"verify", no_argument, NULL, 'V'},       {"json", no_argument, NULL, 'J'},
-        {"sleep", no_argument, NULL, 'S'},        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},      {"memory", required_argument, NULL, 'M'},
+        {"size", required_argument, NULL, 's'},
+        {"count", required_argument, NULL, 'n'},
+        {"layout", required_argument, NULL, 'Y'},
+        {"cpus", required_argument, NULL, 'P'},
+        {"listen", required_argument, NULL, 'L'},
+        {"connect", required_argument, NULL, 'C'},
+        {"verify", no_argument, NULL, 'V'},
+        {"json", no_argument, NULL, 'J'},
+        {"sleep", no_argument, NULL, 'S'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},
+        {"memory", required_argument, NULL, 'M'},
         {NULL, 0, NULL, 0},
     };
     const char *name = NULL;

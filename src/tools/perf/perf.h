@@ -158,8 +158,8 @@ void perf_pattern_fill(const perf_side_t *side, uint8_t *data, uint64_t message)
 void perf_pattern_check(perf_side_t *side, const uint8_t *data, uint64_t message);
 
 /*
- * memory.c. On a GPU, each block of buffers has a twin there. Weft is given that, and --verify works
- * on the block in host memory.
+ * memory.c. On a GPU, each block of buffers has a twin there. Weft is given that, and --verify
+ * works on the block in host memory.
  */
 typedef enum perf_block { PERF_SENDS, PERF_RECEIVES, PERF_BLOCK_COUNT } perf_block_t;
 extern const char *const perf_memories[];

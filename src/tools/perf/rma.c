@@ -70,7 +70,7 @@ static size_t share(perf_side_t *side)
     weft_mem_params_t params = {.size = sizeof(params),
                                 .length = slot_count(side) * side->size + 1,
                                 .access = WEFT_ACCESS_READ | WEFT_ACCESS_WRITE,
- .memory_type = perf_memory(side)};
+                                .memory_type = perf_memory(side)};
     const void *key;
     size_t length;
 

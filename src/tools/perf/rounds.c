@@ -89,7 +89,7 @@ void perf_drive(perf_side_t *side)
         perf_say(side, "%s %s %s %s %s %s,%s", protocol, options->test->name,
                  options->verify ? "verify" : "-", options->sleep ? "sleep" : "-",
                  perf_layouts[options->layout], perf_memories[options->memory[0]],
- perf_memories[options->memory[1]]);
+                 perf_memories[options->memory[1]]);
     }
     perf_meet(side);
 

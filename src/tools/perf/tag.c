@@ -71,7 +71,7 @@ static void prepare(perf_side_t *side)
     for (uint32_t i = 0; i < side->window; i++)
         receives[i] = (receive_t){.op = {.done = on_data, .arg = side},
                                   .buffer = memory + i * stride % bytes,
- .data = perf_twin(memory + i * stride % bytes)};
+                                  .data = perf_twin(memory + i * stride % bytes)};
     for (uint32_t i = 0; i < side->window; i++)
         perf_buffer_prepare(side, receives[i].buffer);
     acknowledgement = (receive_t){.op = {.done = on_data, .arg = side}};
