@@ -6,9 +6,10 @@
 #include "../../contrib/softcuda/softcuda.h"
 #include "fixtures.h"
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it makes a declaration
+// NOLINTBEGIN(bugprone-macro-parentheses): it makes a declaration
 #define GPU_MEMBER(name, parameters) \
     int(*name) parameters = reinterpret_cast<int(*) parameters>(dlsym(library, #name));
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Driver {
     void *library = dlopen("libcuda.so.1", RTLD_LAZY);

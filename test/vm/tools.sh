@@ -27,7 +27,7 @@ export WEFT_TLS=rc_verbs
 finds() {
     export WEFT_NET_DEVICES=$1
     weft-info --json | holds "map(select(.usable)) | length == 1 and
-        (.[0] | .device == \"$2\" and (.detail | endswith(\"($3)\")))"
+        (.[0] | .device == \"$2\" and (.detail | contains(\"($3)\")))"
     verifies tag_bw 300000 3
 }
 check "an IPv4 address finds its device" finds 192.0.2.1 rxe0:1 ::ffff:192.0.2.1

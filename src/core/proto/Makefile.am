@@ -41,6 +41,7 @@ libweft_la_SOURCES += \
     src/core/proto/rma_request.c \
     src/core/proto/rma_request.h \
     src/core/proto/rma_target.c \
+    src/core/proto/rma_wire.h \
     src/core/proto/rndv.h \
     src/core/proto/rndv_recv.c \
     src/core/proto/rndv_send.c \

@@ -9,7 +9,7 @@
 #include "core/mem/region.h"
 #include "core/proto/ipc.h"
 #include "core/proto/rkey.h"
-#include "core/proto/rma.h"
+#include "core/proto/rma_wire.h"
 
 enum {
     GATHER = 128 << 10, /* so many bytes of a put's segments share a batch */

@@ -2,8 +2,15 @@
 #ifndef WEFT_CORE_RMA_REQUEST_H
 #define WEFT_CORE_RMA_REQUEST_H
 
+#include "core/ep/request.h"
 #include "core/proto/rkey.h"
-#include "core/proto/rma.h"
+#include "core/proto/rma_wire.h"
+
+enum { WEFT_NOT_DIVERTED = WEFT_HELD + 1 };
+
+/* Takes a whole put or get another way, with the results of a step; or returns that value. */
+typedef int (*weft_divert_t)(weft_request_t *request, bool put, const weft_rkey_t *rkey,
+                             uint64_t address);
 
 typedef struct __attribute__((may_alias)) weft_rma {
     weft_request_t request;

@@ -4,8 +4,8 @@
 #include "core/ep/refusal.h"
 #include "core/ep/reply.h"
 #include "core/mem/region.h"
-#include "core/proto/rma.h"
 #include "core/proto/rma_landing.h"
+#include "core/proto/rma_wire.h"
 
 typedef struct get {
     uint64_t region;

@@ -160,6 +160,15 @@ void perf_check_peer(perf_side_t *side)
         peer_left(side);
 }
 
+/* A send can meet a dead endpoint before the error callback has run. */
+void perf_call_failed(perf_side_t *side)
+{
+    weft_ep_info_t ep = {.size = sizeof(ep)};
+    bool lost = side->ep && weft_ep_query(side->ep, &ep) == 0 && ep.status < 0;
+
+    perf_fail(side, "%s%s", lost ? "lost the other side: " : "", weft_last_error());
+}
+
 /* ---- Lines ---- */
 
 /* A failure to send shows up in the wait that follows. */

@@ -132,9 +132,9 @@ void perf_check_peer(perf_side_t *side);
 void perf_control_close(perf_side_t *side);
 _Noreturn void perf_fail(perf_side_t *side, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+_Noreturn void perf_call_failed(perf_side_t *side);
 
 /* side.c */
-_Noreturn void perf_call_failed(perf_side_t *side);
 void perf_open(perf_side_t *side);
 void perf_meet(perf_side_t *side);
 void perf_disconnect(perf_side_t *side);

@@ -33,15 +33,6 @@ static void on_done(weft_op_t *op, int status)
     ((perf_slot_t *)op)->busy = false;
 }
 
-/* A send can meet a dead endpoint before the error callback has run. */
-void perf_call_failed(perf_side_t *side)
-{
-    weft_ep_info_t ep = {.size = sizeof(ep)};
-    bool lost = side->ep && weft_ep_query(side->ep, &ep) == 0 && ep.status < 0;
-
-    perf_fail(side, "%s%s", lost ? "lost the other side: " : "", weft_last_error());
-}
-
 static bool reaches_other_processes(weft_context_t *context)
 {
     weft_transport_info_t info = {.size = sizeof(info)};
