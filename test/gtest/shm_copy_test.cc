@@ -20,7 +20,7 @@ ssize_t copy(long call, pid_t pid, const iovec *local, const iovec *remote)
 {
     if (auto step = std::exchange(before_copy, nullptr))
         step();
-    return syscall(call, pid, local, 1, remote, 1, 0);
+    return syscall(call, long{pid}, local, 1UL, remote, 1UL, 0UL);
 }
 
 // A thread that runs a function, and is held up before its first copy until finish().

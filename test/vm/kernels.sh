@@ -36,6 +36,12 @@ model_cases=(
     Messages.{WithTheWrongPsnNeverArrive,CqsThatAreArmedTogetherAllFire}
 )
 
+# These expect a death to be seen at once, through the pidfd that only a peer on the same port has.
+same_port_cases=(
+    PointToPoint.{AKilledPeerFailsEach,KillsAtRandomMoments,APeerThatDiedBeforeTheFirstSend}'*'
+    PointToPoint.{APeersChildDoesNotHideItsDeath,AKilledOwnerFailsRemoteOperations}'*'
+)
+
 for kernel in ${TEST_KERNELS:-linux-image-amd64 $newest}; do
     part "tools" "$SRCDIR/test/vm/tools.sh"
     # ModelPath needs the model's faults and counters, and KernelPath stands in for it.
@@ -44,7 +50,7 @@ for kernel in ${TEST_KERNELS:-linux-image-amd64 $newest}; do
     # shellcheck disable=SC2016 # the guest expands them
     WEFT_TLS=rc_verbs WEFT_NET_DEVICES=rxe_a,rxe_b TEST_ACROSS_DEVICES=1 part "two devices" bash -c \
         '"$SRCDIR/test/vm/wire.sh" up && exec "$BUILDDIR/test/weft-test" "$@"' - \
-        --gtest_filter='*_on_rxe_a_1_and_rxe_b_1:-ModelPath.*'
+        --gtest_filter="*_on_rxe_a_1_and_rxe_b_1:-ModelPath.*:$(IFS=: && echo "${same_port_cases[*]}")"
     TEST_DEVICE=rxe0 part "the model's cases" "$BUILDDIR/test/softmlx5/card_test" \
         --gtest_filter="$(IFS=: && echo "${model_cases[*]}")"
     check "${kernel#linux-image-}: each of the model's cases was found" grep -x "1\.\.${#model_cases[@]}" \
