@@ -83,7 +83,7 @@ TEST(TcpStream, FramesArriveWholeAByteAtATime)
 // Enough is sent to fill the socket, and the receiver asks for heartbeats between the frames.
 TEST(TcpStream, MessagesOfEverySizeSurviveRandomCuts)
 {
-    static const size_t edges[] = {0, 248, 16376, 16504, 66040, 262208, 524400};
+    static const size_t edges[] = {0, 248, 16376, 16504, 66040, 262208, 1048640};
     std::mt19937 random(20240607);
     Node a, b("WEFT_PEER_TIMEOUT=4s");
     Relay relay(b);

@@ -53,6 +53,7 @@ struct __attribute__((may_alias)) weft_request {
     bool awaiting, answered; /* a reply */
     bool cancelled;
     bool internal; /* its callback is Weft's, and the background thread may run it */
+    bool in_steps; /* its segments are short, so that the peer copies one out as the next goes in */
     weft_cursor_t cursor;
     struct weft_reg *reg; /* of its buffer; given up when it completes */
     char *why;            /* of a failure of its own */
@@ -74,7 +75,7 @@ static inline weft_request_t *weft_request_init(weft_op_t *op, weft_ep_t *ep,
     request->mark = 0;
     request->flags = flags;
     request->started = request->awaiting = request->answered = request->cancelled =
-        request->internal = false;
+        request->internal = request->in_steps = false;
     request->cursor.kind = WEFT_BUFFER_BYTES;
     request->cursor.left = 0;
     request->reg = NULL;

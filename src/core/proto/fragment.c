@@ -5,6 +5,8 @@
 
 #include "core/proto/keyed.h"
 
+enum { STEPS = 4, LEAST_STEP = 4096 };
+
 static uint32_t flags_for(const weft_request_t *request, size_t length)
 {
     return length == request->cursor.left ? request->flags & WEFT_MORE : 0;
@@ -73,10 +75,19 @@ static int send_staged(weft_request_t *request, weft_lane_t *lane, uint32_t id, 
     return 0;
 }
 
+/* The peer idles during the first step and the sender during the last, but each has its cost. */
+static size_t room_for(const weft_request_t *request, const weft_lane_t *lane, size_t header)
+{
+    size_t room = weft_lane_max_segment(lane) - header, step = request->cursor.left / STEPS;
+
+    step = step < LEAST_STEP ? LEAST_STEP : step / LEAST_STEP * LEAST_STEP;
+    return request->in_steps && step < room ? step : room;
+}
+
 int weft_send_fragment(weft_request_t *request, weft_lane_t *lane, uint32_t id, struct iovec header)
 {
     weft_cursor_t *cursor = &request->cursor;
-    size_t room = weft_lane_max_segment(lane) - header.iov_len, first = header.iov_len != 0;
+    size_t room = room_for(request, lane, header.iov_len), first = header.iov_len != 0;
     size_t length = cursor->left < room ? cursor->left : room, gathered = length, count;
     struct iovec iov[WEFT_TL_MAX_IOV];
 

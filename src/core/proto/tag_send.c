@@ -106,6 +106,13 @@ static int start_whole(send_t *send)
     return 0;
 }
 
+/* Loopback reaches no other host either, but it batches, as each of its writes is costly. */
+static bool is_shared_memory(const weft_tl_device_t *device)
+{
+    return (device->caps & (WEFT_CAP_PROCESSES | WEFT_CAP_HOSTS)) == WEFT_CAP_PROCESSES &&
+           !device->batches;
+}
+
 static int start_eagerly(send_t *send)
 {
     weft_request_t *request = &send->rndv.request;
@@ -113,8 +120,11 @@ static int start_eagerly(send_t *send)
     size_t length = request->cursor.left;
     uint64_t head[] = {htole64(send->tag), htole64(send->user), htole64(length),
                        htole64(awaits ? weft_rndv_next_id(request->ep) : 0)};
-    int status = weft_eager_start(request, WEFT_ID_TAG_FIRST, (struct iovec){head, sizeof(head)});
+    int status;
 
+    request->in_steps =
+        is_shared_memory(request->ep->lane.device) && request->cursor.kind == WEFT_BUFFER_BYTES;
+    status = weft_eager_start(request, WEFT_ID_TAG_FIRST, (struct iovec){head, sizeof(head)});
     if (status)
         return status;
     weft_tag_ep(request->ep)->credit -= (int64_t)length + WEFT_TAG_OVERHEAD;
