@@ -55,6 +55,7 @@ typedef struct weft_tag_ep {
     int64_t credit; /* the bytes that it may still send eagerly */
     uint64_t rts_credit;
     bool polled_for_credit; /* since it last got some */
+    uint32_t heard; /* the segments that had come when its last eager message in fragments began */
 
     /* As a receiver. */
     uint32_t rts_left;

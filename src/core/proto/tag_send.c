@@ -106,11 +106,20 @@ static int start_whole(send_t *send)
     return 0;
 }
 
-/* Loopback reaches no other host either, but it batches, as each of its writes is costly. */
-static bool is_shared_memory(const weft_tl_device_t *device)
+/*
+ * Steps pay on shared memory, and only for the first message since the peer was last heard from:
+ * in a stream it has earlier ones to copy. Loopback reaches no other host either, but it batches.
+ */
+static bool gains_from_steps(weft_request_t *request)
 {
-    return (device->caps & (WEFT_CAP_PROCESSES | WEFT_CAP_HOSTS)) == WEFT_CAP_PROCESSES &&
-           !device->batches;
+    const weft_lane_t *lane = &request->ep->lane;
+    weft_tag_ep_t *tags = weft_tag_ep(request->ep);
+    uint32_t before = tags->heard;
+
+    tags->heard = (uint32_t)lane->link->received;
+    return tags->heard != before && request->cursor.kind == WEFT_BUFFER_BYTES &&
+           (lane->device->caps & (WEFT_CAP_PROCESSES | WEFT_CAP_HOSTS)) == WEFT_CAP_PROCESSES &&
+           !lane->device->batches;
 }
 
 static int start_eagerly(send_t *send)
@@ -122,8 +131,7 @@ static int start_eagerly(send_t *send)
                        htole64(awaits ? weft_rndv_next_id(request->ep) : 0)};
     int status;
 
-    request->in_steps =
-        is_shared_memory(request->ep->lane.device) && request->cursor.kind == WEFT_BUFFER_BYTES;
+    request->in_steps = gains_from_steps(request);
     status = weft_eager_start(request, WEFT_ID_TAG_FIRST, (struct iovec){head, sizeof(head)});
     if (status)
         return status;
