@@ -33,6 +33,7 @@ enum {
     WEFT_TL_ABI = 2,
     WEFT_TL_IDS = 256, /* the core never sends the last, which a transport may use itself */
     WEFT_TL_MIN_SEGMENT = WEFT_MAX_INJECT + 64, /* every link carries segments this long */
+    WEFT_TL_MAX_SEGMENT = (1 << 20) + 64,       /* and none carries longer ones */
     WEFT_TL_MAX_IOV = 16,                       /* the most pieces that `sendv` is given */
     WEFT_TL_MAX_ADDRESS = 224,
     WEFT_TL_MAX_WIRE = 15,  /* the longest name of a wire protocol */

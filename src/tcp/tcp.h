@@ -25,7 +25,7 @@ enum {
     WEFT_TCP_BEAT_CROWD = 9,
     WEFT_TCP_OWN_ID = WEFT_TL_IDS - 1,
     WEFT_TCP_INLINE = 248, /* up to here, a copy beside the header costs less than a gather */
-    WEFT_TCP_SEGMENT = 1024 * 1024 + 64, /* a quarter of Linux's largest send buffer */
+    WEFT_TCP_SEGMENT = WEFT_TL_MAX_SEGMENT, /* a quarter of Linux's largest send buffer */
     WEFT_TCP_BUFFER = WEFT_TCP_SEGMENT + 3 * WEFT_TCP_HEADER, /* a frame and the next header */
     WEFT_TCP_SPARES = 4,   /* unused buffers that an interface keeps */
     WEFT_TCP_PACKED = 164, /* the bytes that an address has for IP addresses */

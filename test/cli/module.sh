@@ -101,5 +101,6 @@ check "zero copy without its operation" \
 check "atomics without their operation" flawed 's/device->max_inline =/device->atomics = 1, &/' 'lacks .atomic.'
 check "an interface without its worker" flawed 's/\.worker = worker, //' 'lacks its .worker.'
 check "short segments" flawed 's/MAX_SEGMENT = 8192/MAX_SEGMENT = 512/' 'WEFT_TL_MIN_SEGMENT'
+check "long segments" flawed 's/MAX_SEGMENT = 8192/MAX_SEGMENT = 2 << 20/' 'WEFT_TL_MAX_SEGMENT'
 check "a long address" flawed 's/ADDRESS_LENGTH = 9/ADDRESS_LENGTH = 300/' 'WEFT_TL_MAX_ADDRESS'
 finish

@@ -1,5 +1,6 @@
 // weft-outage SEED [NAMESPACE]: two processes keep up every kind of traffic, and check all of it,
 // until standard input ends. The second joins a network namespace. outage.sh breaks their paths.
+// With TEST_LONG_FRAMES set, the only traffic is active messages that fill the longest segments.
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
@@ -17,6 +18,7 @@
 
 static Bytes contents(2 * max_length);
 static uint64_t salt;
+const bool long_frames = getenv("TEST_LONG_FRAMES");
 
 void fail(const std::string &what)
 {
@@ -41,6 +43,8 @@ static uint64_t mix(uint64_t key)
 size_t length_for(uint64_t key)
 {
     uint64_t kind = mix(key) % 100;
+    if (long_frames)
+        return max_length - kind;
     return mix(~key) % (kind < 60 ? 64 : kind < 88 ? 5000 : kind < 97 ? 200000 : max_length);
 }
 
@@ -151,11 +155,13 @@ static void play(Side &side)
     uint64_t messages = 0;
     connect(side);
     traffic.push_back(active_messages(side));
-    traffic.push_back(tagged_messages(side));
-    traffic.push_back(puts_and_gets(side));
-    traffic.push_back(puts_and_gets(side));
-    traffic.push_back(atomics(side, WEFT_MEM_CPU_ATOMICS));
-    traffic.push_back(atomics(side, 0));
+    if (!long_frames) {
+        traffic.push_back(tagged_messages(side));
+        traffic.push_back(puts_and_gets(side));
+        traffic.push_back(puts_and_gets(side));
+        traffic.push_back(atomics(side, WEFT_MEM_CPU_ATOMICS));
+        traffic.push_back(atomics(side, 0));
+    }
     Op opened;
     opened.status = weft_ep_notify_writable(side.ep, &opened);
     while (opened.open())

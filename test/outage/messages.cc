@@ -11,6 +11,7 @@ namespace
 struct Sending {
     Op op;
     Bytes data;
+    iovec pieces[2] = {};
 
     bool is_free()
     {
@@ -82,7 +83,13 @@ public:
     bool step() override
     {
         return send_some([&](Sending &sending, bool inject) {
-            const Bytes &data = sending.data;
+            Bytes &data = sending.data;
+            size_t half = data.size() / 2;
+            // A vector is not striped, and so fills the longest segments of one lane.
+            sending.pieces[0] = {data.data(), half};
+            sending.pieces[1] = {data.data() + half, data.size() - half};
+            if (!inject && (long_frames || side_.one_in(2)))
+                return weft_am_sendv(side_.ep, 0, sending.pieces, 2, 0, &sending.op);
             return inject ? weft_am_inject(side_.ep, 0, data.data(), data.size(), 0)
                           : weft_am_send(side_.ep, 0, data.data(), data.size(), 0, &sending.op);
         });

@@ -74,7 +74,15 @@ on_cables() {
     for i in 0 1 2; do
         cable net$i 10.$i.0.1/24 10.$i.0.2/24
     done
+    [ -z "${TEST_LONG_FRAMES-}" ] ||
+        "${far[@]}" sh -c 'echo 4096 16384 16777216 >/proc/sys/net/ipv4/tcp_wmem'
     WEFT_TLS=tcp suffer break_cable "/proc/$far_host/ns/net"
+}
+
+# Only a host that is tuned for a fast network writes the longest frames. It needs cables of its own.
+on_tuned_cables() {
+    TEST_LONG_FRAMES=1 unshare --net bash "$0" tcp | tee "$scratch/tap"
+    grep -q '^ok 1' "$scratch/tap"
 }
 
 # The script starts once more inside the model, so that it can tell the cards to fail.
@@ -101,6 +109,10 @@ run() {
         skip "$1" "built without rdma-core"
         return
     fi
+    if [ "$2" = on_tuned_cables ] && [ ! -w /proc/sys/net/ipv4/tcp_wmem ]; then
+        skip "$1" "cannot set a namespace's socket buffers here"
+        return
+    fi
     names+=("$1")
     (
         set -e -o pipefail
@@ -117,6 +129,7 @@ has_passed() {
 }
 
 run tcp on_cables
+run long_frames on_tuned_cables
 run rc_mlx5 on_cards 2 rc_mlx5 mlx5_0,mlx5_1
 run rc_verbs on_cards 2 rc_verbs mlx5_0,mlx5_1
 run dc_mlx5 on_cards 2 dc_mlx5 mlx5_0,mlx5_1

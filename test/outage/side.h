@@ -13,6 +13,7 @@ using Bytes = std::vector<uint8_t>;
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t max_length = 3 << 19;
+extern const bool long_frames;
 
 [[noreturn]] void fail(const std::string &what);
 void require(int status, const char *what);

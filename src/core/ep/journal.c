@@ -19,7 +19,6 @@ enum {
     ASK_BYTES = 256 << 10,
     MAX_ENTRIES = 1 << 16, /* past these, a peer that does not answer gets no more */
     MAX_BYTES = 16 << 20,
-    MAX_SEGMENT = 1 << 20, /* of any transport */
     PART_HEAD = 8,
 };
 
@@ -372,7 +371,7 @@ static bool take_part(weft_bond_t *bond, const uint8_t *part, size_t length)
 {
     uint64_t head = length < PART_HEAD ? UINT64_MAX : weft_load64(part, 0), total = head >> 32;
 
-    if (total > MAX_SEGMENT || (uint32_t)head >= WEFT_ID_ASK ||
+    if (total > WEFT_TL_MAX_SEGMENT || (uint32_t)head >= WEFT_ID_ASK ||
         (bond->parts && weft_load64(bond->parts, 0) != head) ||
         length - PART_HEAD > total - bond->part_bytes) {
         weft_ep_violation(bond->ep, "a PART that is malformed or out of turn");

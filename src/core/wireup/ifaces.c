@@ -77,8 +77,8 @@ static const char *flaw_of(const weft_worker_t *worker, const weft_tl_device_t *
         return "one of `reserve` and `commit`";
     if (device->atomics && !ops->atomic)
         return "`atomic`, which a device with `atomics` needs";
-    if (device->max_segment < WEFT_TL_MIN_SEGMENT)
-        return "segments of WEFT_TL_MIN_SEGMENT bytes";
+    if (device->max_segment < WEFT_TL_MIN_SEGMENT || device->max_segment > WEFT_TL_MAX_SEGMENT)
+        return "a `max_segment` from WEFT_TL_MIN_SEGMENT to WEFT_TL_MAX_SEGMENT";
     if (iface->worker != &worker->tl || iface->device != device)
         return "its `worker` or its `device`";
     if (iface->address_length > WEFT_TL_MAX_ADDRESS)
