@@ -14,7 +14,7 @@
 TEST_P(AnyPath, PutAndGetMoveEverySizeAndNothingMore)
 {
     for (Origin origin : origins) {
-        Region region(*b, ep, (1 << 20) + 64, origin);
+        Region region(*b, ep, std::max<size_t>(segment(), 1 << 20) + 64, origin);
         Bytes expected = region.bytes();
         for (size_t size : {size_t{0}, size_t{1}, size_t{8}, size_t{29}, size_t{220}, size_t{221},
                             size_t{WEFT_MAX_INJECT}, segment() - 16, segment() - 15, segment() + 1,

@@ -46,6 +46,29 @@ TEST_P(AnyPath, TaggedMessagesOfEverySizeReachPostedReceives)
     }
 }
 
+TEST_P(PointToPoint, OnlyShmSendsAReplyInShorterSegmentsThanAStream)
+{
+    weft_ep_t *from = establish();
+    auto segments_of = [&](weft_ep_t *sender, Node *receiver, size_t size) {
+        uint64_t before = query(sender).segments_sent;
+        Recv recv(receiver, {nullptr, size, exact}, size);
+        Send send(sender, size, pattern(size, size));
+        EXPECT_OK(wait(recv));
+        EXPECT_OK(wait(send));
+        EXPECT_TRUE(recv.data == send.data) << size;
+        return query(sender).segments_sent - before;
+    };
+    for (size_t size : {8191, 12289, 20000}) {
+        segments_of(from, a, 8);
+        uint64_t reply = segments_of(ep, b, size), next = segments_of(ep, b, size);
+        if (GetParam().from.name == "shm") {
+            EXPECT_GT(reply, next) << size;
+        } else if (GetParam().from.name == "tcp") {
+            EXPECT_EQ(reply, next) << size;
+        }
+    }
+}
+
 TEST_P(AnyPath, TaggedMessagesOfEverySizeWaitForLaterReceives)
 {
     std::deque<Send> sends;

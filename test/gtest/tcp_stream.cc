@@ -119,7 +119,7 @@ TEST(TcpStream, PaddingIsZerosAndTheMarkOfAWholeFrame)
 
 TEST(TcpStream, AMalformedFrameEndsTheConnection)
 {
-    for (const char *header : {"\x41\0\4\0\0\1\0\0", "\1\0\0\0\0\0\0\0", "\0\0\0\0\0\1\0\1"}) {
+    for (const char *header : {"\x41\0\x10\0\0\1\0\0", "\1\0\0\0\0\0\0\0", "\0\0\0\0\0\1\0\1"}) {
         Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
         Relay relay(b);
         connect_through(relay, a, b);
