@@ -187,6 +187,7 @@ int main(int argc, char **argv)
               !strcmp(argv[1], "ring") || !strcmp(argv[1], "memcpy")),
          "usage: floor line|lines|tcp|ring|memcpy SIZE CPU CPU");
     size = (size_t)number(argv[2]);
+    run_on(argv[4]); /* to refuse a bad one before there is a partner to wait for */
     run_on(argv[3]);
     make_buffers();
     printf("%g\n",

@@ -105,7 +105,12 @@ def bandwidth(machine: Machine, versions: list[Ucx], transport: str, size: int) 
     volume, target = (2 * 10**9, 1.5) if transport == "shm" else (6 * 10**8, 1.2)
     job = stream(transport, size, volume)
     line = line_of(tagged(machine, [job], versions), 0, job, "bandwidth", target)
-    return replace(line, floors={"memcpy": lambda: size / machine.floor("memcpy", size) / 1e3})
+
+    def floor(kind: str) -> float:
+        return size / machine.floor(kind, size) / 1e3
+
+    kinds = {"memcpy": "memcpy"} | ({"a bare ring": "ring"} if size <= 64 << 10 else {})
+    return replace(line, floors={name: partial(floor, kind) for name, kind in kinds.items()})
 
 
 def sweep(machine: Machine, versions: list[Ucx]) -> list[Line]:
@@ -133,6 +138,20 @@ def active_messages(machine: Machine, versions: list[Ucx]) -> list[Line]:
         }
         line = line_of(series, 0, job, f"active-message {name}", target)
         lines.append(replace(line, volatile=job.latency))
+    return lines
+
+
+def perftest(machine: Machine, ucx: Ucx) -> list[Line]:
+    """UCX's own benchmark, on Weft's libucp and on its own."""
+    tests = ["tag_lat", "tag_bw", "ucp_am_lat", "ucp_am_bw", "stream_lat", "stream_bw", "ucp_put_lat"]
+    tests += ["ucp_put_bw", "ucp_get", "ucp_add", "ucp_fadd", "ucp_swap", "ucp_cswap"]
+    jobs = [Job("shm", test, 8, 200_000 if test.endswith("_lat") else 2_000_000) for test in tests]
+    choices = {"Weft": {"WEFT_TLS": "shm"} | machine.libucp, f"UCX {ucx.version}": {"UCX_TLS": "sm"}}
+    lines = []
+    for job in [*jobs, Job("shm", "tag_bw", 64 << 10, 20_000)]:
+        series = {name: Series(partial(machine.ucx, [job], ucx, [], given)) for name, given in choices.items()}
+        name = f"perftest {job.test}" + (" bandwidth" if job.size > 8 else "")
+        lines.append(line_of(series, 0, job, name, 2.0 if job == jobs[1] else 1.0))
     return lines
 
 
@@ -195,6 +214,7 @@ def all_lines(machine: Machine, versions: list[Ucx]) -> list[Line]:
         latency(machine, versions, "tcp"),
         rate(machine, versions, "tcp"),
         bandwidth(machine, versions, "tcp", 1 << 20),
+        *perftest(machine, versions[0]),
         *instructions(machine, versions),
         *footprint(machine, versions),
         *sweep(machine, versions),

@@ -5,6 +5,7 @@
  * times include that work. contrib/bench/mpi runs this.
  */
 #include <mpi.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +21,7 @@ static int rank, ranks;
 static uint8_t *out, *in;
 static MPI_Datatype strided;
 static MPI_Win window;
+static int64_t adds, puts_made; /* both ranks count the first one's */
 
 /* ---- Data ---- */
 
@@ -30,13 +32,18 @@ static void produce(uint8_t *data, size_t length)
     memset(data, stamp, length);
 }
 
+static void insist(bool right, const char *what)
+{
+    if (!right) {
+        fprintf(stderr, "mpi-bench: %s is wrong\n", what);
+        MPI_Abort(WORLD, 1);
+    }
+}
+
 /* The two ranks take the same steps, so each knows what the other has written. */
 static void consume(const uint8_t *data, size_t length)
 {
-    if (length && (data[0] != stamp || memcmp(data, data + 1, length - 1) != 0)) {
-        fprintf(stderr, "mpi-bench: a message of %zu bytes is wrong\n", length);
-        MPI_Abort(WORLD, 1);
-    }
+    insist(!length || (data[0] == stamp && memcmp(data, data + 1, length - 1) == 0), "a message");
 }
 
 /* ---- Steps ---- */
@@ -120,28 +127,30 @@ static void fetch_and_add(int size)
     int64_t old;
 
     (void)size;
+    adds++;
     if (rank != 0)
         return;
     MPI_Fetch_and_op(&one, &old, MPI_INT64_T, 1, 0, MPI_SUM, window);
     MPI_Win_flush(1, window);
+    insist(old == adds - 1, "a fetched value");
 }
 
 static void put(int size)
 {
+    puts_made++;
     if (rank != 0)
         return;
-    produce(out, (size_t)size);
-    MPI_Put(out, size, MPI_BYTE, 1, 8, size, MPI_BYTE, window);
+    MPI_Put(&puts_made, size, MPI_BYTE, 1, 8, size, MPI_BYTE, window);
     MPI_Win_flush(1, window);
 }
 
 /* ---- Figures ---- */
 
-/* The mean time of a step, in the first of ever longer rounds that lasts long enough. */
+/* The mean time of a step, in the second round that lasts long enough: the first warms up. */
 static double measure(void (*step)(int size), int size)
 {
-    step(size); /* it may be connecting, and touches the buffers for the first time */
-    step(size);
+    bool warm = false;
+
     for (long count = 2;;) {
         double time;
 
@@ -151,9 +160,10 @@ static double measure(void (*step)(int size), int size)
             step(size);
         time = MPI_Wtime() - time;
         MPI_Allreduce(MPI_IN_PLACE, &time, 1, MPI_DOUBLE, MPI_MAX, WORLD);
-        if (time >= seconds)
+        if (time >= seconds && warm)
             return time / (double)count;
-        count = time < seconds / 10 ? 8 * count : (long)((double)count * 1.3 * seconds / time) + 1;
+        warm |= time >= seconds;
+        count = time < seconds / 10 ? 8 * count : (long)((double)count * 1.3 * seconds / time) + 2;
     }
 }
 
@@ -172,7 +182,7 @@ static void report(const char *name, void (*step)(int size), int size, int per_s
 static void lines(void)
 {
     static const int pings[] = {8, KIB, 64 * KIB, 4 * MIB}, windows[] = {8, KIB, 64 * KIB};
-    void *memory = calloc(1, 4096);
+    int64_t *memory = calloc(1, 4096);
 
     for (size_t i = 0; i < sizeof(pings) / sizeof(pings[0]); i++)
         report("ping-pong", ping_pong, pings[i], 2);
@@ -191,6 +201,7 @@ static void lines(void)
     report("put and flush", put, 8, 1);
     MPI_Win_unlock_all(window);
     MPI_Win_free(&window);
+    insist(rank == 0 || (memory[0] == adds && memory[1] == puts_made), "the window");
     free(memory);
 }
 
@@ -200,6 +211,15 @@ static void sweep(void)
     for (int size = 1; size < LONGEST; size += size * 4 / 5 + 1)
         report("ping-pong", ping_pong, size, 2);
     report("ping-pong", ping_pong, LONGEST, 2);
+}
+
+/* A library changes its protocol at a power of two, where a dip would hide from the sweep. */
+static void edges(void)
+{
+    for (int size = KIB; size <= 2 * MIB; size *= 2) {
+        report("ping-pong", ping_pong, size - 128, 2);
+        report("ping-pong", ping_pong, size + 128, 2);
+    }
 }
 
 static void crowd(void)
@@ -253,6 +273,8 @@ int main(int argc, char **argv)
         lines();
     } else if (ranks == 2 && strcmp(test, "sweep") == 0) {
         sweep();
+    } else if (ranks == 2 && strcmp(test, "edges") == 0) {
+        edges();
     } else if (ranks == 2 && strcmp(test, "overlap") == 0) {
         bench_overlap(rank, out);
     } else if (strcmp(test, "compute") == 0) {
@@ -263,7 +285,7 @@ int main(int argc, char **argv)
     } else {
         fprintf(stderr,
                 "Usage: mpi-bench start | crowd | compute\n"
-                "       mpi-bench lines | sweep | overlap | bounce SIZE COUNT, on two ranks\n");
+                "       mpi-bench lines | sweep | edges | overlap | bounce SIZE COUNT (2 ranks)\n");
         MPI_Abort(WORLD, 2);
     }
     MPI_Finalize();

@@ -40,10 +40,8 @@ def measure(mpi: Mpi, path: str, program: str, size: int) -> Figures:
     }
     if size > COUNTED:
         return figures
-    settings = {"UCX_TLS": "rc_x"}
-    if path == "Weft":
-        settings = {"WEFT_TLS": "rc_mlx5", "LD_LIBRARY_PATH": str(mpi.build / "src/ucp/.libs")}
     machine = Machine(mpi.build, (str(mpi.cpus[0]), str(mpi.cpus[1])))
+    settings = {"WEFT_TLS": "rc_mlx5"} | machine.libucp if path == "Weft" else {"UCX_TLS": "rc_x"}
     sides = (machine.instructions("ucx", side, settings, size) for side in ("send", "receive"))
     return figures | {"instructions": sum(sides)}
 

@@ -1,15 +1,13 @@
 """The paths that an MPI can take, and how to run a job on each."""
 
-import os
 import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from programs import ROOMY, TIMEOUT, Failure
+from programs import ROOMY, TIMEOUT, Failure, environment
 
 SOURCES = Path(__file__).resolve().parent
-OURS = ("WEFT_", "FI_", "UCX_", "OMPI_", "MPIR_")
 SHARED = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -88,7 +86,7 @@ class Mpi:
 
 
 def run_job(command: list[str], settings: dict[str, str], folder: str | None = None) -> Figures:
-    env = {k: v for k, v in os.environ.items() if not k.startswith(OURS)} | SHARED | settings
+    env = environment(SHARED | settings)
     done = subprocess.run(
         command, env=env, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT
     )

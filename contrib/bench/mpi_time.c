@@ -31,12 +31,20 @@ TIMED(Sendrecv, (const void *b, int n, type_t t, int to, int tag, void *b2, int 
 TIMED(Wait, (MPI_Request *r, MPI_Status *s), (r, s))
 TIMED(Waitall, (int n, MPI_Request *r, MPI_Status *s), (n, r, s))
 TIMED(Waitany, (int n, MPI_Request *r, int *i, MPI_Status *s), (n, r, i, s))
+TIMED(Waitsome, (int n, MPI_Request *r, int *m, int *i, MPI_Status *s), (n, r, m, i, s))
+TIMED(Test, (MPI_Request *r, int *f, MPI_Status *s), (r, f, s))
+TIMED(Testall, (int n, MPI_Request *r, int *f, MPI_Status *s), (n, r, f, s))
+TIMED(Testany, (int n, MPI_Request *r, int *i, int *f, MPI_Status *s), (n, r, i, f, s))
+TIMED(Testsome, (int n, MPI_Request *r, int *m, int *i, MPI_Status *s), (n, r, m, i, s))
 TIMED(Barrier, (MPI_Comm c), (c))
 TIMED(Bcast, (void *b, int n, type_t t, int root, MPI_Comm c), (b, n, t, root, c))
 TIMED(Reduce, (const void *b, void *b2, int n, type_t t, MPI_Op op, int root, MPI_Comm c),
       (b, b2, n, t, op, root, c))
 TIMED(Allreduce, (const void *b, void *b2, int n, type_t t, MPI_Op op, MPI_Comm c),
       (b, b2, n, t, op, c))
+TIMED(Scan, (const void *b, void *b2, int n, type_t t, MPI_Op op, MPI_Comm c), (b, b2, n, t, op, c))
+TIMED(Allgather, (const void *b, int n, type_t t, void *b2, int n2, type_t t2, MPI_Comm c),
+      (b, n, t, b2, n2, t2, c))
 TIMED(Alltoall, (const void *b, int n, type_t t, void *b2, int n2, type_t t2, MPI_Comm c),
       (b, n, t, b2, n2, t2, c))
 /* clang-format on */

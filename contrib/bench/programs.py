@@ -51,7 +51,10 @@ class Ucx:
 
 def environment(settings: dict[str, str]) -> dict[str, str]:
     """Every library runs at its defaults, whatever the caller has set."""
-    theirs = ("UCX_", "WEFT_", "FI_")
+    for name in ("LD_PRELOAD", "LD_LIBRARY_PATH"):
+        if re.search(r"libucp|/ucp\b", os.environ.get(name, "")):
+            raise Failure(f"{name} would put Weft in the place of UCX: unset it, and do not use weft-run")
+    theirs = ("UCX_", "WEFT_", "FI_", "OMPI_", "MPIR_")
     return {k: v for k, v in os.environ.items() if not k.startswith(theirs)} | settings
 
 
@@ -99,6 +102,14 @@ class Machine:
 
     def program(self, name: str) -> str:
         return str(self.build / "contrib/bench" / name)
+
+    @property
+    def libucp(self) -> dict[str, str]:
+        """Has a program that was linked against UCX run on Weft."""
+        library = self.build / "src/ucp/.libs/libucp.so.0"
+        if not library.exists():
+            raise Failure(f"{library} is missing: install libucx-dev, and build again")
+        return {"LD_PRELOAD": str(library)}
 
     def weft(self, jobs: list[Job]) -> list[float]:
         return [self.weft_job(job) for job in jobs]
