@@ -116,7 +116,7 @@ static bool gains_from_steps(weft_request_t *request)
     weft_tag_ep_t *tags = weft_tag_ep(request->ep);
     uint32_t before = tags->heard;
 
-    tags->heard = (uint32_t)lane->link->received;
+    tags->heard = (uint32_t)weft_lane_received(lane);
     return tags->heard != before && request->cursor.kind == WEFT_BUFFER_BYTES &&
            (lane->device->caps & (WEFT_CAP_PROCESSES | WEFT_CAP_HOSTS)) == WEFT_CAP_PROCESSES &&
            !lane->device->batches;
