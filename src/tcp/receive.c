@@ -155,6 +155,7 @@ static int continue_direct_receive(weft_tcp_link_t *link, size_t got)
 
 static int take_bytes(weft_tcp_link_t *link, size_t got)
 {
+    bool is_short = !link->direct && got < LONG_FRAME;
     int count;
 
     atomic_store_explicit(&link->heard, true, memory_order_relaxed);
@@ -165,8 +166,11 @@ static int take_bytes(weft_tcp_link_t *link, size_t got)
         link->rx_length += got;
         count = deliver(link, 0);
     }
-    if (count && link->state == WEFT_TCP_OPEN)
+    if (link->state != WEFT_TCP_OPEN)
+        return count;
+    if (count)
         weft_tcp_note_frames(link);
+    weft_tcp_pace_acks(link, is_short && !link->rx_length, count);
     return count;
 }
 

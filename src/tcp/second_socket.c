@@ -6,6 +6,7 @@
  * the first socket with a MOVE frame, and goes on over the second socket.
  */
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -53,6 +54,7 @@ static int follow(weft_tcp_link_t *link)
         epoll_ctl(set, EPOLL_CTL_DEL, link->rx_fd, NULL);
         pthread_mutex_lock(&link->tx.lock);
         link->rx_fd = link->second_fd;
+        link->one_way = true;
         link->tx.second = WEFT_TCP_SECOND_USED;
         pthread_mutex_unlock(&link->tx.lock);
     }
@@ -74,4 +76,28 @@ int weft_tcp_take_control_frame(weft_tcp_link_t *link, const uint8_t *data, size
         link->tx.second = WEFT_TCP_SECOND_NONE;
     pthread_mutex_unlock(&link->tx.lock);
     return 0;
+}
+
+static void set_quick_acks(const weft_tcp_link_t *link, int on)
+{
+    setsockopt(link->rx_fd, IPPROTO_TCP, TCP_QUICKACK, &on, sizeof(on));
+}
+
+/*
+ * On a socket that carries no replies, the kernel sends an ACK inside each read, which costs half
+ * as much as the message. So short frames share one in pairs. Any more could fill a congestion
+ * window.
+ */
+void weft_tcp_pace_acks(weft_tcp_link_t *link, bool is_short, int frames)
+{
+    if (!link->one_way || (!is_short && !link->delays_acks))
+        return;
+    link->owes_ack = is_short && link->delays_acks && !link->owes_ack && frames <= 1;
+    if (link->owes_ack)
+        return;
+    if (link->delays_acks)
+        set_quick_acks(link, 1); /* it also sends the one that is due */
+    if (is_short)
+        set_quick_acks(link, 0);
+    link->delays_acks = is_short;
 }

@@ -344,6 +344,7 @@ static void send_control_frame(weft_tcp_link_t *link)
                write_own(link, WEFT_TCP_MOVE)) {
         tx->second = WEFT_TCP_SECOND_USED;
         tx->fd = link->second_fd;
+        link->one_way = true;
         tx->watch = &link->second_watch;
         tx->room.bytes = 0;
     }

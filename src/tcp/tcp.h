@@ -165,6 +165,8 @@ typedef struct weft_tcp_link {
     uint8_t *direct; /* takes that frame's payload in place of `rx`, or is NULL */
     uint32_t rx_length, direct_length;
     uint8_t glances; /* reads that are yet to be short */
+    bool one_way;    /* this side no longer writes to `rx_fd` */
+    bool delays_acks, owes_ack;
     weft_tcp_state_t state;
     weft_list_t open_node, dirty_node;
 
@@ -281,6 +283,7 @@ void weft_tcp_note_frames(weft_tcp_link_t *link);
 /* second_socket.c; the last two under the dispatcher's lock. */
 int weft_tcp_take_control_frame(weft_tcp_link_t *link, const uint8_t *data,
                                 size_t length); /* an errno */
+void weft_tcp_pace_acks(weft_tcp_link_t *link, bool is_short, int frames);
 int weft_tcp_second_attach(weft_tcp_link_t *link, int fd);
 void weft_tcp_second_drop(weft_tcp_link_t *link);
 

@@ -143,6 +143,30 @@ TEST(TcpStream, AConnectionCutInAFrameDeliversWhatCameBefore)
     EXPECT_EQ(b.inbox, std::vector<std::string>{"ok"});
 }
 
+// A busy machine may let the kernel's timer send an ACK early, or deliver one late.
+TEST(TcpStream, ShortFramesOnASocketOfTheirOwnAreAcknowledgedInPairs)
+{
+    Node a("WEFT_PEER_TIMEOUT=off"), b("WEFT_PEER_TIMEOUT=off");
+    weft_ep_t *ep = connect_wide(a, b);
+    size_t with_one = 0, with_more = 0;
+    for (size_t count = 1; count <= 200; count++) {
+        uint32_t unacked = 0;
+        a.send(ep, "short");
+        ASSERT_TRUE(
+            eventually([&] { return a.progress(), b.progress(), b.inbox.size() == count; }));
+        for (int fd = 0; fd < 256; fd++) {
+            tcp_info info{};
+            socklen_t length = sizeof(info);
+            getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length);
+            unacked += info.tcpi_unacked;
+        }
+        with_one += unacked == 1;
+        with_more += unacked > 1;
+    }
+    EXPECT_GT(with_one, 20U);
+    EXPECT_LT(with_more, 50U);
+}
+
 // With heartbeats off, nothing but the flusher can send the batch.
 TEST(TcpStream, ABurstArrivesThoughTheSenderMakesNoFurtherCall)
 {
