@@ -29,7 +29,7 @@ SLAB = """
 (set! resolution 10)
 (set! k-point (vector3 0 0 0))
 (set! sources (list (make source (src (make continuous-src (frequency 0.5))) (component Ez) (center 0 0 0))))
-(run-until 5)
+(run-until 40)
 """
 
 
