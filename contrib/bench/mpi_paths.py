@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from programs import ROOMY, TIMEOUT, Failure, environment
+from programs import ROOMY, run
 
 SOURCES = Path(__file__).resolve().parent
 SHARED = {
@@ -86,10 +86,5 @@ class Mpi:
 
 
 def run_job(command: list[str], settings: dict[str, str], folder: str | None = None) -> Figures:
-    env = environment(SHARED | settings)
-    done = subprocess.run(
-        command, env=env, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT
-    )
-    if done.returncode != 0:
-        raise Failure(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return {name: float(value) for name, value in re.findall(r"^(.+)\t(\S+)$", done.stdout, re.M)}
+    output = run(command, SHARED | settings, folder)
+    return {name: float(value) for name, value in re.findall(r"^(.+)\t(\S+)$", output, re.M)}

@@ -58,9 +58,10 @@ def environment(settings: dict[str, str]) -> dict[str, str]:
     return {k: v for k, v in os.environ.items() if not k.startswith(theirs)} | settings
 
 
-def run(command: list[str], settings: dict[str, str]) -> str:
+def run(command: list[str], settings: dict[str, str], folder: str | None = None) -> str:
+    env = environment(settings)
     done = subprocess.run(
-        command, env=environment(settings), capture_output=True, text=True, timeout=TIMEOUT
+        command, env=env, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT
     )
     if done.returncode != 0:
         raise Failure(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
